@@ -1,5 +1,6 @@
 subdir('c')
 subdir('conv')
+subdir('conv_gradient')
 subdir('custom')
 subdir('embedding_bag')
 subdir('roi')

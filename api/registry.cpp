@@ -4,6 +4,8 @@
 namespace kstamp::detail {
 
 Problem read_conv(Fields& fields, const std::function<void()>& done);
+Problem read_conv_backward_data(Fields& fields, const std::function<void()>& done);
+Problem read_conv_backward_weight(Fields& fields, const std::function<void()>& done);
 Problem read_embedding_bag(Fields& fields, const std::function<void()>& done);
 Problem read_roi_align(Fields& fields, const std::function<void()>& done);
 Problem read_roi_pool(Fields& fields, const std::function<void()>& done);
@@ -11,6 +13,8 @@ Problem read_roi_pool(Fields& fields, const std::function<void()>& done);
 std::span<const OpEntry> registered_ops() {
   static constexpr OpEntry ops[] = {
       {"conv", read_conv},
+      {"conv_backward_data", read_conv_backward_data},
+      {"conv_backward_weight", read_conv_backward_weight},
       {"embedding_bag", read_embedding_bag},
       {"roi_align", read_roi_align},
       {"roi_pool", read_roi_pool},

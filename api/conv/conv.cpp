@@ -4,41 +4,20 @@
 
 #include "api/access.hpp"
 #include "api/conv/descriptor.hpp"
+#include "api/conv/reference.hpp"
 #include "api/conv/strategies.hpp"
 #include "api/epilogue.hpp"
 #include "api/op.hpp"
-#include "templates/conv/reference_params.cuh"
 
 namespace kstamp {
 namespace detail {
 namespace conv {
 namespace {
 
-static_assert(ConvReference::max_steps == max_epilogue_steps);
-
-ConvReference reference_params(const Geometry& g, Layout layout, Math math) {
-  ConvReference r{};
-  std::copy(g.weight.stride.begin(), g.weight.stride.end(), r.weight_strides);
-  r.bias_stride = g.bias_stride;
-  r.scale_stride = g.scale_stride;
-  r.shift_stride = g.shift_stride;
-  r.in_channels = static_cast<int>(g.in_channels);
-  r.out_channels = static_cast<int>(g.out_channels);
-  r.groups = static_cast<int>(g.groups);
-  for (std::size_t axis = 0; axis < 3; ++axis) {
-    r.kernel[axis] = static_cast<int>(g.kernel[axis]);
-    r.stride[axis] = static_cast<int>(g.stride[axis]);
-    r.padding[axis] = static_cast<int>(g.padding[axis]);
-    r.dilation[axis] = static_cast<int>(g.dilation[axis]);
-  }
-  r.dtype = static_cast<int>(g.dtype);
-  r.channels_first = layout == Layout::channels_first ? 1 : 0;
-  r.tf32 = math == Math::tf32 ? 1 : 0;
-  for (const EpilogueStep& step : g.epilogue) {
-    r.step_kind[r.steps] = static_cast<int>(step.kind);
-    r.step_slope[r.steps++] = step.slope;
-  }
-  return r;
+void list_fields(Fields& fields, ConvDescriptor& d) {
+  list_shape_fields(fields, d);
+  fields.epilogue(d.epilogue);
+  fields.common(d.strategy, d.tile, d.tensors);
 }
 
 class ConvOp final : public Op {
@@ -46,7 +25,7 @@ class ConvOp final : public Op {
   explicit ConvOp(const ConvDescriptor& descriptor)
       : Op(descriptor.strategy, descriptor.tile),
         descriptor_(normalised(descriptor)),
-        geometry_(make_geometry(descriptor_, signature_)) {}
+        geometry_(make_geometry(descriptor_, Pass::forward, signature_)) {}
 
   std::string_view name() const override { return "conv"; }
 
@@ -63,21 +42,10 @@ class ConvOp final : public Op {
     list_fields(fields, copy);
   }
 
-  void derive(Sizes& sizes) const override {
-    if (!geometry_.dynamic) return;
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      sizes[first_out_size + axis] = output_extent(geometry_, axis, sizes[first_in_size + axis]);
-    }
-  }
+  void derive(Sizes& sizes) const override { derive_output(geometry_, sizes); }
 
   void check_call(const Call& call) const override {
-    // TMA cannot load such an input, and which calls a plan takes must not depend on its strategy.
-    const auto extents = std::span(call.sizes).subspan(first_in_size, 3);
-    if (volume(geometry_.in) > 0 && std::find(extents.begin(), extents.end(), 0) != extents.end()) {
-      fail(ErrorKind::unsupported,
-           "input has a spatial extent of 0, so the output would see only padding. Select a plan for that "
-           "size.");
-    }
+    check_extents(geometry_, call);
     const void* output = call.data[output_slot];
     if (output == call.data[input_slot] || output == call.data[weight_slot]) {
       fail(ErrorKind::invalid_problem,
@@ -114,17 +82,8 @@ class ConvOp final : public Op {
     kernel.constants.push_back({"EXPRESSIONS", jit::TypeName{text("step::List<{}>", join(names))}});
     kernel.constants.push_back(
         {"EXPRESSION_TYPE", type_of(names.empty() ? DType::f32 : precision.accumulator)});
-
-    static constexpr i64 threads = 128;
-    static constexpr i64 most_blocks = 1 << 16;
-    const ConvReference rest = reference_params(geometry_, descriptor_.layout, precision.math);
-    return {std::move(kernel), {.block = {threads}}, [this, rest](const Call& call, Binding& binding) {
-              const ConvParams params = geometry_.params(call);
-              binding.set_grid(
-                  std::min(ceil_div(pixels_of(params) * geometry_.out_channels, threads), most_blocks));
-              binding.pass(params);
-              binding.pass(rest);
-            }};
+    return reference_launch(std::move(kernel), geometry_, descriptor_.layout, precision.math,
+                            [this](const ConvParams& p) { return pixels_of(p) * geometry_.out_channels; });
   }
 
  private:

@@ -45,9 +45,16 @@ std::vector<Axis> in_layout(Layout layout, Axis outer, std::vector<Axis> spatial
   return spatial;
 }
 
-Operand make_operand(const Slot& slot, Layout layout, std::size_t rank) {
+/// For the argument of that name, or its gradient.
+Operand make_operand(const Signature& signature, const std::string& name, Layout layout, std::size_t rank) {
   Operand operand{.extent = {1, 1, 1, 1, 1}};
-  if (!slot.used) return operand;
+  const std::vector<Slot>& slots = signature.slots();
+  const auto found = std::find_if(slots.begin(), slots.end(), [&](const Slot& slot) {
+    return slot.used && (slot.name == name || slot.name == "grad_" + name);
+  });
+  if (found == slots.end()) return operand;
+  const Slot& slot = *found;
+  operand.slot = static_cast<int>(found - slots.begin());
   const Argument& argument = slot.argument;
   operand.align = argument.align;
   operand.element_bytes = static_cast<i64>(size_of(argument.dtype));
@@ -70,15 +77,18 @@ Operand make_operand(const Slot& slot, Layout layout, std::size_t rank) {
   return operand;
 }
 
-void add_arguments(const ConvDescriptor& d, const Geometry& g, Signature& signature) {
+void add_arguments(const ConvDescriptor& d, const Geometry& g, Pass pass, Signature& signature) {
   using Kind = EpilogueStep::Kind;
   const std::size_t first_axis = 3 - g.rank;
   const std::size_t first_spatial = d.layout == Layout::channels_last ? 1 : 2;
-  signature.add_size({"batch", g.batch, input_slot, 0});
+  // Several inputs can give one output, so sizes are read from the input, even where it is what is written.
+  constexpr int grad_input_slot = 3;
+  const int sizing_slot = pass == Pass::data_gradient ? grad_input_slot : input_slot;
+  signature.add_size({"batch", g.batch, sizing_slot, 0});
   for (std::size_t axis = 0; axis < 3; ++axis) {
     const bool from_tensor = g.dynamic && axis >= first_axis;
     signature.add_size(
-        {"input", g.in[axis], from_tensor ? input_slot : -1, first_spatial + axis - first_axis});
+        {"input", g.in[axis], from_tensor ? sizing_slot : -1, first_spatial + axis - first_axis});
   }
   for (std::size_t axis = 0; axis < 3; ++axis) signature.add_size({"output", g.out[axis]});
 
@@ -94,27 +104,50 @@ void add_arguments(const ConvDescriptor& d, const Geometry& g, Signature& signat
   const auto add_for = [&](Kind kind, std::string_view name, DType dtype, const std::vector<Axis>& shape) {
     g.has(kind) ? signature.add(name, Signature::input, dtype, shape) : signature.add_unused(name);
   };
-  signature.add("input", Signature::input, g.dtype,
-                in_layout(d.layout, sized(batch_size), in, g.in_channels));
-  signature.add("weight", Signature::input, g.dtype,
-                in_layout(d.layout, fixed(g.out_channels), taps, g.group_in()));
-  add_for(Kind::bias, "bias", g.dtype, {fixed(g.out_channels)});
-  add_for(Kind::scale_shift, "scale", accumulator_of(g.dtype), {fixed(g.out_channels)});
-  add_for(Kind::scale_shift, "shift", accumulator_of(g.dtype), {fixed(g.out_channels)});
-  add_for(Kind::residual, "residual", g.dtype, output_shape);
-  signature.add("output", Signature::output, g.dtype, output_shape);
+  const std::vector<Axis> input_shape = in_layout(d.layout, sized(batch_size), in, g.in_channels);
+  const std::vector<Axis> weight_shape = in_layout(d.layout, fixed(g.out_channels), taps, g.group_in());
+  if (pass == Pass::forward) {
+    signature.add("input", Signature::input, g.dtype, input_shape);
+    signature.add("weight", Signature::input, g.dtype, weight_shape);
+    add_for(Kind::bias, "bias", g.dtype, {fixed(g.out_channels)});
+    add_for(Kind::scale_shift, "scale", accumulator_of(g.dtype), {fixed(g.out_channels)});
+    add_for(Kind::scale_shift, "shift", accumulator_of(g.dtype), {fixed(g.out_channels)});
+    add_for(Kind::residual, "residual", g.dtype, output_shape);
+    signature.add("output", Signature::output, g.dtype, output_shape);
+  } else if (pass == Pass::data_gradient) {
+    signature.add("grad_output", Signature::input, g.dtype, output_shape);
+    signature.add("weight", Signature::input, g.dtype, weight_shape);
+    add_for(Kind::bias, "bias", g.dtype, {fixed(g.in_channels)});
+    signature.add("grad_input", Signature::output, g.dtype, input_shape);
+  } else {
+    signature.add("input", Signature::input, g.dtype, input_shape);
+    signature.add("grad_output", Signature::input, g.dtype, output_shape);
+    signature.add("grad_weight", Signature::output, g.dtype, weight_shape);
+  }
   signature.finish(d.tensors);
 
-  for (const SlotIndex slot : {input_slot, weight_slot, residual_slot, output_slot}) {
-    // A channels-first filter row is too short for a pitch to help, as is a group's share of the channels.
-    const bool helps = slot != weight_slot || (d.layout == Layout::channels_last && g.groups == 1);
-    if (helps && signature.slot(slot).used) signature.prefer_pitch(slot, g.rank + 1, 16);
+  // A channels-first filter row is too short for a pitch to help, as is a group's share of the channels.
+  const bool helps_weight = d.layout == Layout::channels_last && g.groups == 1;
+  for (std::size_t i = 0; i < signature.slots().size(); ++i) {
+    const Slot& slot = signature.slot(i);
+    if (slot.argument.shape.size() > 1 && (helps_weight || !slot.name.ends_with("weight")))
+      signature.prefer_pitch(i, g.rank + 1, 16);
   }
+}
+
+i64 output_extent(const Geometry& g, std::size_t axis, i64 input_extent) {
+  const i64 padded = input_extent + g.padding[axis] + g.padding_end[axis];
+  const i64 reach = g.dilation[axis] * (g.kernel[axis] - 1) + 1;
+  if (reach > padded) {
+    reject_field("kernel", "spans {} along spatial axis {}, which is larger than the padded input's {}",
+                 reach, axis + g.rank - 3, padded);
+  }
+  return (padded - reach) / g.stride[axis] + 1;
 }
 
 }  // namespace
 
-void list_fields(Fields& fields, ConvDescriptor& d) {
+void list_shape_fields(Fields& fields, ConvDescriptor& d) {
   static constexpr Spelling maths[] = {{"exact", Math::exact}, {"tf32", Math::tf32}};
   fields.dtype(d.dtype);
   fields.layout(d.layout, Fields::optional);
@@ -130,8 +163,6 @@ void list_fields(Fields& fields, ConvDescriptor& d) {
   fields.integer("groups", d.groups, Fields::optional);
   fields.one_of("math", d.math, maths, Fields::optional);
   fields.words("dynamic", d.dynamic);
-  fields.epilogue(d.epilogue);
-  fields.common(d.strategy, d.tile, d.tensors);
 }
 
 ConvDescriptor normalised(ConvDescriptor d) {
@@ -182,17 +213,22 @@ ConvDescriptor normalised(ConvDescriptor d) {
   return d;
 }
 
-i64 output_extent(const Geometry& g, std::size_t axis, i64 input_extent) {
-  const i64 padded = input_extent + g.padding[axis] + g.padding_end[axis];
-  const i64 reach = g.dilation[axis] * (g.kernel[axis] - 1) + 1;
-  if (reach > padded) {
-    reject_field("kernel", "spans {} along spatial axis {}, which is larger than the padded input's {}",
-                 reach, axis + g.rank - 3, padded);
-  }
-  return (padded - reach) / g.stride[axis] + 1;
+void derive_output(const Geometry& g, Sizes& sizes) {
+  for (std::size_t axis = 0; axis < 3 && g.dynamic; ++axis)
+    sizes[first_out_size + axis] = output_extent(g, axis, sizes[first_in_size + axis]);
 }
 
-Geometry make_geometry(const ConvDescriptor& d, Signature& signature) {
+void check_extents(const Geometry& g, const Call& call) {
+  // TMA cannot load such an input, and which calls a plan takes must not depend on its strategy.
+  const auto extents = std::span(call.sizes).subspan(first_in_size, 3);
+  if (volume(g.in) > 0 && std::find(extents.begin(), extents.end(), 0) != extents.end()) {
+    fail(ErrorKind::unsupported,
+         "input has a spatial extent of 0, so the output would see only padding. Select a plan for that "
+         "size.");
+  }
+}
+
+Geometry make_geometry(const ConvDescriptor& d, Pass pass, Signature& signature) {
   Geometry g{.dtype = d.dtype,
              .math = d.math,
              .rank = d.input.size(),
@@ -213,18 +249,21 @@ Geometry make_geometry(const ConvDescriptor& d, Signature& signature) {
     // A value that nothing depends on must not make another kernel.
     if (g.kernel[axis] == 1) g.dilation[axis] = 1;
   }
-  add_arguments(d, g, signature);
+  add_arguments(d, g, pass, signature);
 
-  g.input = make_operand(signature.slot(input_slot), d.layout, g.rank);
-  g.weight = make_operand(signature.slot(weight_slot), d.layout, g.rank);
-  g.residual = make_operand(signature.slot(residual_slot), d.layout, g.rank);
-  g.output = make_operand(signature.slot(output_slot), d.layout, g.rank);
-  const auto vector_stride = [&](SlotIndex slot) {
-    return signature.slot(slot).used ? signature.slot(slot).argument.strides[0] : 0;
+  g.input = make_operand(signature, "input", d.layout, g.rank);
+  g.weight = make_operand(signature, "weight", d.layout, g.rank);
+  g.residual = make_operand(signature, "residual", d.layout, g.rank);
+  g.output = make_operand(signature, "output", d.layout, g.rank);
+  const auto vector_stride = [&](std::string_view name) -> i64 {
+    for (const Argument& argument : signature.arguments()) {
+      if (argument.name == name) return argument.strides[0];
+    }
+    return 0;
   };
-  g.bias_stride = vector_stride(bias_slot);
-  g.scale_stride = vector_stride(scale_slot);
-  g.shift_stride = vector_stride(shift_slot);
+  g.bias_stride = vector_stride("bias");
+  g.scale_stride = vector_stride("scale");
+  g.shift_stride = vector_stride("shift");
   return g;
 }
 

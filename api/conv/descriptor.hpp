@@ -6,15 +6,23 @@
 
 namespace kstamp::detail::conv {
 
-void list_fields(Fields& fields, ConvDescriptor& descriptor);
+/// What is computed. A gradient's `Geometry` is its forward problem's, with each gradient in the place of the
+/// tensor that it is for.
+enum class Pass { forward, data_gradient, weight_gradient };
+
+/// The fields that every pass has, up to the epilogue.
+void list_shape_fields(Fields& fields, ConvDescriptor& descriptor);
 
 /// Checks the descriptor, and writes every per-axis list out in full.
 ConvDescriptor normalised(ConvDescriptor descriptor);
 
 /// For a normalised descriptor. Fills `signature` in too.
-Geometry make_geometry(const ConvDescriptor& descriptor, Signature& signature);
+Geometry make_geometry(const ConvDescriptor& descriptor, Pass pass, Signature& signature);
 
-/// The output extent along one of the three axes. Throws if the filter is larger than the padded input.
-i64 output_extent(const Geometry& geometry, std::size_t axis, i64 input_extent);
+/// `Op::derive`. Throws if the filter is larger than the padded input.
+void derive_output(const Geometry& geometry, Sizes& sizes);
+
+/// Refuses a call of a dynamic plan whose input has a spatial extent of 0.
+void check_extents(const Geometry& geometry, const Call& call);
 
 }  // namespace kstamp::detail::conv

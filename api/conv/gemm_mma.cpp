@@ -132,8 +132,7 @@ class GemmMma final : public Strategy {
   Recipe recipe(const TileValues& values) const override {
     const MmaTile t = tile_of(values);
     Recipe recipe{.precision = fixed_order(g_.dtype, g_.math)};
-    add_repack(recipe, g_, policy_.repack);
-    Geometry g = repacked(g_, policy_.repack);
+    Geometry g = add_repack(recipe, g_, policy_.repack);
 
     jit::KernelSpec kernel{jit::Template::builtin("conv/gemm_mma.cu"), "conv_gemm_mma", g.constants()};
     stamp_tile(values, kernel);

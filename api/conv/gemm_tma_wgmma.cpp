@@ -73,10 +73,8 @@ class GemmTmaWgmma final : public Strategy {
 
   Recipe recipe(const TileValues& values) const override {
     const WgmmaTile t(values);
-    const Repack repack = tma_repack(g_);
     Recipe recipe{.precision = fixed_order(g_.dtype, g_.math)};
-    add_repack(recipe, g_, repack);
-    Geometry g = repacked(g_, repack);
+    Geometry g = add_repack(recipe, g_, tma_repack(g_));
 
     jit::KernelSpec kernel{jit::Template::builtin("conv/gemm_tma_wgmma.cu"), "conv_gemm_tma_wgmma",
                            g.constants()};

@@ -106,26 +106,34 @@ std::vector<jit::Constant> Geometry::constants() const {
 }
 
 ConvParams Geometry::params(const Call& call) const {
-  const auto address = [&](const Operand& operand, SlotIndex slot) -> const void* {
-    return operand.workspace_offset ? call.workspace + *operand.workspace_offset : call.data[slot];
+  const auto address = [&](const Operand& operand) -> void* {
+    return operand.workspace_offset ? call.workspace + *operand.workspace_offset : call.data[operand.slot];
   };
   ConvParams p;
-  p.input = address(input, input_slot);
-  p.weight = address(weight, weight_slot);
+  p.input = address(input);
+  p.weight = address(weight);
   p.bias = call.data[bias_slot];
   p.scale = call.data[scale_slot];
   p.shift = call.data[shift_slot];
   p.residual = call.data[residual_slot];
-  p.output = call.data[output_slot];
+  p.output = address(output);
   p.batch = call.sizes[batch_size];
   for (std::size_t axis = 0; axis < 3; ++axis) {
-    p.in[axis] = static_cast<int>(call.sizes[first_in_size + axis]);
-    p.out[axis] = static_cast<int>(call.sizes[first_out_size + axis]);
+    p.in[axis] = static_cast<int>(call.sizes[in_sizes + axis]);
+    p.out[axis] = static_cast<int>(call.sizes[out_sizes + axis]);
   }
   fill_strides(input, p.in, p.input_strides);
   fill_strides(residual, p.out, p.residual_strides);
   fill_strides(output, p.out, p.output_strides);
   return p;
+}
+
+Geometry reversed(Geometry g) {
+  std::swap(g.input, g.output);
+  std::swap(g.in_channels, g.out_channels);
+  std::swap(g.in, g.out);
+  std::swap(g.in_sizes, g.out_sizes);
+  return g;
 }
 
 }  // namespace kstamp::detail::conv

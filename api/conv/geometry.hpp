@@ -12,7 +12,7 @@
 
 namespace kstamp::detail::conv {
 
-/// As `ConvArguments::slots`.
+/// As `ConvArguments::slots`. A gradient has other slots, but its bias is in the same one.
 enum SlotIndex : int {
   input_slot,
   weight_slot,
@@ -42,6 +42,7 @@ struct Operand {
   std::array<i64, 5> stride_multiple{};
   i64 align = 16;
   i64 element_bytes = 0;
+  int slot = 0;  ///< Of the call.
   /// Set where layout correction has put it in the workspace.
   std::optional<std::size_t> workspace_offset{};
 
@@ -65,6 +66,8 @@ struct Geometry {
   Operand input{}, weight{}, residual{}, output{};
   i64 bias_stride = 0, scale_stride = 0, shift_stride = 0;
   std::vector<EpilogueStep> epilogue{};
+  /// Where a call's sizes have the extents of `input` and of `output`.
+  int in_sizes = first_in_size, out_sizes = first_out_size;
 
   i64 element_bytes() const { return static_cast<i64>(size_of(dtype)); }
   i64 taps() const { return volume(kernel); }
@@ -86,6 +89,10 @@ struct Geometry {
   /// The launch arguments of one call.
   ConvParams params(const Call& call) const;
 };
+
+/// The problem with its input and output exchanged: their operands, channels and extents. The weight and the
+/// filter's steps stay as they are.
+Geometry reversed(Geometry geometry);
 
 /// Output pixels of one call.
 inline i64 pixels_of(const ConvParams& params) {

@@ -11,6 +11,7 @@ library_sources += files(
   'geometry.cpp',
   'grouped_mma.cpp',
   'patch_wgmma.cpp',
+  'reference.cpp',
   'repack.cpp',
   'strategies.cpp',
   'strip.cpp',

@@ -31,27 +31,20 @@ std::size_t pack(Operand& operand, std::size_t offset, unsigned dynamic_extents)
   return offset + static_cast<std::size_t>(round_up(stride * operand.element_bytes, workspace_alignment));
 }
 
-/// Returns the bytes of workspace.
-std::size_t pack(Geometry& geometry, Repack which) {
-  constexpr unsigned all_axes = 0b111;
-  std::size_t bytes = 0;
-  if (which.weight) bytes = pack(geometry.weight, bytes, 0);
-  if (which.input)
-    bytes = pack(geometry.input, bytes, geometry.dynamic ? all_axes << (3 - geometry.rank) & all_axes : 0);
-  return bytes;
-}
-
 }  // namespace
 
-Geometry repacked(Geometry geometry, Repack which) {
-  pack(geometry, which);
-  return geometry;
-}
-
-void add_repack(Recipe& recipe, const Geometry& geometry, Repack which) {
-  if (!which.input && !which.weight) return;
+Geometry add_repack(Recipe& recipe, const Geometry& geometry, Repack which) {
+  if (which.output) {
+    const Geometry rest = add_repack(recipe, geometry, {which.input, which.weight});
+    return reversed(add_repack(recipe, reversed(rest), {.input = true}));
+  }
+  if (!which.input && !which.weight) return geometry;
+  constexpr unsigned all_axes = 0b111;
   Geometry packed = geometry;
-  recipe.workspace_bytes = pack(packed, which);
+  std::size_t& bytes = recipe.workspace_bytes;
+  if (which.weight) bytes = pack(packed.weight, bytes, 0);
+  if (which.input)
+    bytes = pack(packed.input, bytes, geometry.dynamic ? all_axes << (3 - geometry.rank) & all_axes : 0);
 
   // A warp's lanes along the pixels read one 32-byte sector of a channel.
   const i64 width = vector_bytes / geometry.element_bytes();
@@ -69,8 +62,8 @@ void add_repack(Recipe& recipe, const Geometry& geometry, Repack which) {
   launch.kernel.constants.insert(launch.kernel.constants.end(),
                                  {int_constant("THREADS", threads), int_constant("LANES_ACROSS", across),
                                   int_constant("UNROLL", unroll)});
-  launch.bind = [&geometry, which, blocks, input_at = packed.input.workspace_offset.value_or(0)](
-                    const Call& call, Binding& binding) {
+  launch.bind = [geometry, which, blocks, input_at = packed.input.workspace_offset.value_or(0),
+                 weight_at = packed.weight.workspace_offset.value_or(0)](const Call& call, Binding& binding) {
     const ConvParams params = geometry.params(call);
     const i64 input_blocks =
         which.input ? blocks(params.batch * params.in[0] * params.in[1] * params.in[2], geometry.in_channels)
@@ -80,10 +73,11 @@ void add_repack(Recipe& recipe, const Geometry& geometry, Repack which) {
         (which.weight ? blocks(geometry.out_channels * geometry.taps(), geometry.group_in()) : 0));
     binding.pass(params);
     binding.pass(call.workspace + input_at);
-    binding.pass(call.workspace);
+    binding.pass(call.workspace + weight_at);
     binding.pass(static_cast<std::uint32_t>(input_blocks));
   };
   recipe.launches.push_back(std::move(launch));
+  return packed;
 }
 
 }  // namespace kstamp::detail::conv

@@ -5,18 +5,16 @@
 
 namespace kstamp::detail::conv {
 
-/// Which operands to copy.
+/// Which operands to copy. The output is an operand only of the gradients.
 struct Repack {
   bool input = false;
   bool weight = false;
+  bool output = false;
 };
 
-/// The problem as it is after the copy: those operands lie in the workspace, dense and channels-last, and
-/// each pixel is padded with zeros to a multiple of 16 bytes.
-Geometry repacked(Geometry geometry, Repack which);
-
-/// Adds the copy's launch and workspace to a recipe that has neither yet; nothing, if nothing is copied. The
-/// launch refers to `geometry`.
-void add_repack(Recipe& recipe, const Geometry& geometry, Repack which);
+/// Adds the copies' launches and workspace to a recipe; nothing, if nothing is copied. Returns the problem as
+/// it is after them: those operands lie in the workspace, dense and channels-last, and each pixel is padded
+/// with zeros to a multiple of 16 bytes.
+Geometry add_repack(Recipe& recipe, const Geometry& geometry, Repack which);
 
 }  // namespace kstamp::detail::conv

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kstamp/conv.hpp"
+#include "kstamp/conv_backward.hpp"
 #include "kstamp/custom.hpp"
 #include "kstamp/embedding_bag.hpp"
 #include "kstamp/epilogue.hpp"

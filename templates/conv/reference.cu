@@ -3,7 +3,7 @@
 // order, and EXPRESSION_TYPE, the type of their `x`.
 #include <common/steps.cuh>
 
-#include "check/values.cuh"
+#include "check/products.cuh"
 #include "conv/params.cuh"
 #include "conv/reference_params.cuh"
 
@@ -45,11 +45,6 @@ __device__ __noinline__ f64 activate(Kind kind, f64 slope, int expression, f64 x
   }
 }
 
-// A value, and how far a kernel's may be from it so far.
-struct Bounded {
-  f64 value, error;
-};
-
 // Whether a function has a pole, or its domain an end, between two points around a third.
 __device__ bool is_singular(f64 below, f64 value, f64 above) {
   const bool is_nan = value != value;
@@ -62,7 +57,7 @@ __device__ Bounded sum_products(const ConvParams& p, const ConvReference& r, i64
   const auto dtype = static_cast<DType>(r.dtype);
   const int group_in = r.in_channels / r.groups;
   const i64 first_channel = k / (r.out_channels / r.groups) * group_in;
-  f64 sum = 0, magnitude = 0, squares = 0, terms = 0;
+  Products products;
   for (int tap = 0; tap < r.kernel[0] * r.kernel[1] * r.kernel[2]; ++tap) {
     const i64 position[3] = {tap / r.kernel[2] / r.kernel[1], tap / r.kernel[2] % r.kernel[1],
                              tap % r.kernel[2]};
@@ -77,17 +72,11 @@ __device__ Bounded sum_products(const ConvParams& p, const ConvReference& r, i64
     }
 #pragma unroll 1
     for (int c = 0; inside && c < group_in; ++c) {
-      const f64 product = read_value(p.input, dtype, x + c * p.input_strides[4]) *
-                          read_value(p.weight, dtype, w + c * r.weight_strides[4]);
-      sum += product;
-      magnitude += fabs(product);
-      squares += product * product;
-      terms += 1;
+      products.add(read_value(p.input, dtype, x + c * p.input_strides[4]) *
+                   read_value(p.weight, dtype, w + c * r.weight_strides[4]));
     }
   }
-  // Rounding errors add up like a random walk. TF32 adds those of both operands, each rounded to 11 bits.
-  const f64 adding = roundoff * magnitude * (4 + sqrt(terms));
-  return {sum, adding + (r.tf32 ? 0x1.01p-10 * smaller(magnitude, 4 * sqrt(squares)) : 0)};
+  return products.bounded(roundoff, r.tf32);
 }
 
 extern "C" __global__ void conv_reference(const __grid_constant__ ConvParams p,

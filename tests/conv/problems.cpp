@@ -64,30 +64,70 @@ detail::Choice random_choice(Random& random, const detail::Op& op, const Target&
   return std::move(chosen).value();
 }
 
-detail::Sizes smaller_sizes(Random& random, const ConvDescriptor& d, const detail::Op& op) {
+detail::Sizes smaller_sizes(Random& random, const detail::Op& op) {
+  using namespace detail::conv;
   const detail::Sizes bounds = op.signature().bounds();
   detail::Sizes sizes = bounds;
-  sizes[detail::conv::batch_size] = random.between(std::min<i64>(d.batch, 1), d.batch);
-  for (std::size_t axis = 3 - d.input.size(); axis < 3 && !d.dynamic.empty(); ++axis) {
-    // Each output less takes at most one stride of input less.
-    const std::size_t own = axis + d.input.size() - 3;
-    const i64 stride = d.stride.empty() ? 1 : d.stride[own % d.stride.size()];
-    const i64 spare = std::min((bounds[detail::conv::first_out_size + axis] - 1) * stride, d.input[own] - 1);
-    sizes[detail::conv::first_in_size + axis] -= random.between(0, std::max<i64>(spare, 0));
+  const i64 least_batch = op.name() == "conv_backward_weight" && random.one_in(4) ? 0 : 1;
+  sizes[batch_size] = random.between(std::min(bounds[batch_size], least_batch), bounds[batch_size]);
+  for (std::size_t size = first_in_size; size < first_out_size; ++size) {
+    if (op.signature().sizes()[size].slot < 0 || bounds[size] == 0) continue;
+    // Goes back up until the filter fits.
+    for (sizes[size] = random.between(1, bounds[size]);; ++sizes[size]) {
+      try {
+        op.derive(sizes);
+        break;
+      } catch (const detail::FieldError&) {
+        REQUIRE(sizes[size] < bounds[size]);
+      }
+    }
   }
   return sizes;
+}
+
+template <class Descriptor>
+Descriptor with_random_views(Random& random, Descriptor d) {
+  d.tensors.clear();
+  if (random.one_in(2)) return d;
+  const Problem dense = d;
+  for (const Argument& argument : dense.arguments()) {
+    if (random.one_in(2)) d.tensors[argument.name] = random_view(random, argument);
+  }
+  return d;
+}
+
+template <class Gradient>
+Gradient gradient_of(const ConvDescriptor& d) {
+  Gradient gradient{d.dtype,  d.layout,  d.batch,       d.in_channels, d.out_channels, d.input, d.kernel,
+                    d.stride, d.padding, d.padding_end, d.dilation,    d.groups,       d.math,  d.dynamic};
+  gradient.strategy = d.strategy;
+  gradient.tile = d.tile;
+  return gradient;
 }
 
 }  // namespace
 
 void randomise_epilogue_and_views(Random& random, ConvDescriptor& d) {
   d.epilogue = random_epilogue(random);
-  d.tensors.clear();
-  if (random.one_in(2)) return;
-  const Problem dense = d;
-  for (const Argument& argument : dense.arguments()) {
-    if (random.one_in(2)) d.tensors[argument.name] = random_view(random, argument);
-  }
+  d = with_random_views(random, d);
+}
+
+ConvBackwardDataDescriptor data_gradient(const ConvDescriptor& forward) {
+  return gradient_of<ConvBackwardDataDescriptor>(forward);
+}
+
+ConvBackwardWeightDescriptor weight_gradient(const ConvDescriptor& forward) {
+  return gradient_of<ConvBackwardWeightDescriptor>(forward);
+}
+
+ConvBackwardDataDescriptor random_data_gradient(Random& random, const ConvDescriptor& forward) {
+  ConvBackwardDataDescriptor gradient = data_gradient(forward);
+  gradient.bias = random.one_in(3);
+  return with_random_views(random, gradient);
+}
+
+ConvBackwardWeightDescriptor random_weight_gradient(Random& random, const ConvDescriptor& forward) {
+  return with_random_views(random, weight_gradient(forward));
 }
 
 ConvDescriptor random_conv(Random& random, const ConvFamily& family) {
@@ -109,10 +149,15 @@ ConvDescriptor random_conv(Random& random, const ConvFamily& family) {
 
 std::vector<Plan> check_convs(const Runtime& runtime, const std::vector<ConvDescriptor>& descriptors,
                               Tiles tiles, std::uint64_t seed) {
-  REQUIRE(!descriptors.empty());
-  std::vector<std::optional<Plan>> selected(descriptors.size());
-  in_parallel(descriptors.size(), [&](std::size_t i) {
-    const Problem problem = descriptors[i];
+  return check_passes(runtime, {descriptors.begin(), descriptors.end()}, tiles, seed);
+}
+
+std::vector<Plan> check_passes(const Runtime& runtime, const std::vector<Problem>& problems, Tiles tiles,
+                               std::uint64_t seed) {
+  REQUIRE(!problems.empty());
+  std::vector<std::optional<Plan>> selected(problems.size());
+  in_parallel(problems.size(), [&](std::size_t i) {
+    const Problem& problem = problems[i];
     Random random(seed + i);
     try {
       selected[i] = tiles == Tiles::first_choice
@@ -129,13 +174,12 @@ std::vector<Plan> check_convs(const Runtime& runtime, const std::vector<ConvDesc
 
   Random random(seed);
   std::vector<Plan> plans;
-  for (std::size_t i = 0; i < descriptors.size(); ++i) {
+  for (std::size_t i = 0; i < problems.size(); ++i) {
     const Plan& plan = plans.emplace_back(selected[i].value());
     const detail::Op& op = Access::op(plan.problem());
     const std::string subject = text("{}\n{}", plan.problem().to_json(), to_string(plan.sku()));
     std::vector<detail::Sizes> calls{op.signature().bounds()};
-    if (const auto smaller = smaller_sizes(random, descriptors[i], op); smaller != calls[0])
-      calls.push_back(smaller);
+    if (const auto smaller = smaller_sizes(random, op); smaller != calls[0]) calls.push_back(smaller);
     for (const detail::Sizes& sizes : calls) {
       try {
         const CheckResult result =

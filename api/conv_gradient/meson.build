@@ -1,0 +1,5 @@
+library_sources += files(
+  'op.cpp',
+  'parts.cpp',
+  'strategies.cpp',
+)
