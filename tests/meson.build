@@ -22,6 +22,7 @@ test_files = [
   'conv/patch_wgmma_test.cpp',
   'conv/planning_test.cpp',
   'conv/wgmma_test.cpp',
+  'conv_gradient/data_test.cpp',
   'custom/include_test.cpp',
   'custom/launch_test.cpp',
   'custom/row_test.cpp',

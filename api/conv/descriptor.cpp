@@ -7,9 +7,6 @@
 namespace kstamp::detail::conv {
 namespace {
 
-// Kernels count channels and coordinates in 32 bits, and run a tile or so past the last.
-constexpr i64 max_extent = max_int32 - (i64{1} << 20);
-
 void check_range(std::string_view field, i64 value, i64 least, const std::string& shown) {
   if (value < least) reject_field(field, "is {}, but must be at least {}", shown, least);
   if (value > max_extent) reject_field(field, "is {}, but must be at most {}", shown, max_extent);

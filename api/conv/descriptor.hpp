@@ -6,6 +6,9 @@
 
 namespace kstamp::detail::conv {
 
+/// Kernels count channels and coordinates in 32 bits, and run a tile or so past the last.
+inline constexpr i64 max_extent = max_int32 - (i64{1} << 20);
+
 /// What is computed. A gradient's `Geometry` is its forward problem's, with each gradient in the place of the
 /// tensor that it is for.
 enum class Pass { forward, data_gradient, weight_gradient };

@@ -11,27 +11,46 @@ constexpr i64 threads = 256;
 
 /// Moves the operand to `offset`, and returns the offset after it.
 std::size_t pack(Operand& operand, std::size_t offset, unsigned dynamic_extents) {
-  i64 stride = round_up(operand.extent[channel_axis], vector_bytes / operand.element_bytes);
-  i64 multiple = stride;
-  unsigned follows = 0;
-  operand.stride[channel_axis] = operand.stride_multiple[channel_axis] = 1;
-  operand.follows[channel_axis] = 0;
-  for (std::size_t axis = width_axis + 1; axis-- > outer_axis;) {
-    const bool matters = axis == outer_axis || operand.extent[axis] != 1;
-    operand.stride[axis] = matters ? stride : 0;
-    operand.stride_multiple[axis] = matters ? multiple : 0;
-    operand.follows[axis] = matters ? follows : 0;
-    stride *= operand.extent[axis];
-    const unsigned bit = axis == outer_axis ? 0 : dynamic_extents & 1U << (axis - depth_axis);
-    follows |= bit;
-    if (bit == 0) multiple *= operand.extent[axis];
-  }
-  operand.align = vector_bytes;
+  const i64 pitch = round_up(operand.extent[channel_axis], vector_bytes / operand.element_bytes);
+  make_dense(operand, Layout::channels_last, pitch, dynamic_extents);
   operand.workspace_offset = offset;
-  return offset + static_cast<std::size_t>(round_up(stride * operand.element_bytes, workspace_alignment));
+  return offset + room_for(operand);
 }
 
 }  // namespace
+
+unsigned dynamic_extents(const Geometry& geometry) {
+  constexpr unsigned all_axes = 0b111;
+  return geometry.dynamic ? all_axes << (3 - geometry.rank) & all_axes : 0;
+}
+
+void make_dense(Operand& operand, Layout layout, i64 channels, unsigned dynamic_extents) {
+  const auto order = layout == Layout::channels_last
+                         ? std::array{channel_axis, width_axis, height_axis, depth_axis, outer_axis}
+                         : std::array{width_axis, height_axis, depth_axis, channel_axis, outer_axis};
+  i64 stride = 1;
+  i64 multiple = 1;
+  unsigned follows = 0;
+  for (const OperandAxis axis : order) {
+    const bool is_spatial = axis != outer_axis && axis != channel_axis;
+    const bool matters = !is_spatial || operand.extent[axis] != 1;
+    operand.stride[axis] = matters ? stride : 0;
+    operand.stride_multiple[axis] = matters ? multiple : 0;
+    operand.follows[axis] = matters ? follows : 0;
+    if (axis == outer_axis) break;
+    const i64 extent = is_spatial ? operand.extent[axis] : channels;
+    const unsigned bit = is_spatial ? dynamic_extents & 1U << (axis - depth_axis) : 0;
+    stride *= extent;
+    follows |= bit;
+    if (bit == 0) multiple *= extent;
+  }
+  operand.align = vector_bytes;
+}
+
+std::size_t room_for(const Operand& dense) {
+  return static_cast<std::size_t>(round_up(
+      dense.extent[outer_axis] * dense.stride[outer_axis] * dense.element_bytes, workspace_alignment));
+}
 
 Geometry add_repack(Recipe& recipe, const Geometry& geometry, Repack which) {
   if (which.output) {
@@ -39,12 +58,10 @@ Geometry add_repack(Recipe& recipe, const Geometry& geometry, Repack which) {
     return reversed(add_repack(recipe, reversed(rest), {.input = true}));
   }
   if (!which.input && !which.weight) return geometry;
-  constexpr unsigned all_axes = 0b111;
   Geometry packed = geometry;
   std::size_t& bytes = recipe.workspace_bytes;
   if (which.weight) bytes = pack(packed.weight, bytes, 0);
-  if (which.input)
-    bytes = pack(packed.input, bytes, geometry.dynamic ? all_axes << (3 - geometry.rank) & all_axes : 0);
+  if (which.input) bytes = pack(packed.input, bytes, dynamic_extents(geometry));
 
   // A warp's lanes along the pixels read one 32-byte sector of a channel.
   const i64 width = vector_bytes / geometry.element_bytes();

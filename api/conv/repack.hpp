@@ -17,4 +17,12 @@ struct Repack {
 /// with zeros to a multiple of 16 bytes.
 Geometry add_repack(Recipe& recipe, const Geometry& geometry, Repack which);
 
+/// The extents that come with a call, as the bits of `Operand::follows`.
+unsigned dynamic_extents(const Geometry& geometry);
+
+/// Gives an operand the strides of an aligned, dense tensor with room for that many channels.
+void make_dense(Operand& operand, Layout layout, i64 channels, unsigned dynamic_extents);
+/// The bytes of workspace that such an operand takes.
+std::size_t room_for(const Operand& dense);
+
 }  // namespace kstamp::detail::conv

@@ -1,9 +1,28 @@
 #include "api/conv_gradient/strategies.hpp"
 
+#include "api/conv_gradient/lowering.hpp"
+
 namespace kstamp::detail::conv {
 
 Strategies data_gradient_strategies(const Geometry& geometry, const Target& target) {
   Strategies strategies;
+  const auto as_forward = [&](AddForward add, Layout filter = Layout::channels_last) {
+    add_as_forward(strategies, geometry, target, add, filter);
+  };
+  // With so few channels to a group, memory sets the pace, and a pass that sorts phases would triple its
+  // load.
+  const bool is_thin = geometry.group_in() * geometry.group_out() < 32;
+  const bool is_strided = geometry.stride != Triple{1, 1, 1};
+  if (is_thin && is_strided) add_data_direct(strategies, geometry, target);
+  as_forward(add_depthwise);
+  as_forward(add_grouped_mma);
+  if (is_thin && !is_strided) add_data_direct(strategies, geometry, target);
+  as_forward(add_patch_wgmma, Layout::channels_first);
+  if (geometry.dtype == DType::f32) as_forward(add_gemm_tma_wgmma);
+  as_forward(add_gemm_mma);
+  // It adds terms in the filter's order, which should be the order in which they lie in `grad_output`.
+  as_forward(add_direct_tiled, nearest_layout(geometry.output));
+  if (!is_thin) add_data_direct(strategies, geometry, target);
   return strategies;
 }
 

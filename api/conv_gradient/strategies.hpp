@@ -7,6 +7,13 @@
 
 namespace kstamp::detail::conv {
 
+/// Adds some of the forward families, such as `add_gemm_mma`.
+using AddForward = void (*)(Strategies&, const Geometry&, const Target&);
+/// Those families, for the data gradient as a forward convolution whose filter has that layout.
+void add_as_forward(Strategies& strategies, const Geometry& geometry, const Target& target, AddForward add,
+                    Layout filter);
+void add_data_direct(Strategies& strategies, const Geometry& geometry, const Target& target);
+
 /// Every family, the most promising first.
 Strategies data_gradient_strategies(const Geometry& geometry, const Target& target);
 Strategies weight_gradient_strategies(const Geometry& geometry, const Target& target);
