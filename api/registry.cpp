@@ -8,7 +8,9 @@ Problem read_conv_backward_data(Fields& fields, const std::function<void()>& don
 Problem read_conv_backward_weight(Fields& fields, const std::function<void()>& done);
 Problem read_embedding_bag(Fields& fields, const std::function<void()>& done);
 Problem read_roi_align(Fields& fields, const std::function<void()>& done);
+Problem read_roi_align_backward(Fields& fields, const std::function<void()>& done);
 Problem read_roi_pool(Fields& fields, const std::function<void()>& done);
+Problem read_roi_pool_backward(Fields& fields, const std::function<void()>& done);
 
 std::span<const OpEntry> registered_ops() {
   static constexpr OpEntry ops[] = {
@@ -17,7 +19,9 @@ std::span<const OpEntry> registered_ops() {
       {"conv_backward_weight", read_conv_backward_weight},
       {"embedding_bag", read_embedding_bag},
       {"roi_align", read_roi_align},
+      {"roi_align_backward", read_roi_align_backward},
       {"roi_pool", read_roi_pool},
+      {"roi_pool_backward", read_roi_pool_backward},
   };
   return ops;
 }

@@ -41,6 +41,7 @@ test_files = [
   'jit/kernel_store_test.cpp',
   'jit/nvrtc_test.cpp',
   'jit/stamp_test.cpp',
+  'roi/backward_test.cpp',
   'roi/cases_test.cpp',
   'roi/planning_test.cpp',
   'roi/random_test.cpp',

@@ -7,9 +7,7 @@
 namespace kstamp::detail::roi {
 namespace {
 
-constexpr i64 widest_access = 16;
 constexpr i64 cache_line = 128;
-constexpr i64 warp_size = 32;
 constexpr i64 max_threads = 1024;
 constexpr i64 max_unroll = 4;
 constexpr i64 max_slabs = 65535;
@@ -17,8 +15,7 @@ constexpr i64 pack_threads = 256;
 // Neighbouring adaptive bins share two pixels, and rounding can add one or two more.
 constexpr i64 spare_taps = 4;
 
-// Bytes that an SM moves in a cycle while all SMs do.
-constexpr double dram_rate = 12.5;
+// As `dram_rate`.
 constexpr double l2_rate = 23;
 // Of the L2 cache, what one slab of features can count on.
 constexpr double l2_bytes_per_sm = 160e3;
@@ -32,18 +29,15 @@ struct Writing {
 Writing writing_of(const View& view, i64 vector) {
   const bool whole_vectors = view.extents.c % vector == 0;
   if (view.has_dense_channels()) return {false, whole_vectors && view.is_aligned(vector, {.c = 1})};
-  const bool in_one_piece = view.has_dense_planes() && view.strides.c == view.extents.h * view.extents.w;
-  return {true, whole_vectors && in_one_piece && view.is_aligned(vector, {.c = 1, .h = 1, .w = 1})};
+  return {true,
+          whole_vectors && view.has_dense_images() && view.is_aligned(vector, {.c = 1, .h = 1, .w = 1})};
 }
 
 /// The channels that a thread reads at once.
 i64 vector_of(const View& input, bool packs) {
   i64 vector = widest_access / input.element_bytes;
-  const auto fits = [&] {
-    return packs ? vector < 2 * input.extents.c
-                 : input.extents.c % vector == 0 && input.is_aligned(vector, {.c = 1});
-  };
-  while (vector > 1 && !fits()) vector /= 2;
+  if (!packs) return input.channel_vector(vector);
+  while (vector > 1 && vector >= 2 * input.extents.c) vector /= 2;
   return vector;
 }
 

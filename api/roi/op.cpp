@@ -1,13 +1,11 @@
-// The two descriptors: their fields, their checks, and what trials need.
+// The four descriptors: their fields, their checks, and what trials need.
 #include <algorithm>
-#include <cmath>
 #include <limits>
 #include <type_traits>
 
 #include "api/access.hpp"
 #include "api/roi/roi.hpp"
 #include "api/trial/buffers.hpp"
-#include "base/random.hpp"
 #include "kstamp/roi.hpp"
 #include "templates/roi/reference_problem.cuh"
 
@@ -19,10 +17,13 @@ namespace {
 constexpr i64 max_extent = i64{1} << 30;
 constexpr i64 max_pooled = 1 << 15;
 constexpr i64 max_sampling_ratio = 1024;
-constexpr i64 box_fields = 5;
 
 template <class Descriptor>
-constexpr bool is_pool = std::is_same_v<Descriptor, RoiPoolDescriptor>;
+constexpr bool is_pool =
+    std::is_same_v<Descriptor, RoiPoolDescriptor> || std::is_same_v<Descriptor, RoiPoolBackwardDescriptor>;
+template <class Descriptor>
+constexpr bool is_backward = std::is_same_v<Descriptor, RoiPoolBackwardDescriptor> ||
+                             std::is_same_v<Descriptor, RoiAlignBackwardDescriptor>;
 
 template <class Descriptor>
 void list_fields(Fields& fields, Descriptor& descriptor) {
@@ -77,10 +78,10 @@ Descriptor checked(Descriptor descriptor) {
   descriptor.pooled = height_and_width("pooled", descriptor.pooled, max_pooled);
   check_scale(descriptor.spatial_scale, descriptor.dtype);
   if constexpr (is_pool<Descriptor>) {
+    if (is_backward<Descriptor>) descriptor.argmax = true;
     if (descriptor.argmax && descriptor.input[0] * descriptor.input[1] > max_int32) {
-      reject_field("input",
-                   "is {}, which has more pixels than an i32 argmax can name. Set \"argmax\" to false.",
-                   to_string(descriptor.input));
+      reject_field("input", "is {}, which has more pixels than an i32 argmax can name.{}",
+                   to_string(descriptor.input), is_backward<Descriptor> ? "" : " Set \"argmax\" to false.");
     }
   } else if (descriptor.sampling_ratio > max_sampling_ratio) {
     reject_field("sampling_ratio", "is {}, but must be at most {}", descriptor.sampling_ratio,
@@ -104,61 +105,36 @@ View view_of(const Argument& argument, Layout layout) {
           argument.align};
 }
 
-/// Boxes inside random images, with sides log-uniform from 32 pixels to the image's.
-std::vector<double> random_boxes(const Shape& shape, const Sizes& sizes, std::uint64_t seed) {
-  constexpr double smallest_side = 32;
-  SplitMix64 random(seed);
-  std::vector<double> fields;
-  for (i64 box = 0; box < sizes[num_rois_size]; ++box) {
-    const auto draw_side = [&](i64 extent) {
-      const double whole = static_cast<double>(std::max<i64>(extent, 1)) / shape.spatial_scale;
-      // Small images get boxes of several sizes too.
-      const double least = std::min(smallest_side, whole / 4);
-      const double side = least * std::pow(whole / least, random.unit());
-      const double start = random.unit() * (whole - side);
-      return std::pair(start, start + side);
-    };
-    const double image = std::floor(random.unit() * static_cast<double>(sizes[batch_size]));
-    const auto [left, right] = draw_side(shape.input.extents.w);
-    const auto [top, bottom] = draw_side(shape.input.extents.h);
-    fields.insert(fields.end(), {image, left, top, right, bottom});
-  }
-  return fields;
-}
-
 template <class Descriptor>
 class RoiOp final : public Op {
+  static constexpr bool backward = is_backward<Descriptor>;
+  // The slots of the forward op's tensors, or of their gradients.
+  static constexpr std::size_t features_slot =
+      backward ? grad_input_slot(is_pool<Descriptor>) : std::size_t{input_slot};
+  static constexpr std::size_t bins_slot = backward ? grad_output_slot : std::size_t{output_slot};
+  static constexpr std::size_t winners_slot = backward ? given_argmax_slot : std::size_t{argmax_slot};
+
  public:
   explicit RoiOp(const Descriptor& given) : Op(given.strategy, given.tile), descriptor_(checked(given)) {
     const Descriptor& d = descriptor_;
     shape_ = {.is_pool = is_pool<Descriptor>, .dtype = d.dtype, .spatial_scale = d.spatial_scale};
-    signature_.add_size({"batch", d.batch, input_slot});
-    signature_.add_size({"num_rois", d.num_rois, rois_slot});
-    signature_.add("input", Signature::input, d.dtype, image_axes(d.layout, batch_size, d.channels, d.input));
-    signature_.add("rois", Signature::input, accumulator_of(d.dtype),
-                   {sized(num_rois_size), fixed(box_fields)});
-    const std::vector<Axis> output_axes = image_axes(d.layout, num_rois_size, d.channels, d.pooled);
-    signature_.add("output", Signature::output, d.dtype, output_axes);
     if constexpr (is_pool<Descriptor>) {
       shape_.has_argmax = d.argmax;
-      if (d.argmax) {
-        signature_.add("argmax", Signature::output, DType::i32, output_axes);
-      } else {
-        signature_.add_unused("argmax");
-      }
     } else {
       shape_.sampling_ratio = std::max<i64>(d.sampling_ratio, 0);
       shape_.aligned = d.aligned;
     }
-    signature_.finish(d.tensors);
-
-    shape_.input = view_of(signature_.slot(input_slot).argument, d.layout);
+    add_arguments();
+    shape_.input = view_of(signature_.slot(features_slot).argument, d.layout);
     shape_.roi_strides = signature_.slot(rois_slot).argument.strides;
-    shape_.output = view_of(signature_.slot(output_slot).argument, d.layout);
-    if (shape_.has_argmax) shape_.argmax = view_of(signature_.slot(argmax_slot).argument, d.layout);
+    shape_.output = view_of(signature_.slot(bins_slot).argument, d.layout);
+    if (shape_.has_argmax) shape_.argmax = view_of(signature_.slot(winners_slot).argument, d.layout);
   }
 
-  std::string_view name() const override { return shape_.is_pool ? "roi_pool" : "roi_align"; }
+  std::string_view name() const override {
+    if (backward) return shape_.is_pool ? "roi_pool_backward" : "roi_align_backward";
+    return shape_.is_pool ? "roi_pool" : "roi_align";
+  }
 
   Sku sku() const override {
     Sku sku{
@@ -174,8 +150,14 @@ class RoiOp final : public Op {
 
   std::vector<std::unique_ptr<Strategy>> strategies(const Target& target) const override {
     std::vector<std::unique_ptr<Strategy>> all;
-    all.push_back(make_gather(shape_, target));
-    all.push_back(make_direct(shape_, target));
+    if (!backward) {
+      all.push_back(make_gather(shape_, target));
+      all.push_back(make_direct(shape_, target));
+    } else if (shape_.is_pool) {
+      for (const bool ordered : {false, true}) all.push_back(make_planes(shape_, target, ordered));
+    } else {
+      all.push_back(make_tiles(shape_, target));
+    }
     return all;
   }
 
@@ -187,33 +169,46 @@ class RoiOp final : public Op {
   }
 
   Sample sample(std::size_t slot, const Sizes& sizes, std::uint64_t seed) const override {
+    if (backward && shape_.is_pool && slot == given_argmax_slot) {
+      // A trial's seeds count up with the slots.
+      const std::vector<double> boxes = random_boxes(shape_, sizes, seed - slot + rois_slot);
+      return {.values = random_argmax(shape_, descriptor_.layout, boxes)};
+    }
     return slot == rois_slot ? Sample{.values = random_boxes(shape_, sizes, seed)} : Sample{};
   }
 
   Launch reference(const PrecisionGuarantee& /*precision*/) const override {
     const auto bind = [this](const Call& call, Binding& binding) {
-      const Axes& strides = shape_.input.strides;
-      binding.pass(RoiReferenceProblem{.input = call.data[input_slot],
-                                       .rois = call.data[rois_slot],
-                                       .input_strides = {strides.n, strides.c, strides.h, strides.w},
-                                       .roi_strides = {shape_.roi_strides[0], shape_.roi_strides[1]},
-                                       .batch = call.sizes[batch_size],
-                                       .channels = descriptor_.channels,
-                                       .num_rois = call.sizes[num_rois_size],
-                                       .extents = {descriptor_.input[0], descriptor_.input[1]},
-                                       .pooled = {descriptor_.pooled[0], descriptor_.pooled[1]},
-                                       .sampling_ratio = shape_.sampling_ratio,
-                                       .scale = shape_.spatial_scale,
-                                       .dtype = static_cast<int>(shape_.dtype),
-                                       .channels_last = descriptor_.layout == Layout::channels_last,
-                                       .aligned = shape_.aligned});
+      const Axes& strides = (backward ? shape_.output : shape_.input).strides;
+      const Axes& argmax = shape_.argmax.strides;
+      binding.pass(
+          RoiReferenceProblem{.input = call.data[backward ? bins_slot : features_slot],
+                              .rois = call.data[rois_slot],
+                              .argmax = backward && shape_.is_pool ? call.data[winners_slot] : nullptr,
+                              .input_strides = {strides.n, strides.c, strides.h, strides.w},
+                              .argmax_strides = {argmax.n, argmax.c, argmax.h, argmax.w},
+                              .roi_strides = {shape_.roi_strides[0], shape_.roi_strides[1]},
+                              .batch = call.sizes[batch_size],
+                              .channels = descriptor_.channels,
+                              .num_rois = call.sizes[num_rois_size],
+                              .extents = {descriptor_.input[0], descriptor_.input[1]},
+                              .pooled = {descriptor_.pooled[0], descriptor_.pooled[1]},
+                              .sampling_ratio = shape_.sampling_ratio,
+                              .scale = shape_.spatial_scale,
+                              .dtype = static_cast<int>(shape_.dtype),
+                              .channels_last = descriptor_.layout == Layout::channels_last,
+                              .aligned = shape_.aligned});
+      constexpr i64 most_blocks = 1 << 16;
+      if (backward) {
+        binding.pass(call.data[features_slot]);
+        return binding.set_grid(std::min(call.sizes[batch_size] * descriptor_.channels, most_blocks));
+      }
       binding.pass(call.data[output_slot]);
       if (shape_.is_pool) binding.pass(call.data[argmax_slot]);
-      constexpr i64 most_blocks = 1 << 16;
       const i64 outputs = call.sizes[num_rois_size] * descriptor_.channels * shape_.bins();
       binding.set_grid(std::min(ceil_div(outputs, loop_threads), most_blocks));
     };
-    return {{jit::Template::builtin("roi/reference.cu"),
+    return {{jit::Template::builtin(backward ? "roi/backward_reference.cu" : "roi/reference.cu"),
              shape_.is_pool ? "pool_reference" : "align_reference",
              {}},
             {.block = {loop_threads}},
@@ -221,6 +216,25 @@ class RoiOp final : public Op {
   }
 
  private:
+  void add_arguments() {
+    const Descriptor& d = descriptor_;
+    const std::vector<Axis> features = image_axes(d.layout, batch_size, d.channels, d.input);
+    const std::vector<Axis> bins = image_axes(d.layout, num_rois_size, d.channels, d.pooled);
+    signature_.add_size({"batch", d.batch, features_slot});
+    signature_.add_size({"num_rois", d.num_rois, rois_slot});
+    signature_.add(backward ? "grad_output" : "input", Signature::input, d.dtype, backward ? bins : features);
+    signature_.add("rois", Signature::input, accumulator_of(d.dtype),
+                   {sized(num_rois_size), fixed(box_fields)});
+    if (!backward) signature_.add("output", Signature::output, d.dtype, bins);
+    if (shape_.has_argmax) {
+      signature_.add("argmax", backward ? Signature::input : Signature::output, DType::i32, bins);
+    } else if (shape_.is_pool) {
+      signature_.add_unused("argmax");
+    }
+    if (backward) signature_.add("grad_input", Signature::output, d.dtype, features);
+    signature_.finish(d.tensors);
+  }
+
   Descriptor descriptor_;
   Shape shape_;
 };
@@ -241,7 +255,17 @@ Problem read_roi_align(Fields& fields, const std::function<void()>& done) {
   return read_descriptor<RoiAlignDescriptor, roi::list_fields>(fields, done);
 }
 
+Problem read_roi_pool_backward(Fields& fields, const std::function<void()>& done) {
+  return read_descriptor<RoiPoolBackwardDescriptor, roi::list_fields>(fields, done);
+}
+
+Problem read_roi_align_backward(Fields& fields, const std::function<void()>& done) {
+  return read_descriptor<RoiAlignBackwardDescriptor, roi::list_fields>(fields, done);
+}
+
 }  // namespace kstamp::detail
 
 kstamp::RoiPoolDescriptor::operator Problem() const { return detail::roi::problem_of(*this); }
 kstamp::RoiAlignDescriptor::operator Problem() const { return detail::roi::problem_of(*this); }
+kstamp::RoiPoolBackwardDescriptor::operator Problem() const { return detail::roi::problem_of(*this); }
+kstamp::RoiAlignBackwardDescriptor::operator Problem() const { return detail::roi::problem_of(*this); }

@@ -12,13 +12,18 @@ double count_of(const Axes& extents) {
 }  // namespace
 
 bool View::is_aligned(i64 count, Axes along) const {
-  constexpr i64 widest_access = 16;
   const i64 step = std::min(count, widest_access / element_bytes);
   const auto fits = [&](i64 Axes::*axis) {
     return along.*axis == 1 || extents.*axis <= 1 || strides.*axis % step == 0;
   };
   return align % (step * element_bytes) == 0 && fits(&Axes::n) && fits(&Axes::c) && fits(&Axes::h) &&
          fits(&Axes::w);
+}
+
+i64 View::channel_vector(i64 most) const {
+  i64 vector = has_dense_channels() ? most : 1;
+  while (vector > 1 && (extents.c % vector != 0 || !is_aligned(vector, {.c = 1}))) vector /= 2;
+  return vector;
 }
 
 double Shape::outputs() const { return count_of(output.extents); }
@@ -49,23 +54,29 @@ void add_strides(std::vector<jit::Constant>& constants, std::string_view name, c
   constants.push_back({text("{}_STRIDE_W", name), strides.w});
 }
 
-std::vector<jit::Constant> shared_constants(const Shape& shape) {
+std::vector<jit::Constant> geometry_constants(const Shape& shape) {
   std::vector<jit::Constant> constants{
       {"T", type_of(shape.dtype)},
       {"POOL", shape.is_pool},
-      {"ARGMAX", shape.has_argmax},
       {"ALIGNED", shape.aligned},
       int_constant("SAMPLING_RATIO", shape.sampling_ratio),
-      int_constant("CHANNELS", shape.input.extents.c),
       int_constant("HEIGHT", shape.input.extents.h),
       int_constant("WIDTH", shape.input.extents.w),
-      int_constant("POOLED_H", shape.output.extents.h),
-      int_constant("POOLED_W", shape.output.extents.w),
+      // With no bins a gradient is still written, by a kernel that is given no boxes.
+      int_constant("POOLED_H", std::max<i64>(shape.output.extents.h, 1)),
+      int_constant("POOLED_W", std::max<i64>(shape.output.extents.w, 1)),
       {"ROI_STRIDE", shape.roi_strides[0]},
       {"FIELD_STRIDE", shape.roi_strides[1]},
       {"SCALE", shape.spatial_scale},
   };
   if (shape.dtype != DType::f64) constants.back().value = static_cast<float>(shape.spatial_scale);
+  return constants;
+}
+
+std::vector<jit::Constant> shared_constants(const Shape& shape) {
+  std::vector<jit::Constant> constants = geometry_constants(shape);
+  constants.push_back({"ARGMAX", shape.has_argmax});
+  constants.push_back(int_constant("CHANNELS", shape.input.extents.c));
   add_strides(constants, "OUTPUT", shape.output.strides);
   add_strides(constants, "ARGMAX", shape.argmax.strides);
   return constants;

@@ -1,4 +1,4 @@
-// RoI pool and RoI align, as torchvision defines them. docs/roi.md is the reference.
+// RoI pool and RoI align, as torchvision defines them, and their gradients. docs/roi.md is the reference.
 #pragma once
 
 #include <array>
@@ -68,5 +68,64 @@ struct RoiAlignArguments {
 };
 
 using RoiAlignPlan = OpPlan<RoiAlignDescriptor, RoiAlignArguments>;
+
+/// The gradient of RoI pool's input. The members describe the forward problem.
+struct RoiPoolBackwardDescriptor {
+  DType dtype = DType::f32;
+  Layout layout = Layout::channels_first;
+  std::int64_t batch = 1;
+  std::int64_t channels = 0;
+  Dims input{};
+  std::int64_t num_rois = 0;
+  Dims pooled{};
+  double spatial_scale = 1;
+  bool argmax = true;  ///< Ignored: the gradient always takes `argmax`.
+  std::string strategy{};
+  Tile tile{};
+  TensorLayouts tensors{};
+
+  operator Problem() const;
+};
+
+struct RoiPoolBackwardArguments {
+  Tensor grad_output{};  ///< Of the forward output's shape.
+  Tensor rois{};
+  Tensor argmax{};      ///< As the forward op wrote it. A value that names no pixel adds nothing.
+  Tensor grad_input{};  ///< Of the forward input's shape. All of it is overwritten.
+
+  std::array<const Tensor*, 4> slots() const { return {&grad_output, &rois, &argmax, &grad_input}; }
+};
+
+using RoiPoolBackwardPlan = OpPlan<RoiPoolBackwardDescriptor, RoiPoolBackwardArguments>;
+
+/// The gradient of RoI align's input. The members describe the forward problem.
+struct RoiAlignBackwardDescriptor {
+  DType dtype = DType::f32;
+  Layout layout = Layout::channels_first;
+  std::int64_t batch = 1;
+  std::int64_t channels = 0;
+  Dims input{};
+  std::int64_t num_rois = 0;
+  Dims pooled{};
+  double spatial_scale = 1;
+  std::int64_t sampling_ratio = -1;
+  bool aligned = false;
+  std::string strategy{};
+  Tile tile{};
+  TensorLayouts tensors{};
+
+  operator Problem() const;
+};
+
+/// As in `RoiPoolBackwardArguments`.
+struct RoiAlignBackwardArguments {
+  Tensor grad_output{};
+  Tensor rois{};
+  Tensor grad_input{};
+
+  std::array<const Tensor*, 3> slots() const { return {&grad_output, &rois, &grad_input}; }
+};
+
+using RoiAlignBackwardPlan = OpPlan<RoiAlignBackwardDescriptor, RoiAlignBackwardArguments>;
 
 }  // namespace kstamp

@@ -1,10 +1,12 @@
-// What the host passes roi/reference.cu.
+// What the host passes roi/reference.cu and roi/backward_reference.cu.
 #pragma once
 
 struct RoiReferenceProblem {
-  const void* input;
+  const void* input;  // For a gradient, the grad_output.
   const void* rois;
+  const void* argmax;          // Only for RoI pool's gradient.
   long long input_strides[4];  // Image, channel, row, column.
+  long long argmax_strides[4];
   long long roi_strides[2];
   long long batch;
   long long channels;

@@ -177,5 +177,82 @@ KERNEL_TEST("adaptive RoI align takes about one sample a pixel, and skips those 
               });
 }
 
+struct GradientCase {
+  Values grad_output;
+  Values rois;
+  Values grad_input;
+  Values argmax{};
+};
+
+/// As `check_cases`, with the first choice and the first deterministic one.
+template <class Descriptor>
+void check_gradients(const Backend& backend, Descriptor descriptor, const std::vector<GradientCase>& cases) {
+  descriptor.channels = 1;
+  descriptor.num_rois = 4096;
+  const Runtime runtime = backend.runtime();
+  const std::vector<Plan> plans{Plan::select(runtime, descriptor),
+                                Plan::select(runtime, descriptor, {.deterministic = true})};
+  for (const GradientCase& given : cases) {
+    const auto edit = [&](std::size_t slot, detail::Sample& sample) {
+      sample.values = slot == grad_output_slot ? given.grad_output
+                      : slot == rois_slot      ? given.rois
+                                               : given.argmax;
+    };
+    const detail::Sizes sizes{descriptor.batch, static_cast<i64>(given.rois.size() / 5)};
+    detail::Checker checker(plans[0], {.sizes = sizes, .edit_sample = edit});
+    INFO(text("case {} of {}", &given - cases.data(), plans[0].problem().to_json()));
+    for (const Plan& plan : plans) {
+      const CheckResult result = checker.check(plan);
+      CHECK_MESSAGE(result.passed, text("{}: {}", plan.sku().strategy, result.message));
+    }
+    check_values(checker.expected(plans[0].arguments().size() - 1), given.grad_input, 1e-6);
+  }
+}
+
+KERNEL_TEST("RoI pool's gradient goes to the pixels that argmax names, in f32 until it is written") {
+  const Values whole{0, 0, 0, 2, 1};
+  check_gradients(
+      backend, RoiPoolBackwardDescriptor{.dtype = DType::bf16, .input = {2, 3}, .pooled = {2, 2}},
+      {
+          {{1, 2, 4, 8}, whole, {1, 0, 2, 0, 12, 0}, {0, 2, 4, 4}},
+          {{1, 2, 4, 8}, whole, {0, 6, 0, 0, 0, 9}, {5, 1, 1, 5}},
+          {{nan, 2, infinity, 8}, whole, {0, 0, 2, infinity, 8, 0}, {-1, 2, 3, 4}},
+          {{1, 2, 4, 8}, whole, Values(6, 0), {6, -2, 0x1p31 - 1, -0x1p31}},
+          // In bf16, 256 + 1 is 256.
+          {{256, 1, 1, 1, 1, 1, 1, 0}, {0, 0, 0, 0, 0, 0, 0, 0, 0, 0}, {262, 0, 0, 0, 0, 0}, Values(8, 0)},
+          // Only the last two of these boxes count: they miss the image, but are not bad.
+          {Values(48, 1), bad_boxes, {0, 8, 0, 0, 0, 0}, Values(48, 1)},
+          {{}, {}, Values(6, 0), {}},
+      });
+}
+
+KERNEL_TEST("RoI align's gradient spreads each bin over its samples' pixels") {
+  constexpr double far = 1 << 20;
+  check_gradients(
+      backend,
+      RoiAlignBackwardDescriptor{.input = {2, 4}, .pooled = {1, 2}, .sampling_ratio = 2, .aligned = true},
+      {
+          // Columns 0, 1, 2 and 3 of both rows, forwards and backwards.
+          {{4, 8}, {0, 0, 0, 4, 2}, {1, 1, 2, 2, 1, 1, 2, 2}},
+          {{4, 8}, {0, 4, 2, 0, 0}, {2, 2, 1, 1, 2, 2, 1, 1}},
+          {{infinity, 8}, {0, 0, 0, 4, 2}, {infinity, infinity, 2, 2, infinity, infinity, 2, 2}},
+          // All samples at row 0.25 and column 1.5.
+          {{3, 5}, {0, 2, 0.75, 2, 0.75}, {0, 3, 3, 0, 0, 1, 1, 0}},
+          // Columns -2, -1, 0 and 1 of row 1, then columns 2, 3, 4 and 5 of row 0.
+          {{2, 4, 8, 16}, {0, -2, 1.5, 2, 1.5, 0, 2, 0.5, 6, 0.5}, {0, 0, 4, 12, 3, 2, 0, 0}},
+          {Values(24, nan), bad_boxes, Values(8, 0)},
+          {{}, {}, Values(8, 0)},
+      });
+  constexpr double share = 1 / (4 * far * far);
+  check_gradients(backend, RoiAlignBackwardDescriptor{.input = {1, 3}, .pooled = {1, 1}},
+                  {
+                      // Widened to one pixel, with its sample at column 1.5.
+                      {{2}, {0, 1, 0, 1, 0}, {0, 1, 1}},
+                      // Of 2^42 samples, those at rows -0.5 and 0.5 and columns -0.5 to 2.5 meet the image.
+                      {{1}, {0, -far, -far, far, far}, {3 * share, 2 * share, 3 * share}},
+                      {Values(12, nan), bad_boxes, Values(3, 0)},
+                  });
+}
+
 }  // namespace
 }  // namespace kstamp::test

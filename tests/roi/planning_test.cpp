@@ -18,6 +18,11 @@ const RoiPoolDescriptor pool{
 const RoiAlignDescriptor align{
     .batch = 2, .channels = 256, .input = {50, 84}, .num_rois = 1000, .pooled = {7, 7}};
 
+const RoiPoolBackwardDescriptor pool_backward{
+    .batch = 2, .channels = 256, .input = {50, 84}, .num_rois = 1000, .pooled = {7, 7}};
+const RoiAlignBackwardDescriptor align_backward{
+    .batch = 2, .channels = 256, .input = {50, 84}, .num_rois = 1000, .pooled = {7, 7}};
+
 detail::Choice choice_of(const Problem& problem, const Preference& preference = {}) {
   return detail::first_choice(detail::Access::op(problem), Target::named("h100"), preference);
 }
@@ -86,6 +91,51 @@ TEST_CASE("RoI rows have torchvision's defaults, and read back as they were writ
   CHECK(Problem::from_json(bare.to_json()).arguments().size() == 3);
 }
 
+TEST_CASE("a RoI gradient takes its forward row, and says what it cannot serve") {
+  const auto backward_of = [](const Problem& forward) {
+    std::string row = forward.to_json();
+    row.insert(row.find(forward.op()) + forward.op().size(), "_backward");
+    return Problem::from_json(row).to_json();
+  };
+  CHECK(backward_of(align) == Problem(align_backward).to_json());
+  CHECK(backward_of(pool) == Problem(pool_backward).to_json());
+  CHECK(backward_of(changed(pool, [](auto& d) { d.argmax = false; })) == Problem(pool_backward).to_json());
+
+  const auto refused = [](ErrorKind kind, const auto& descriptor, std::string_view part, const auto& change) {
+    return throws(kind, part, [&] { choice_of(changed(descriptor, change)); });
+  };
+  using enum ErrorKind;
+  CHECK(refused(invalid_problem, pool_backward, "i32 argmax", [](auto& d) { d.input = {50000, 50000}; }));
+  CHECK(refused(invalid_problem, align_backward, "\"input\", which is no argument",
+                [](auto& d) { d.tensors["input"] = {}; }));
+  CHECK(refused(unsupported, pool_backward, "SPREAD must be", [](auto& d) { d.tile = {{"SPREAD", 3}}; }));
+  CHECK(refused(unsupported, pool_backward, "WARPS must be", [](auto& d) { d.tile = {{"WARPS", 33}}; }));
+  CHECK(refused(unsupported, align_backward, "BLOCK_W must be", [](auto& d) { d.tile = {{"BLOCK_W", 64}}; }));
+  CHECK(refused(unsupported, align_backward, "registers", [](auto& d) {
+    d.tile = {{"BLOCK_H", 16}, {"CHANNELS_PER_THREAD", 16}};
+  }));
+}
+
+TEST_CASE("every RoI gradient has a deterministic recipe, and no other claims to be one") {
+  const auto check_sizes = [](auto descriptor) {
+    for (const Dims& input : {Dims{1, 1}, Dims{50, 84}, Dims{40000, 40000}, Dims{1, 1 << 30}}) {
+      for (const Dims& pooled : {Dims{0, 3}, Dims{7, 7}, Dims{1 << 15, 1 << 15}}) {
+        descriptor.channels = 2;
+        descriptor.input = input;
+        descriptor.pooled = pooled;
+        const detail::Choice choice = choice_of(descriptor, {.deterministic = true});
+        CHECK(choice.recipe.precision.bit_stable);
+        for (const detail::Launch& launch : choice.recipe.launches)
+          CHECK(launch.shape.shared_bytes <= Target::named("h100").shared_per_block);
+      }
+    }
+  };
+  check_sizes(pool_backward);
+  check_sizes(align_backward);
+  CHECK(throws(ErrorKind::unsupported, "is not deterministic",
+               [] { choice_of(pool_backward, {.strategy = "planes_atomic", .deterministic = true}); }));
+}
+
 TEST_CASE("a RoI plan refuses tensors that it cannot serve") {
   const auto plan = RoiPoolPlan::select(Runtime({.target = Target::named("h100")}), pool);
   alignas(16) static std::byte memory[32];  // Only its address is looked at.
@@ -136,6 +186,8 @@ TEST_CASE("200 RoI requests that differ in batch and num_rois need at most 16 ke
   for (const Layout layout : {Layout::channels_first, Layout::channels_last}) {
     CHECK(count_kernels(pool, layout) <= 16);
     CHECK(count_kernels(align, layout) <= 16);
+    CHECK(count_kernels(pool_backward, layout) <= 16);
+    CHECK(count_kernels(align_backward, layout) <= 16);
   }
 }
 
@@ -151,6 +203,12 @@ TEST_CASE("RoI kernels compile for every architecture with no spill") {
   }
   problems.push_back(changed(pool, [](auto& d) { d.strategy = "direct"; }));
   problems.push_back(changed(align, [](auto& d) { d.strategy = "direct"; }));
+  problems.push_back(pool_backward);
+  problems.push_back(changed(pool_backward, [](auto& d) {
+    d.dtype = DType::f64;
+    d.strategy = "planes_ordered";
+  }));
+  problems.push_back(align_backward);
   const auto check_target = [](const char* name, const std::vector<Problem>& list) {
     for (const Plan& plan : select_all(Runtime({.target = Target::named(name)}), list)) {
       for (const KernelInfo& kernel : plan.kernels())
@@ -161,14 +219,16 @@ TEST_CASE("RoI kernels compile for every architecture with no spill") {
     check_target(name, problems);
 
   problems.clear();
-  for (const WorkloadRow& row : read_workload(repository_path("workloads/roi.jsonl")))
-    problems.push_back(row.problem);
+  for (const char* file : {"workloads/roi.jsonl", "workloads/roi_backward.jsonl"}) {
+    for (const WorkloadRow& row : read_workload(repository_path(file))) problems.push_back(row.problem);
+  }
   check_target("h100", problems);
 }
 
 TEST_CASE("the RoI references compile") {
   const Runtime runtime({.target = Target::named("h100")});
-  for (const Problem& problem : {Problem(pool), Problem(align)}) {
+  for (const Problem& problem :
+       {Problem(pool), Problem(align), Problem(pool_backward), Problem(align_backward)}) {
     CHECK(detail::Step(detail::Access::state(runtime), detail::Access::op(problem).reference({}))
               .info.registers > 0);
   }

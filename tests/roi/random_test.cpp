@@ -19,11 +19,14 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 
 i64 rarely_zero(Random& random, i64 most) { return random.one_in(50) ? 0 : random.between(1, most); }
 
-void draw_own_fields(Random& random, RoiPoolDescriptor& d) { d.argmax = !random.one_in(4); }
-
-void draw_own_fields(Random& random, RoiAlignDescriptor& d) {
-  d.sampling_ratio = random.among<i64>({-1, 0, 0, 1, 2, 2, 3, 5});
-  d.aligned = random.one_in(2);
+template <class Descriptor>
+void draw_own_fields(Random& random, Descriptor& d) {
+  if constexpr (requires { d.argmax; }) {
+    d.argmax = !random.one_in(4);
+  } else {
+    d.sampling_ratio = random.among<i64>({-1, 0, 0, 1, 2, 2, 3, 5});
+    d.aligned = random.one_in(2);
+  }
 }
 
 template <class Descriptor>
@@ -78,11 +81,28 @@ std::vector<double> coarse_features(Random& random, i64 count) {
   return values;
 }
 
-/// Any candidate of one strategy; mostly of `gather`, which has more ways to go wrong.
+/// Some values name other pixels than a forward op could, and some name none.
+void spoil_argmax(Random& random, i64 pixels, std::vector<double>& values) {
+  for (double& value : values) {
+    if (!random.one_in(8)) continue;
+    value = static_cast<double>(
+        random.among<i64>({-1, -2, 0, pixels - 1, pixels, pixels + 1, random.between(0, pixels),
+                           std::numeric_limits<int>::min(), max_int32}));
+  }
+}
+
+/// Mostly `gather` of the forward strategies, since it has more ways to go wrong.
+const char* random_strategy(Random& random, std::string_view op) {
+  if (op == "roi_pool_backward") return random.among({"planes_atomic", "planes_ordered"});
+  if (op == "roi_align_backward") return "tiles";
+  return random.one_in(4) ? "direct" : "gather";
+}
+
+/// Any candidate of one strategy.
 detail::Choice random_choice(Random& random, const detail::Op& op, const Target& target) {
   detail::Choice chosen;
   i64 seen = 0;
-  detail::for_each_choice(op, target, {.strategy = random.one_in(4) ? "direct" : "gather"},
+  detail::for_each_choice(op, target, {.strategy = random_strategy(random, op.name())},
                           [&](detail::Choice& choice) {
                             if (random.one_in(++seen)) chosen = std::move(choice);
                             return false;
@@ -91,9 +111,8 @@ detail::Choice random_choice(Random& random, const detail::Op& op, const Target&
 }
 
 template <class Descriptor>
-void check_random_problems(const Backend& backend, std::uint64_t seed) {
+void check_random_problems(const Backend& backend, std::uint64_t seed, std::size_t count) {
   const Runtime runtime = backend.runtime();
-  const std::size_t count = backend.pick(20, 250);
   std::vector<Descriptor> descriptors(count);
   std::vector<std::optional<Plan>> plans(count);
   in_parallel(count, [&](std::size_t i) {
@@ -119,6 +138,8 @@ void check_random_problems(const Backend& backend, std::uint64_t seed) {
       const auto edit = [&](std::size_t slot, detail::Sample& sample) {
         if (slot == rois_slot) {
           roughen_boxes(random, d.spatial_scale, sample.values);
+        } else if (slot == given_argmax_slot) {
+          spoil_argmax(random, d.input[0] * d.input[1], sample.values);
         } else if (plan.problem().op() == "roi_pool" && random.one_in(4)) {
           sample.values = coarse_features(random, sizes[batch_size] * d.channels * d.input[0] * d.input[1]);
         }
@@ -131,9 +152,21 @@ void check_random_problems(const Backend& backend, std::uint64_t seed) {
   }
 }
 
-KERNEL_TEST("random RoI pools are right") { check_random_problems<RoiPoolDescriptor>(backend, 1000); }
+KERNEL_TEST("random RoI pools are right") {
+  check_random_problems<RoiPoolDescriptor>(backend, 1000, backend.pick(20, 250));
+}
 
-KERNEL_TEST("random RoI aligns are right") { check_random_problems<RoiAlignDescriptor>(backend, 2000); }
+KERNEL_TEST("random RoI aligns are right") {
+  check_random_problems<RoiAlignDescriptor>(backend, 2000, backend.pick(20, 250));
+}
+
+KERNEL_TEST("random gradients of RoI pool are right") {
+  check_random_problems<RoiPoolBackwardDescriptor>(backend, 3000, backend.pick(10, 160));
+}
+
+KERNEL_TEST("random gradients of RoI align are right") {
+  check_random_problems<RoiAlignBackwardDescriptor>(backend, 4000, backend.pick(8, 120));
+}
 
 KERNEL_TEST("RoI ops are right with whole slabs, many bins, and no pixels") {
   check_all(
