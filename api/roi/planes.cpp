@@ -16,7 +16,8 @@ constexpr i64 list_threads = 512;
 constexpr i64 span_bytes = 8;
 constexpr i64 widest_piece = 4;
 
-enum AxisIndex : std::size_t { channels_axis, warps_axis, spread_axis, unroll_axis, match_axis };
+/// The last is MATCH_BITS where the order is fixed, else ADDS.
+enum AxisIndex : std::size_t { channels_axis, warps_axis, spread_axis, unroll_axis, adding_axis };
 
 /// What follows from a tile.
 struct Block {
@@ -49,9 +50,13 @@ class Planes final : public Strategy {
     const int most_channels = channels_inner_ ? 8 : ordered_ ? 2 : 4;
     for (int count = 1; count <= most_channels && count < 2 * shape_.input.extents.c; count *= 2)
       channels.push_back(count);
-    const std::vector<int> spreads = channels_inner_ ? std::vector{8, 32} : std::vector{4, 8, 2, 1};
+    const std::vector<int> spreads = channels_inner_ ? std::vector{8, 32} : std::vector{4, 8, 2};
     if (!ordered_)
-      return {{"BLOCK_C", channels}, {"WARPS", {4, 8, 16, 32}}, {"SPREAD", spreads}, {"UNROLL", {1, 2}}};
+      return {{"BLOCK_C", channels},
+              {"WARPS", {4, 8, 16, 32}},
+              {"SPREAD", spreads},
+              {"UNROLL", {1, 2}},
+              {"ADDS", {1, 4}}};
     return {{"BLOCK_C", channels},
             {"WARPS", {1, 2, 3, 4, 6}},
             {"SPREAD", {spreads[0], spreads[1]}},
@@ -65,7 +70,8 @@ class Planes final : public Strategy {
     if (tile[warps_axis] > max_warps) return object("WARPS must be at most {}", max_warps);
     if (warp_size % tile[spread_axis] != 0) return object("SPREAD must be a power of two up to 32");
     if (tile[unroll_axis] > max_unroll) return object("UNROLL must be at most {}", max_unroll);
-    if (tile[match_axis] > whole_match) return object("MATCH_BITS must be at most {}", whole_match);
+    if (!ordered_ && widest_piece % tile[adding_axis] != 0) return object("ADDS must be 1, 2 or 4");
+    if (tile[adding_axis] > whole_match) return object("MATCH_BITS must be at most {}", whole_match);
     const Block block = block_of(tile);
     if (block.band == 0) return object("BLOCK_C x WARPS planes leave no shared memory for a pixel");
     return 2 * launch_microseconds + cycles(tile, block) / cycles_per_microsecond;
@@ -119,7 +125,7 @@ class Planes final : public Strategy {
     const double in_flight = real(tile[unroll_axis] * block.vector);
 
     // Lanes of one box meet in a pixel more often, but more boxes are more cache lines for each load.
-    const double bits = tile[match_axis];
+    const double bits = tile[adding_axis];
     const double turns = 2 + 2 / spread + (!ordered_ ? 1 : 24 / std::exp2(bits));
     const double matching = !ordered_ ? 0 : bits == whole_match ? 24 : bits;
     const double pipes = 3 * turns + matching + (2 * spread + 8) / real(block.vector);
@@ -138,13 +144,15 @@ class Planes final : public Strategy {
     const i64 by_shared =
         target_.shared_per_sm / (block.shared_bytes + target_.shared_per_sm - target_.shared_per_block);
     const double resident = real(std::clamp<i64>(std::min(by_registers, by_shared), 1, 32));
-    const double spilling = by_registers == 0 ? 2 : 1;
+    // Only other blocks keep the memory busy while one clears and writes its sums. One that has too few
+    // registers spills.
+    const double crowding = (1 + 0.3 / resident) * (by_registers == 0 ? 2 : 1);
 
     const double step_latency = std::hypot(60 * turns + 4 * matching, 900 / in_flight);
     const double lifetime =
         3000 + (steps * step_latency + rows_of_sums * real(10 + 4 * block.copies)) / real(block.warps);
     const double blocks_per_sm = real(ceil_div(images * block.per_image, target_.sm_count));
-    return spilling * std::hypot(blocks_per_sm * (steps * std::hypot(memory, pipes) + writing),
+    return crowding * std::hypot(blocks_per_sm * (steps * std::hypot(memory, pipes) + writing),
                                  std::ceil(blocks_per_sm / resident) * lifetime);
   }
 
@@ -171,7 +179,7 @@ class Planes final : public Strategy {
     jit::KernelSpec kernel{jit::Template::builtin("roi/planes.cu"), "roi_planes", shared_constants(shape_)};
     stamp_tile(tile, kernel);
     add_strides(kernel.constants, "INPUT", shape_.input.strides);
-    if (!ordered_) kernel.constants.push_back({"MATCH_BITS", 0});
+    kernel.constants.push_back({ordered_ ? "ADDS" : "MATCH_BITS", 1});
     kernel.constants.insert(kernel.constants.end(), {{"ORDERED", ordered_},
                                                      {"FLAT", flat_},
                                                      {"CHANNELS_INNER", channels_inner_},

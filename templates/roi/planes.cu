@@ -1,9 +1,9 @@
 // RoI pool's gradient, summed in shared memory and written once. It follows roi/list_boxes.cu.
 //
 // Constants: those of roi/geometry.cuh; CHANNELS; BLOCK_C; BAND, the pixels of a block; WARPS; SPREAD;
-// UNROLL; ORDERED and MATCH_BITS; VECTOR; FLAT, if a box's elements lie in one piece, channel after channel;
-// else CHANNELS_INNER, if a piece runs along the channels; {INPUT,OUTPUT,ARGMAX}_STRIDE_{N,C,H,W}, where the
-// input and the output are the forward op's.
+// UNROLL; ORDERED and MATCH_BITS, or ADDS; VECTOR; FLAT, if a box's elements lie in one piece, channel after
+// channel; else CHANNELS_INNER, if a piece runs along the channels; {INPUT,OUTPUT,ARGMAX}_STRIDE_{N,C,H,W},
+// where the input and the output are the forward op's.
 //
 // A block has BLOCK_C planes of one image, or a band of them if they do not fit, and streams all of the
 // image's boxes in pieces of VECTOR elements. The bins of a small box share few pixels, and lanes that meet
@@ -14,6 +14,7 @@
 
 #include "ptx/block.cuh"
 #include "roi/geometry.cuh"
+#include "roi/shared_sums.cuh"
 
 constexpr int THREADS = WARPS * 32;
 constexpr int LANES = 32 / SPREAD;
@@ -27,7 +28,6 @@ constexpr u32 SLABS = ceil_div(CHANNELS, BLOCK_C);
 constexpr int ELEMENTS = BLOCK_C * BINS;
 constexpr int MOST_SKEW = ELEMENTS % VECTOR == 0 ? 0 : VECTOR - (ELEMENTS % 2 == 0 ? 2 : 1);
 constexpr int PIECES = ceil_div(ELEMENTS + MOST_SKEW, VECTOR);
-constexpr int NOWHERE = -1;
 
 static_assert(32 % SPREAD == 0 && VECTOR <= 4 && BAND % 4 == 0);
 static_assert(FLAT || VECTOR == 1 || (CHANNELS_INNER && BLOCK_C % VECTOR == 0 && CHANNELS % VECTOR == 0));
@@ -111,23 +111,6 @@ struct Slab {
   }
 };
 
-// How many lower lanes may have the same target. Comparing only the low bits errs on the safe side.
-__device__ __forceinline__ int turn_of(int target) {
-  u32 rivals = (1u << threadIdx.x % 32) - 1;
-  if constexpr (MATCH_BITS == 32) {
-    rivals &= __match_any_sync(~0u, target);
-  } else {
-    rivals &= __ballot_sync(~0u, target != NOWHERE);
-#pragma unroll
-    for (int bit = 0; bit < MATCH_BITS; ++bit) {
-      const bool is_set = (target & 1 << bit) != 0;
-      const u32 set = __ballot_sync(~0u, is_set);
-      rivals &= is_set ? set : ~set;
-    }
-  }
-  return target == NOWHERE ? NOWHERE : __popc(rivals);
-}
-
 __device__ __forceinline__ void add_piece(Real* sums, const Piece& piece, u32 first_pixel, u32 pixels) {
   int targets[VECTOR];
   Real values[VECTOR];
@@ -145,23 +128,9 @@ __device__ __forceinline__ void add_piece(Real* sums, const Piece& piece, u32 fi
   }
 
   if constexpr (ORDERED) {
-    int turns[VECTOR];
-#pragma unroll
-    for (int i = 0; i < VECTOR; ++i) turns[i] = turn_of(targets[i]);
-#pragma unroll
-    for (int i = 0; i < VECTOR; ++i) {
-      int turn = 0;
-#pragma unroll 1
-      do {
-        if (turns[i] == turn) sums[targets[i]] += values[i];
-        __syncwarp();
-      } while (__any_sync(~0u, turns[i] >= ++turn));
-    }
+    add_in_turns<MATCH_BITS>(sums, targets, values);
   } else {
-#pragma unroll
-    for (int i = 0; i < VECTOR; ++i) {
-      if (targets[i] != NOWHERE) atomicAdd(sums + targets[i], values[i]);
-    }
+    add_atomically<ADDS>(sums, targets, values);
   }
 }
 
