@@ -6,4 +6,8 @@ library_sources += files(
   'parts.cpp',
   'strategies.cpp',
   'tap_phases.cpp',
+  'weight_depthwise.cpp',
+  'weight_gemm.cpp',
+  'weight_gemm_tile.cpp',
+  'weight_split.cpp',
 )

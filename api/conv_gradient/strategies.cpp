@@ -28,6 +28,8 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
 
 Strategies weight_gradient_strategies(const Geometry& geometry, const Target& target) {
   Strategies strategies;
+  add_weight_depthwise(strategies, geometry, target);
+  add_weight_gemm(strategies, geometry, target);
   return strategies;
 }
 

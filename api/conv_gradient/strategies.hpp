@@ -14,6 +14,10 @@ void add_as_forward(Strategies& strategies, const Geometry& geometry, const Targ
                     Layout filter);
 void add_data_direct(Strategies& strategies, const Geometry& geometry, const Target& target);
 
+void add_weight_depthwise(Strategies& strategies, const Geometry& geometry, const Target& target);
+/// gemm_packed_mma, gemm_mma and direct_tiled.
+void add_weight_gemm(Strategies& strategies, const Geometry& geometry, const Target& target);
+
 /// Every family, the most promising first.
 Strategies data_gradient_strategies(const Geometry& geometry, const Target& target);
 Strategies weight_gradient_strategies(const Geometry& geometry, const Target& target);

@@ -18,7 +18,15 @@ extern "C" __global__ void product(const u8* a, const u8* b, int b_rows, f32* d,
 
   copy_async_wait<1>();
   __syncwarp();
-  const Vector<u32, 4> from_a = load_matrices(shared_a + lane % 16 * 32 + lane / 16 * 16);
+  // Each 8x8 matrix of a is transposed in place, and read back transposed.
+  u8* const row_of_a = shared_a + lane % 16 * 32 + lane / 16 * 16;
+  Vector<u16, 8> column;
+  for (int i = 0; i < 8; ++i)
+    column.at[i] = reinterpret_cast<const u16*>(row_of_a + (i - lane % 8) * 32)[lane % 8];
+  __syncwarp();
+  *reinterpret_cast<Vector<u16, 8>*>(row_of_a) = column;
+  __syncwarp();
+  const Vector<u32, 4> from_a = load_matrices_transposed(row_of_a);
   if (waits_for_b) copy_async_wait<0>();
   __syncwarp();
   const Vector<u32, 4> from_b = load_matrices(shared_b + lane % 16 * 32 + lane / 16 * 16);
