@@ -24,6 +24,7 @@ test_files = [
   'conv/wgmma_test.cpp',
   'conv_gradient/data_test.cpp',
   'conv_gradient/weight_test.cpp',
+  'conv_gradient/wgmma_test.cpp',
   'custom/include_test.cpp',
   'custom/launch_test.cpp',
   'custom/row_test.cpp',

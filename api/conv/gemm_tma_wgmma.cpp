@@ -24,43 +24,11 @@ class GemmTmaWgmma final : public Strategy {
   /// A step is at least 32 bytes of one tap, so with a stem's few channels it is mostly zeros.
   bool recommended() const override { return g_.in_channels * g_.element_bytes() > 16 || g_.taps() == 1; }
 
-  std::vector<TileAxis> axes() const override {
-    std::vector<int> depths;
-    const i64 channel_bytes = g_.in_channels * g_.element_bytes();
-    for (const i64 bytes : {128, 64, 32}) {
-      const bool pads_less =
-          bytes == 128 || round_up(channel_bytes, bytes) < round_up(channel_bytes, 2 * bytes);
-      if (pads_less && (channel_bytes > bytes / 2 || bytes == 32))
-        depths.push_back(static_cast<int>(bytes / g_.element_bytes()));
-    }
-    return {{"BLOCK_M", {64, 128, 192, 256}},
-            {"BLOCK_N", wgmma_widths(g_, 256)},
-            {"BLOCK_K", depths},
-            {"CONSUMERS", {1, 2, 3}},
-            {"TEAMS", {1, 2}},
-            {"SPLIT_K", {1, 2, 4, 8}},
-            {"BLOCKS_PER_SM", {1, 2, 3}},
-            {"STAGES", {0}}};
-  }
+  std::vector<TileAxis> axes() const override { return wgmma_axes(g_); }
 
   bool worth_trying(const TileValues& values) const override {
     const WgmmaTile t(values);
-    // The least room for registers serves only the plainest epilogue without a spill.
-    const i64 for_residual = !g_.has(EpilogueStep::Kind::residual) ? 0 : staged_output_ ? 8 : 32;
-    if (t.spare_registers() < (staged_output_ ? 40 : 72) + for_residual) return false;
-    // Narrow tiles are for problems too small to fill the GPU, or for few channels.
-    const bool is_narrow = t.block_n <= 32 && t.block_n < g_.out_channels;
-    const bool is_plain = t.consumers == 1 && t.teams == 1;
-    if (t.split_k > 1) {
-      if (!is_plain || feed_of(t).steps < 4 * t.split_k || t.blocks_per_sm > (t.block_m == 64 ? 2 : 1))
-        return false;
-      return t.block_m == 64 || (t.block_m == 128 && !is_narrow && t.split_k == 2);
-    }
-    if (is_narrow) return is_plain && (t.block_m == 64 || (t.block_m == 128 && t.blocks_per_sm == 2));
-    if (t.teams > 1)
-      return t.block_m == 64 || (t.blocks_per_sm == 1 && (t.consumers == 1 || t.block_m == 128));
-    if (t.consumers > 1 || t.block_m == 64) return true;
-    return t.blocks_per_sm == 1 || t.block_m == 128;
+    return is_promising(g_, t, feed_of(t));
   }
 
   double cost(TileValues& values, Objection object) const override {
@@ -88,7 +56,8 @@ class GemmTmaWgmma final : public Strategy {
  private:
   WgmmaFeed feed_of(const WgmmaTile& t) const {
     const i64 row_bytes = t.block_k * g_.element_bytes();
-    return {.pixel_tiles = ceil_div(g_.pixels(), t.block_m),
+    return {.tiles = ceil_div(g_.pixels(), t.block_m) * t.channel_tiles(g_),
+            .memory_bytes = g_.least_bytes(),
             .steps = g_.taps() * ceil_div(g_.in_channels, t.block_k),
             .reduction_bytes = row_bytes,
             .loaded_bytes = (t.block_m + t.block_n) * row_bytes,
@@ -99,9 +68,8 @@ class GemmTmaWgmma final : public Strategy {
 
   std::function<void(const Call&, Binding&)> binder(Geometry geometry, const WgmmaTile& t) const {
     const i64 row_bytes = t.block_k * geometry.element_bytes();
-    const i64 panel = t.block_n % 64 == 0 ? 64 : t.block_n % 32 == 0 ? 32 : 16;
     const Box input_box{t.block_m, t.block_k, row_bytes};
-    const Box output_box{t.block_m / t.consumers, panel, 2 * panel};
+    const Box output_box{t.block_m / t.consumers, t.panel(), 2 * t.panel()};
     const jit::TensorMapSpec weight = weight_map(geometry, {t.block_n, t.block_k, row_bytes});
     const bool stores = staged_output_;
     const bool loads_residual = stores && geometry.has(EpilogueStep::Kind::residual);

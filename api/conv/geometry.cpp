@@ -117,10 +117,11 @@ ConvParams Geometry::params(const Call& call) const {
   p.shift = call.data[shift_slot];
   p.residual = call.data[residual_slot];
   p.output = address(output);
+  p.parts = 1;
   p.batch = call.sizes[batch_size];
   for (std::size_t axis = 0; axis < 3; ++axis) {
-    p.in[axis] = static_cast<int>(call.sizes[in_sizes + axis]);
-    p.out[axis] = static_cast<int>(call.sizes[out_sizes + axis]);
+    p.in[axis] = static_cast<int>(dynamic ? call.sizes[in_sizes + axis] : in[axis]);
+    p.out[axis] = static_cast<int>(dynamic ? call.sizes[out_sizes + axis] : out[axis]);
   }
   fill_strides(input, p.in, p.input_strides);
   fill_strides(residual, p.out, p.residual_strides);

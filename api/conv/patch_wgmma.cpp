@@ -168,7 +168,8 @@ class PatchWgmma final : public Strategy {
   WgmmaFeed feed_of(const WgmmaTile& t, const Patch& patch) const {
     const i64 terms = t.block_k * g_.taps();
     return {
-        .pixel_tiles = g_.batch * patch.per_image,
+        .tiles = g_.batch * patch.per_image * t.channel_tiles(g_),
+        .memory_bytes = g_.least_bytes(),
         .steps = ceil_div(g_.in_channels, t.block_k),
         .reduction_bytes = terms * g_.element_bytes(),
         .loaded_bytes = (t.block_n * terms + t.block_k * patch.height * patch.width) * g_.element_bytes(),

@@ -17,6 +17,13 @@ std::size_t pack(Operand& operand, std::size_t offset, unsigned dynamic_extents)
   return offset + room_for(operand);
 }
 
+void fold_width(Geometry& g) {
+  g.input.extent[channel_axis] = g.in_channels *= g.kernel[2];
+  g.input.extent[width_axis] = g.in[2] = g.out[2];
+  g.kernel[2] = g.stride[2] = g.dilation[2] = 1;
+  g.padding[2] = g.padding_end[2] = 0;
+}
+
 }  // namespace
 
 unsigned dynamic_extents(const Geometry& geometry) {
@@ -54,18 +61,19 @@ std::size_t room_for(const Operand& dense) {
 
 Geometry add_repack(Recipe& recipe, const Geometry& geometry, Repack which) {
   if (which.output) {
-    const Geometry rest = add_repack(recipe, geometry, {which.input, which.weight});
+    const Geometry rest = add_repack(recipe, geometry, {which.input, which.weight, false, which.fold_width});
     return reversed(add_repack(recipe, reversed(rest), {.input = true}));
   }
   if (!which.input && !which.weight) return geometry;
   Geometry packed = geometry;
+  if (which.fold_width) fold_width(packed);
   std::size_t& bytes = recipe.workspace_bytes;
   if (which.weight) bytes = pack(packed.weight, bytes, 0);
   if (which.input) bytes = pack(packed.input, bytes, dynamic_extents(geometry));
 
   // A warp's lanes along the pixels read one 32-byte sector of a channel.
   const i64 width = vector_bytes / geometry.element_bytes();
-  const i64 vectors = ceil_div(which.input ? geometry.in_channels : geometry.group_in(), width);
+  const i64 vectors = ceil_div(which.input ? packed.in_channels : geometry.group_in(), width);
   const i64 across = std::min<i64>(geometry.element_bytes(),
                                    static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(vectors))));
   const i64 unroll = std::min(ceil_div(vectors, across), 16 / width);
@@ -76,15 +84,18 @@ Geometry add_repack(Recipe& recipe, const Geometry& geometry, Repack which) {
   Launch launch{{jit::Template::builtin("conv/repack.cu"), "conv_repack", geometry.constants()},
                 {.block = {threads}, .overlap_prior = true},
                 {}};
-  launch.kernel.constants.insert(launch.kernel.constants.end(),
-                                 {int_constant("THREADS", threads), int_constant("LANES_ACROSS", across),
-                                  int_constant("UNROLL", unroll)});
-  launch.bind = [geometry, which, blocks, input_at = packed.input.workspace_offset.value_or(0),
+  launch.kernel.constants.insert(launch.kernel.constants.end(), {int_constant("THREADS", threads),
+                                                                 int_constant("LANES_ACROSS", across),
+                                                                 int_constant("UNROLL", unroll),
+                                                                 {"FOLD_WIDTH", which.fold_width}});
+  launch.bind = [geometry, which, blocks, channels = packed.in_channels,
+                 input_at = packed.input.workspace_offset.value_or(0),
                  weight_at = packed.weight.workspace_offset.value_or(0)](const Call& call, Binding& binding) {
     const ConvParams params = geometry.params(call);
-    const i64 input_blocks =
-        which.input ? blocks(params.batch * params.in[0] * params.in[1] * params.in[2], geometry.in_channels)
-                    : 0;
+    const i64 input_blocks = which.input ? blocks(params.batch * params.in[0] * params.in[1] *
+                                                      (which.fold_width ? params.out[2] : params.in[2]),
+                                                  channels)
+                                         : 0;
     binding.set_grid(
         input_blocks +
         (which.weight ? blocks(geometry.out_channels * geometry.taps(), geometry.group_in()) : 0));

@@ -10,6 +10,10 @@ struct Repack {
   bool input = false;
   bool weight = false;
   bool output = false;
+  /// With `input`, for fixed extents and no groups: each output column gets its own copy of the input columns
+  /// under its filter, as so many more channels. The filter is then one column wide, and the weight is left
+  /// as it is.
+  bool fold_width = false;
 };
 
 /// Adds the copies' launches and workspace to a recipe; nothing, if nothing is copied. Returns the problem as

@@ -56,7 +56,8 @@ std::string tma_refusal(const Geometry& g, const Target& target) {
   for (std::size_t axis = 0; axis < 3; ++axis) {
     if (g.stride[axis] > max_step)
       return text("takes a stride of at most {}, but this one is {}", max_step, g.stride[axis]);
-    if (g.padding[axis] > corner || upper_corner(g, axis) < -corner || upper_corner(g, axis) >= corner) {
+    if (g.padding[axis] > corner || g.padding[axis] <= -corner || upper_corner(g, axis) < -corner ||
+        upper_corner(g, axis) >= corner) {
       return text("needs TMA corners from {} to {} in {}-D, but padding and filter put them at {} and {}",
                   -corner, corner - 1, g.rank, -g.padding[axis], upper_corner(g, axis));
     }
@@ -85,16 +86,20 @@ bool is_pointwise(const Geometry& g) {
   return g.maps_pixels_one_to_one() && g.input.pixel_stride(true, g.dynamic) > 0;
 }
 
+bool is_matrix(const Geometry& g, const Operand& operand) {
+  return tma_can_address(operand) && operand.pixel_stride(true, g.dynamic) > 0;
+}
+
 bool tma_can_store(const Geometry& g) {
-  const auto is_matrix = [&](const Operand& operand) {
-    return tma_can_address(operand) && operand.pixel_stride(true, g.dynamic) > 0;
-  };
-  return g.out_channels * g.element_bytes() % unit_bytes == 0 && is_matrix(g.output) &&
-         (!g.has(EpilogueStep::Kind::residual) || is_matrix(g.residual));
+  return g.out_channels * g.element_bytes() % unit_bytes == 0 && is_matrix(g, g.output) &&
+         (!g.has(EpilogueStep::Kind::residual) || is_matrix(g, g.residual));
 }
 
 jit::TensorMapSpec input_map(const Geometry& g, const ConvParams& params, const Box& box) {
-  if (is_pointwise(g)) return matrix_map(g, g.input, params, box);
+  return is_pointwise(g) ? matrix_map(g, g.input, params, box) : im2col_map(g, params, box);
+}
+
+jit::TensorMapSpec im2col_map(const Geometry& g, const ConvParams& params, const Box& box) {
   jit::TensorMapSpec spec = start_map(g, g.rank + 2, g.in_channels, box);
   spec.im2col_pixels = static_cast<std::uint32_t>(box.rows);
   // Corners and steps go width first, whatever cuda.h suggests.

@@ -19,6 +19,9 @@ Repack tma_repack(const Geometry& geometry);
 /// Whether output pixel i reads input pixel i alone, so that the input is a plain matrix: POINTWISE.
 bool is_pointwise(const Geometry& geometry);
 
+/// Whether TMA can address the operand as a matrix of (channel, pixel).
+bool is_matrix(const Geometry& geometry, const Operand& operand);
+
 /// Whether TMA can write the output, and read the residual, as matrices of (channel, pixel). A store writes
 /// whole 16 bytes, so a pixel's channels must end on them.
 bool tma_can_store(const Geometry& geometry);
@@ -32,12 +35,13 @@ struct Box {
 
 // For a geometry that needs no more repacking.
 jit::TensorMapSpec input_map(const Geometry& geometry, const ConvParams& params, const Box& box);
+jit::TensorMapSpec im2col_map(const Geometry& geometry, const ConvParams& params, const Box& box);
 jit::TensorMapSpec weight_map(const Geometry& geometry, const Box& box);
 /// A channels-first input as (width, height, channel, image); `box` is channels, height and width.
 jit::TensorMapSpec planes_map(const Geometry& geometry, const ConvParams& params, const Triple& box);
 /// Dense channels-first filters as a matrix of (channel and tap, output channel).
 jit::TensorMapSpec filter_rows_map(const Geometry& geometry, const Box& box);
-/// For the output or the residual, where `tma_can_store`.
+/// For the output or the residual, where it `is_matrix`.
 jit::TensorMapSpec output_map(const Geometry& geometry, const Operand& operand, const ConvParams& params,
                               const Box& box);
 

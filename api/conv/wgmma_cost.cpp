@@ -67,7 +67,7 @@ double smooth_activations(const Geometry& g) {
 
 double wgmma_cost(const Geometry& g, const Target& target, const WgmmaTile& t, const WgmmaFeed& feed) {
   // Large clusters leave some SMs of each group unused.
-  const i64 blocks = feed.pixel_tiles * t.channel_tiles(g) * t.split_k;
+  const i64 blocks = feed.tiles * t.split_k;
   const i64 busiest = ceil_div(blocks, t.split_k > 2 ? target.sm_count * 10 / 11 : target.sm_count);
   const double balance = real(blocks) / target.sm_count / real(busiest);
   const double together = real(std::min(busiest, t.blocks_per_sm));
@@ -88,10 +88,11 @@ double wgmma_cost(const Geometry& g, const Target& target, const WgmmaTile& t, c
   const double reduction = real(ceil_div(feed.steps, t.split_k)) * step;
 
   const double results = real(t.block_m * t.block_n);
-  const double epilogue = results * (per_result + per_smooth_activation * smooth_activations(g) +
-                                     (feed.staged_output ? 0 : per_direct_store));
-  double first_tile =
-      reduction + epilogue_latency + epilogue * (1 + lone_warpgroup_share / real(t.consumers));
+  const double epilogue = real(feed.passes) * results *
+                          (per_result + per_smooth_activation * smooth_activations(g) +
+                           (feed.staged_output ? 0 : per_direct_store));
+  double first_tile = reduction + real(feed.passes) * epilogue_latency +
+                      epilogue * (1 + lone_warpgroup_share / real(t.consumers));
   if (g.has(EpilogueStep::Kind::residual)) first_tile += residual_latency * std::exp(-reduction / 1000);
   const double later_tile =
       soft_max<4>({reduction, epilogue, first_tile / real(std::min(busiest, t.blocks_per_sm * t.teams))});
@@ -103,7 +104,7 @@ double wgmma_cost(const Geometry& g, const Target& target, const WgmmaTile& t, c
     cycles += real(ceil_div(busiest, t.blocks_per_sm)) *
               (split_latency + real(t.split_k - 1) * results * per_gathered_result);
   }
-  const double memory = (1 + (row_bytes < 128 ? short_row_share / slabs : 0)) * g.least_bytes() /
+  const double memory = (1 + (row_bytes < 128 ? short_row_share / slabs : 0)) * feed.memory_bytes /
                         memory_bytes_per_microsecond / std::pow(balance, imbalance_exponent) *
                         (1 + bytes_in_flight_for_half_rate / (real(t.stages) * together * loaded));
   // The last tiles' results leave after every load has ended.

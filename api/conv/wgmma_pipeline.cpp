@@ -46,6 +46,43 @@ std::vector<int> wgmma_widths(const Geometry& g, int widest) {
   return widths;
 }
 
+std::vector<TileAxis> wgmma_axes(const Geometry& g) {
+  std::vector<int> depths;
+  const i64 channel_bytes = g.in_channels * g.element_bytes();
+  for (const i64 bytes : {128, 64, 32}) {
+    const bool pads_less =
+        bytes == 128 || round_up(channel_bytes, bytes) < round_up(channel_bytes, 2 * bytes);
+    if (pads_less && (channel_bytes > bytes / 2 || bytes == 32))
+      depths.push_back(static_cast<int>(bytes / g.element_bytes()));
+  }
+  return {{"BLOCK_M", {64, 128, 192, 256}},
+          {"BLOCK_N", wgmma_widths(g, 256)},
+          {"BLOCK_K", depths},
+          {"CONSUMERS", {1, 2, 3}},
+          {"TEAMS", {1, 2}},
+          {"SPLIT_K", {1, 2, 4, 8}},
+          {"BLOCKS_PER_SM", {1, 2, 3}},
+          {"STAGES", {0}}};
+}
+
+bool is_promising(const Geometry& g, const WgmmaTile& t, const WgmmaFeed& feed) {
+  // The least room for registers serves only the plainest epilogue without a spill.
+  const i64 for_residual = !g.has(EpilogueStep::Kind::residual) ? 0 : feed.staged_output ? 8 : 32;
+  const i64 for_stores = feed.staged_output ? 0 : g.epilogue.empty() && g.element_bytes() == 2 ? 8 : 32;
+  if (t.spare_registers() < least_spare_registers + for_stores + for_residual) return false;
+  // Narrow tiles are for problems too small to fill the GPU, or for few channels.
+  const bool is_narrow = t.block_n <= 32 && t.block_n < g.out_channels;
+  const bool is_plain = t.consumers == 1 && t.teams == 1;
+  if (t.split_k > 1) {
+    if (!is_plain || feed.steps < 4 * t.split_k || t.blocks_per_sm > (t.block_m == 64 ? 2 : 1)) return false;
+    return t.block_m == 64 || (t.block_m == 128 && !is_narrow && t.split_k == 2);
+  }
+  if (is_narrow) return is_plain && (t.block_m == 64 || (t.block_m == 128 && t.blocks_per_sm == 2));
+  if (t.teams > 1) return t.block_m == 64 || (t.blocks_per_sm == 1 && (t.consumers == 1 || t.block_m == 128));
+  if (t.consumers > 1 || t.block_m == 64) return true;
+  return t.blocks_per_sm == 1 || t.block_m == 128;
+}
+
 double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& values, const WgmmaFeed& feed,
                       Objection object) {
   WgmmaTile t(values);
@@ -54,12 +91,13 @@ double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& value
   if (t.stages == 1) return object("STAGES must be at least 2");
   if (t.teams > 2) return object("TEAMS must be 1 or 2");
   if (t.blocks_per_sm > 4) return object("BLOCKS_PER_SM must be at most 4");
-  if (t.split_k > std::min(max_cluster, feed.steps)) {
+  if (t.split_k > max_cluster || (t.split_k > feed.steps && !feed.steps_follow_batch)) {
     return object("SPLIT_K must be at most {}, and at most the problem's steps", max_cluster);
   }
   if (t.block_m % (64 * t.consumers) != 0)
     return object("each of the CONSUMERS takes a multiple of 64 rows of BLOCK_M");
   if (t.split_k > 1 && t.teams > 1) return object("SPLIT_K needs TEAMS to be 1");
+  if (t.split_k > 1 && feed.passes > 1) return object("SPLIT_K needs a stride of 1");
   if (t.warpgroups() > 4 || t.spare_registers() < least_spare_registers) {
     return object("the sums of BLOCK_M x BLOCK_N do not fit the consumers' registers");
   }
@@ -68,7 +106,8 @@ double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& value
   const i64 room = target.shared_per_sm / t.blocks_per_sm - reserved;
   const i64 fitting = (room - fixed_shared_bytes(t, feed)) / stage_bytes(feed);
   if (t.stages == 0) {
-    const i64 useful = t.split_k > 1 ? ceil_div(feed.steps, t.split_k) : max_stages;
+    const i64 useful =
+        t.split_k > 1 && !feed.steps_follow_batch ? ceil_div(feed.steps, t.split_k) : max_stages;
     t.stages = std::max<i64>(2, std::min({fitting, useful, max_stages}));
     values[WgmmaTile::stages_axis] = static_cast<int>(t.stages);
   }
@@ -76,8 +115,7 @@ double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& value
     return object("{} STAGES of this tile do not fit in {} bytes of shared memory", t.stages,
                   target.shared_per_block);
   }
-  if (feed.pixel_tiles * t.channel_tiles(g) * t.split_k > max_int32)
-    return object("the problem has too many tiles");
+  if (feed.tiles * t.split_k > max_int32) return object("the problem has too many tiles");
   return wgmma_cost(g, target, t, feed);
 }
 

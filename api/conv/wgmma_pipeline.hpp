@@ -1,6 +1,8 @@
 // The host side of templates/conv/wgmma_pipeline.cuh: what a tile takes of an SM, and how long it runs.
 #pragma once
 
+#include <algorithm>
+
 #include "api/conv/geometry.hpp"
 #include "api/strategy.hpp"
 
@@ -25,6 +27,8 @@ struct WgmmaTile {
   i64 threads() const { return 128 * warpgroups() + 32; }
   /// What is left of a consumer thread's registers beside its sums.
   i64 spare_registers() const;
+  /// The columns that one swizzle holds of a 16-bit tile.
+  i64 panel() const { return std::min<i64>(lowest_bit(block_n), 64); }
   i64 channel_tiles(const Geometry& g) const { return ceil_div(g.out_channels, block_n); }
   i64 blocks(i64 tiles, i64 sm_count) const {
     return split_k > 1 ? tiles * split_k : std::min(tiles, sm_count * blocks_per_sm);
@@ -33,8 +37,13 @@ struct WgmmaTile {
 
 /// What a kernel's `Feed` makes of a tile.
 struct WgmmaFeed {
-  i64 pixel_tiles = 0;  ///< Of the largest call.
+  // Of the largest call.
+  i64 tiles = 0;
+  double memory_bytes = 0;
+  // Of one tile.
   i64 steps = 0;
+  i64 passes = 1;
+  bool steps_follow_batch = false;
   // Of one step.
   i64 reduction_bytes = 0;
   i64 loaded_bytes = 0;
@@ -49,6 +58,12 @@ std::string wgmma_refusal(const Geometry& geometry, const Target& target);
 
 /// The values of BLOCK_N worth trying, up to `widest`.
 std::vector<int> wgmma_widths(const Geometry& geometry, int widest);
+
+/// For a tile of pixels by channels, where a step is channels of one tap.
+std::vector<TileAxis> wgmma_axes(const Geometry& geometry);
+
+/// `Strategy::worth_trying` for such a tile.
+bool is_promising(const Geometry& geometry, const WgmmaTile& tile, const WgmmaFeed& feed);
 
 /// `Strategy::cost`: checks the pipeline's limits, and works STAGES out.
 double fit_wgmma_tile(const Geometry& geometry, const Target& target, TileValues& values,

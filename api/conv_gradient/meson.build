@@ -1,6 +1,7 @@
 library_sources += files(
   'as_forward.cpp',
   'data_direct.cpp',
+  'data_wgmma.cpp',
   'lowering.cpp',
   'op.cpp',
   'parts.cpp',
@@ -10,4 +11,5 @@ library_sources += files(
   'weight_gemm.cpp',
   'weight_gemm_tile.cpp',
   'weight_split.cpp',
+  'weight_wgmma.cpp',
 )

@@ -94,12 +94,7 @@ class GradientOp final : public Op {
   }
 
   Work work() const override {
-    const Geometry& g = geometry_;
-    if (!is_data()) return {g.operations(), g.least_bytes()};
-    // An input that no tap reads still gets its zero.
-    const double elements = real(g.batch * volume(g.in) * g.in_channels) + real(g.pixels() * g.out_channels) +
-                            real(g.out_channels * g.taps() * g.group_in());
-    return {g.operations(), elements * real(g.element_bytes())};
+    return {geometry_.operations(), is_data() ? data_gradient_bytes(geometry_) : geometry_.least_bytes()};
   }
 
   Sample sample(std::size_t /*slot*/, const Sizes& /*sizes*/, std::uint64_t /*seed*/) const override {

@@ -4,8 +4,16 @@
 
 namespace kstamp::detail::conv {
 
+double data_gradient_bytes(const Geometry& g) {
+  // An input that no tap reads still gets its zero.
+  const double elements = real(g.batch * volume(g.in) * g.in_channels) + real(g.pixels() * g.out_channels) +
+                          real(g.out_channels * g.taps() * g.group_in());
+  return elements * real(g.element_bytes());
+}
+
 Strategies data_gradient_strategies(const Geometry& geometry, const Target& target) {
   Strategies strategies;
+  if (geometry.dtype != DType::f32) add_data_wgmma(strategies, geometry, target);
   const auto as_forward = [&](AddForward add, Layout filter = Layout::channels_last) {
     add_as_forward(strategies, geometry, target, add, filter);
   };
@@ -28,6 +36,7 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
 
 Strategies weight_gradient_strategies(const Geometry& geometry, const Target& target) {
   Strategies strategies;
+  add_weight_wgmma(strategies, geometry, target);
   add_weight_depthwise(strategies, geometry, target);
   add_weight_gemm(strategies, geometry, target);
   return strategies;

@@ -13,6 +13,11 @@ using AddForward = void (*)(Strategies&, const Geometry&, const Target&);
 void add_as_forward(Strategies& strategies, const Geometry& geometry, const Target& target, AddForward add,
                     Layout filter);
 void add_data_direct(Strategies& strategies, const Geometry& geometry, const Target& target);
+void add_data_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
+void add_weight_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
+
+/// The least bytes that the largest call of the data gradient moves.
+double data_gradient_bytes(const Geometry& geometry);
 
 void add_weight_depthwise(Strategies& strategies, const Geometry& geometry, const Target& target);
 /// gemm_packed_mma, gemm_mma and direct_tiled.

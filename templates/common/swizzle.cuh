@@ -14,10 +14,10 @@ struct Swizzled {
   }
 
   // wgmma's matrix descriptor. Adding b / 16 to it moves it b bytes on, along a row or by whole groups of 8
-  // rows.
-  static __device__ __forceinline__ u64 descriptor(const void* tile) {
+  // rows. An operand that wgmma transposes may be several such tiles, `panel_bytes` apart.
+  static __device__ __forceinline__ u64 descriptor(const void* tile, u64 panel_bytes = 16) {
     constexpr u64 LAYOUT = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
     constexpr u64 GROUP_STRIDE = 8 * ROW_BYTES / 16;
-    return (shared_address(tile) & 0x3ffff) >> 4 | u64{1} << 16 | GROUP_STRIDE << 32 | LAYOUT << 62;
+    return (shared_address(tile) & 0x3ffff) >> 4 | panel_bytes / 16 << 16 | GROUP_STRIDE << 32 | LAYOUT << 62;
   }
 };

@@ -5,57 +5,30 @@
 // Constants: those of conv/geometry.cuh, conv/tma_loads.cuh and conv/wgmma_pipeline.cuh.
 #include <conv/vocabulary.cuh>
 
-#include "common/swizzle.cuh"
 #include "conv/tma_loads.cuh"
-#include "conv/wgmma_pipeline.cuh"
+#include "conv/wgmma_operands.cuh"
 
-struct Im2colFeed {
-  static constexpr int ROW_BYTES = BLOCK_K * sizeof(T);
-  static constexpr int INPUT_BYTES = BLOCK_M * ROW_BYTES;
-  static constexpr int LOADED_BYTES = INPUT_BYTES + BLOCK_N * ROW_BYTES;
-  static constexpr int STAGE_BYTES = ceil_div(LOADED_BYTES, 1024) * 1024;
-  static constexpr int STEP_COUNT = STEPS;
+struct Im2colFeed : ConvFeed {
+  using Inputs = TermsInnermost<BLOCK_M>;
+  using Multiplier = SharedMultiplier<Inputs, TermsInnermost<BLOCK_N>>;
+  static constexpr int STAGE_BYTES = ceil_div(Multiplier::LOADED_BYTES, 1024) * 1024;
 
-  static __device__ u32 pixel_tiles(const Conv& conv) {
+  static __device__ u32 row_tiles(const Conv& conv) {
     return ceil_div(static_cast<u32>(conv.pixels()), BLOCK_M);
   }
+  static __device__ u32 steps(const Conv&, const Job&) { return STEPS; }
 
   struct Loader {
     TmaLoads loads;
     ReductionStep step;
 
-    __device__ Loader(const Conv& conv, const Maps& maps, u32 pixel_tile, int channel, u32 first_step)
-        : loads(conv, maps.input, maps.weight, pixel_tile * BLOCK_M, channel), step(first_step) {}
+    __device__ Loader(const Conv& conv, const Maps& maps, const Job& job, u32 first_step)
+        : loads(conv, maps.input, maps.weight, job.row_tile * BLOCK_M, job.column), step(first_step) {}
 
     __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* filled) {
-      mbarrier_expect(filled, LOADED_BYTES);
-      loads.issue(step, stage, stage + INPUT_BYTES, filled);
+      mbarrier_expect(filled, Multiplier::LOADED_BYTES);
+      loads.issue(step, stage, stage + Inputs::BYTES, filled);
       step.advance();
-    }
-  };
-
-  struct Multiplier {
-    static constexpr int PENDING = 1;
-    u64 input;
-    u64 weight;
-
-    __device__ Multiplier(const u8* stages, int first_row)
-        : input(Swizzled<ROW_BYTES>::descriptor(stages + first_row * ROW_BYTES)),
-          weight(Swizzled<ROW_BYTES>::descriptor(stages + INPUT_BYTES)) {}
-
-    __device__ __forceinline__ void issue(Sums& sums, u32 stage_offset, bool add) const {
-      const u32 stage = stage_offset / 16;
-      wgmma_fence();
-#pragma unroll
-      for (int byte = 0; byte < ROW_BYTES; byte += 32) {
-#pragma unroll
-        for (int slab = 0; slab < SLABS; ++slab) {
-          wgmma<T, BLOCK_N>(sums[slab], input + (stage + (slab * 64 * ROW_BYTES + byte) / 16),
-                            weight + (stage + byte / 16), add || byte > 0);
-        }
-      }
-      wgmma_commit();
-      wgmma_wait<PENDING>();
     }
   };
 
@@ -63,8 +36,8 @@ struct Im2colFeed {
     const Conv& conv;
     u32 first_pixel;
 
-    __device__ Rows(const Conv& problem, u32 pixel_tile, int first_row)
-        : conv(problem), first_pixel(pixel_tile * BLOCK_M + first_row) {}
+    __device__ Rows(const Conv& problem, const Job& job, int first_row)
+        : conv(problem), first_pixel(job.row_tile * BLOCK_M + first_row) {}
 
     __device__ bool holds(int row) const { return first_pixel + row < static_cast<u32>(conv.pixels()); }
     __device__ Site site(int row) const { return conv.site_at(holds(row) ? first_pixel + row : 0); }

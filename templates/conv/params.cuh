@@ -16,4 +16,5 @@ struct ConvParams {
   long long input_strides[5];  // Image, depth, height, width, channel.
   long long residual_strides[5];
   long long output_strides[5];
+  int parts;  // Into which a weight gradient splits the pixels.
 };

@@ -12,7 +12,7 @@
 #include "common/swizzle.cuh"
 #include "conv/wgmma_pipeline.cuh"
 
-struct PatchFeed {
+struct PatchFeed : ConvFeed {
   // A box starts on 16 bytes, so the patch begins a little left of the padding.
   static constexpr int LEFT = ceil_div(PAD_W, 4) * 4;
   static constexpr int PLANE = PATCH_H * PATCH_W;
@@ -23,16 +23,14 @@ struct PatchFeed {
   static constexpr int WEIGHT_BYTES = BLOCK_N * TERMS * 4;
   static constexpr int LOADED_BYTES = WEIGHT_BYTES + BLOCK_K * PLANE * 4;
   static constexpr int STAGE_BYTES = ceil_div(LOADED_BYTES, 1024) * 1024;
-  static constexpr int STEP_COUNT = ceil_div(IN_CHANNELS, BLOCK_K);
   static constexpr int TILES_ACROSS = ceil_div(OUT_W, BLOCK_OW);
   static constexpr int TILES_DOWN = ceil_div(OUT_H, BLOCK_OH);
 
   static_assert(is_same<T, f32> && TF32 && KD == 1 && !STAGED_OUTPUT && SLABS == 1 && BLOCK_K % 16 == 0);
   static_assert(BLOCK_OH * BLOCK_OW <= BLOCK_M && (TILES_ACROSS == 1 || BLOCK_OW * STRIDE_W % 4 == 0));
 
-  static __device__ u32 pixel_tiles(const Conv& conv) {
-    return conv.params.batch * TILES_DOWN * TILES_ACROSS;
-  }
+  static __device__ u32 row_tiles(const Conv& conv) { return conv.params.batch * TILES_DOWN * TILES_ACROSS; }
+  static __device__ u32 steps(const Conv&, const Job&) { return ceil_div(IN_CHANNELS, BLOCK_K); }
 
   static __device__ Pixel first_pixel_of(u32 pixel_tile) {
     const Pixel tile = pixel_in<u32>(pixel_tile, 1, TILES_DOWN, TILES_ACROSS);
@@ -45,11 +43,10 @@ struct PatchFeed {
     int out_channel;
     int channel;
 
-    __device__ Loader(const Conv&, const Maps& all_maps, u32 pixel_tile, int first_out_channel,
-                      u32 first_step)
+    __device__ Loader(const Conv&, const Maps& all_maps, const Job& job, u32 first_step)
         : maps(all_maps),
-          corner(source_of(first_pixel_of(pixel_tile))),
-          out_channel(first_out_channel),
+          corner(source_of(first_pixel_of(job.row_tile))),
+          out_channel(job.column),
           channel(first_step * BLOCK_K) {}
 
     __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* filled) {
@@ -123,8 +120,8 @@ struct PatchFeed {
     Pixel first;
     int first_row;
 
-    __device__ Rows(const Conv& problem, u32 pixel_tile, int first_tile_row)
-        : conv(problem), first(first_pixel_of(pixel_tile)), first_row(first_tile_row) {}
+    __device__ Rows(const Conv& problem, const Job& job, int first_tile_row)
+        : conv(problem), first(first_pixel_of(job.row_tile)), first_row(first_tile_row) {}
 
     __device__ Pixel pixel(int row) const {
       const u32 index = first_row + row;

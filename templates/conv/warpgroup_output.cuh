@@ -7,11 +7,20 @@
 // each row that it `holds` to its `site`, which for any other row is some site that may be read.
 #pragma once
 
+#include "common/quad.cuh"
 #include "common/swizzle.cuh"
 #include "conv/epilogue.cuh"
 #include "ptx/matrix.cuh"
 #include "ptx/tma.cuh"
 #include "ptx/wgmma.cuh"
+
+// The last two are only read with STAGED_OUTPUT.
+struct Maps {
+  const TensorMap& input;
+  const TensorMap& weight;
+  const TensorMap& residual;
+  const TensorMap& output;
+};
 
 template <int SLABS>
 struct WarpgroupOutput {
@@ -23,17 +32,19 @@ struct WarpgroupOutput {
   static constexpr int BUFFER_BYTES = STAGED_OUTPUT ? ROWS * BLOCK_N * 2 : 0;
   static_assert(!STAGED_OUTPUT || sizeof(T) == 2);
 
+  using Half = Choose<sizeof(T) == 2, T, f16>;
   using Sums = f32[SLABS][BLOCK_N / 2];
 
   struct alignas(16) Shared {
     f32 scale_shift[BLOCK_N / 2][4];  // Two channels' scales, then their shifts.
     f32 bias[BLOCK_N];
     Mbarrier residual_arrived;
+
+    __device__ void set_up() { mbarrier_init(&residual_arrived, 1); }
   };
 
   const Conv& conv;
-  const TensorMap& residual_map;
-  const TensorMap& output_map;
+  const Maps& maps;
   u8* buffer;
   Shared& shared;
   int barrier;    // A named barrier of this warpgroup's own.
@@ -55,7 +66,7 @@ struct WarpgroupOutput {
         mbarrier_expect(&shared.residual_arrived, BUFFER_BYTES);
 #pragma unroll
         for (int panel = 0; panel < BLOCK_N / PANEL; ++panel) {
-          tma_load(buffer + panel * PANEL_BYTES, residual_map, &shared.residual_arrived,
+          tma_load(buffer + panel * PANEL_BYTES, maps.residual, &shared.residual_arrived,
                    channel + panel * PANEL, rows.first_pixel);
         }
       }
@@ -90,7 +101,7 @@ struct WarpgroupOutput {
       if (is_first && elect_one()) {
 #pragma unroll
         for (int panel = 0; panel < BLOCK_N / PANEL; ++panel) {
-          tma_store(output_map, buffer + panel * PANEL_BYTES, channel + panel * PANEL, rows.first_pixel);
+          tma_store(maps.output, buffer + panel * PANEL_BYTES, channel + panel * PANEL, rows.first_pixel);
         }
         tma_store_commit();
       }
@@ -118,7 +129,6 @@ struct WarpgroupOutput {
 
   // 16 x 16 results at a time: four matrices, of the upper and lower rows of two groups of columns.
   __device__ __forceinline__ void fill_buffer(const Sums& sums) {
-    using Half = Choose<sizeof(T) == 2, T, f16>;
     if constexpr (HAS_RESIDUAL) {
       mbarrier_wait(&shared.residual_arrived, residual_lap);
       residual_lap ^= 1;
@@ -154,13 +164,15 @@ struct WarpgroupOutput {
   template <class Rows>
   __device__ __forceinline__ void store_directly(Sums& sums, const Rows& rows, int first_channel) const {
     constexpr bool WHOLE = OUT_CHANNELS % BLOCK_N == 0;
-    constexpr int PARTS = 2 * SLABS;
+    constexpr int HALVES = 2 * SLABS;
+    // The groups of eight columns that leave as 16 bytes of one thread.
+    constexpr int WHOLE_GROUPS = sizeof(T) == 2 && ACCESS_WIDTH<OUTPUT, 8> == 8 ? BLOCK_N / 32 * 4 : 0;
     const int channel = first_channel + threadIdx.x % 4 * 2;
     const auto pair_of = [&](int part, int group) { return &sums[part / 2][4 * group + part % 2 * 2]; };
 
-    Site sites[PARTS];
+    Site sites[HALVES];
 #pragma unroll
-    for (int part = 0; part < PARTS; ++part) {
+    for (int part = 0; part < HALVES; ++part) {
       sites[part] = channels_on(conv, rows.site(row_of(part)), channel);
     }
 #pragma unroll
@@ -168,7 +180,7 @@ struct WarpgroupOutput {
       ChannelTerms terms[2];
       read_terms(group, terms);
 #pragma unroll
-      for (int part = 0; part < PARTS; ++part) {
+      for (int part = 0; part < HALVES; ++part) {
         finish_channels<2, WHOLE>(conv, channels_on(conv, sites[part], 8 * group), channel + 8 * group,
                                   pair_of(part, group), terms);
       }
@@ -176,10 +188,22 @@ struct WarpgroupOutput {
 #pragma unroll
     for (int slab = 0; slab < SLABS; ++slab) wgmma_pin(sums[slab]);
 #pragma unroll
-    for (int part = 0; part < PARTS; ++part) {
-      if (!rows.holds(row_of(part))) continue;
+    for (int part = 0; part < HALVES; ++part) {
+      const bool holds = rows.holds(row_of(part));
+      if constexpr (WHOLE_GROUPS > 0) {
+        const int on = threadIdx.x % 4 * 6;  // From this thread's pair to its group.
 #pragma unroll
-      for (int group = 0; group < BLOCK_N / 8; ++group) {
+        for (int group = 0; group < WHOLE_GROUPS; group += 4) {
+          const Vector<u32, 4> eight = gather_group<Half>(pair_of(part, group));
+          if (holds && (WHOLE || channel + on + 8 * group < OUT_CHANNELS)) {
+            T* to = conv.output() + sites[part].output + on + 8 * group;
+            *reinterpret_cast<Vector<u32, 4>*>(opaque_global(to)) = eight;
+          }
+        }
+      }
+      if (!holds) continue;
+#pragma unroll
+      for (int group = WHOLE_GROUPS; group < BLOCK_N / 8; ++group) {
         write_channels<2, WHOLE>(conv, channels_on(conv, sites[part], 8 * group), channel + 8 * group,
                                  pair_of(part, group));
       }

@@ -1,22 +1,21 @@
-// The body of Hopper's convolution kernels: an implicit GEMM in which output pixels are the rows, output
-// channels the columns, and taps times input channels the reduction.
+// The body of Hopper's convolution kernels: a matrix product whose operands a `Feed` gathers. In a forward
+// convolution output pixels are the rows, output channels the columns, and taps times input channels the
+// reduction.
 //
-// A tile is BLOCK_M pixels by BLOCK_N channels, and blocks take tiles in turn until none is left. One
-// producer warp keeps a ring of STAGES steps filled by TMA. CONSUMERS warpgroups share a tile's rows and
-// multiply with wgmma. With two TEAMS of consumers, each takes every other tile, so that one's epilogue runs
-// beside the other's products. With SPLIT_K, a cluster of that many blocks shares one tile's steps, and its
-// first block adds the parts in a fixed order.
+// A tile is BLOCK_M rows by BLOCK_N columns, and blocks take tiles in turn until none is left. A job is one
+// pass over a tile. One producer warp keeps a ring of STAGES steps filled by TMA. CONSUMERS warpgroups share
+// a tile's rows and multiply with wgmma. With two TEAMS of consumers, each takes every other job, so that
+// one's epilogue runs beside the other's products. With SPLIT_K, a cluster of that many blocks shares one
+// tile's steps, and its first block adds their shares in a fixed order.
 //
 // Constants: those above, BLOCKS_PER_SM, SHARED_BYTES, and those of conv/warpgroup_output.cuh.
 //
-// A kernel's `Feed` says what a tile's pixels and a step are:
-//   STEP_COUNT, STAGE_BYTES
-//   pixel_tiles(conv)
-//   Loader{conv, maps, pixel tile, channel, first step}.issue_next(stage, barrier)
+// A `Feed` has what `ConvFeed` has, and:
+//   STAGE_BYTES, row_tiles(conv), steps(conv, job)
+//   Loader{conv, maps, job, first step}.issue_next(stage, barrier)
 //   Multiplier{stages, first row}.issue(sums, stage offset, add), which commits its products and leaves at
-//   most
-//     PENDING groups of them running
-//   Rows{conv, pixel tile, first row}, as `WarpgroupOutput` takes them
+//     most PENDING groups of them running
+//   Rows{conv, job, first row}, as its `Output` takes them
 #pragma once
 
 #include "common/ring.cuh"
@@ -28,29 +27,34 @@ constexpr int WARPGROUPS = CONSUMERS * TEAMS;
 constexpr int TEAM_THREADS = 128 * CONSUMERS;
 constexpr int THREADS = 128 * WARPGROUPS + 32;
 constexpr int SLABS = BLOCK_M / CONSUMERS / 64;
-constexpr int CHANNEL_TILES = ceil_div(OUT_CHANNELS, BLOCK_N);
 
 static_assert(GROUPS == 1 && BLOCK_M % (64 * CONSUMERS) == 0 && BLOCK_N % 16 == 0);
 static_assert(STAGES >= 2 && TEAMS <= 2 && (SPLIT_K == 1 || TEAMS == 1));
 
-using Output = WarpgroupOutput<SLABS>;
-using Sums = Output::Sums;
+using Sums = f32[SLABS][BLOCK_N / 2];
 
-// The last two are only read with STAGED_OUTPUT.
-struct Maps {
-  const TensorMap& input;
-  const TensorMap& weight;
-  const TensorMap& residual;
-  const TensorMap& output;
+struct Job {
+  u32 row_tile;
+  int column;
+  u32 pass;
+};
+
+// For a product whose rows are pixels and whose columns are channels.
+struct ConvFeed {
+  using Output = WarpgroupOutput<SLABS>;
+  static constexpr int COLUMN_TILES = ceil_div(OUT_CHANNELS, BLOCK_N);
+  static constexpr int PASSES = 1;
+  static constexpr bool MAY_HAVE_NO_STEPS = false;
 };
 
 template <class Feed>
 struct WgmmaPipeline {
+  using Output = typename Feed::Output;
   static constexpr int FIRST_TURN_BARRIER = 1 + WARPGROUPS;
 
   // Shared memory, in this order: the stages, the output buffers, the other blocks' parts, then this.
   struct Control {
-    Output::Shared output[WARPGROUPS];
+    typename Output::Shared output[WARPGROUPS];
     Mbarrier filled[STAGES];
     Mbarrier emptied[STAGES];
   };
@@ -58,21 +62,35 @@ struct WgmmaPipeline {
   static constexpr int PARTS_AT = BUFFERS_AT + WARPGROUPS * Output::BUFFER_BYTES;
   static constexpr int CONTROL_AT = PARTS_AT + (SPLIT_K - 1) * BLOCK_M * BLOCK_N * sizeof(f32);
   static_assert(CONTROL_AT + sizeof(Control) <= SHARED_BYTES && Feed::STAGE_BYTES % 1024 == 0);
-  static_assert(SPLIT_K <= Feed::STEP_COUNT);
+  static_assert(SPLIT_K == 1 || Feed::PASSES == 1);
 
   const Conv& conv;
   const Maps& maps;
   u8* shared = dynamic_shared();
   Control& control = *reinterpret_cast<Control*>(shared + CONTROL_AT);
 
-  // This block's share of the work. Neighbouring tiles share their pixels, so the input comes from memory
+  // This block's share of the work. Neighbouring tiles share their rows, so the input comes from memory
   // once.
-  u32 tiles = Feed::pixel_tiles(conv) * CHANNEL_TILES;
+  u32 tiles = Feed::row_tiles(conv) * Feed::COLUMN_TILES;
   u32 first_tile = blockIdx.x / SPLIT_K;
   u32 tile_stride = gridDim.x / SPLIT_K;
   u32 part = blockIdx.x % SPLIT_K;
-  u32 first_step = static_cast<u64>(part) * Feed::STEP_COUNT / SPLIT_K;
-  u32 steps = static_cast<u64>(part + 1) * Feed::STEP_COUNT / SPLIT_K - first_step;
+
+  // This block's jobs count from 0.
+  __device__ __forceinline__ u32 tile_of(u32 number) const {
+    return first_tile + number / Feed::PASSES * tile_stride;
+  }
+  __device__ __forceinline__ Job job_of(u32 number) const {
+    const u32 tile = tile_of(number);
+    return {tile / Feed::COLUMN_TILES, static_cast<int>(tile % Feed::COLUMN_TILES * BLOCK_N),
+            number % Feed::PASSES};
+  }
+  __device__ __forceinline__ u32 first_step_of(const Job& job, u32 share) const {
+    return static_cast<u64>(share) * Feed::steps(conv, job) / SPLIT_K;
+  }
+  __device__ __forceinline__ u32 steps_of(const Job& job) const {
+    return first_step_of(job, part + 1) - first_step_of(job, part);
+  }
 
   __device__ __forceinline__ void run() {
     // Through a shuffle, so that the compiler knows that it is the same in the whole warp.
@@ -107,17 +125,17 @@ struct WgmmaPipeline {
       mbarrier_init(&control.filled[stage], 1);
       mbarrier_init(&control.emptied[stage], 4 * CONSUMERS);
     }
-    for (Output::Shared& output : control.output) mbarrier_init(&output.residual_arrived, 1);
+    for (auto& output : control.output) output.set_up();
     fence_async_shared();
   }
 
   __device__ __forceinline__ void produce() {
     Ring<STAGES> ring;
-    for (u32 tile = first_tile; tile < tiles; tile += tile_stride) {
-      typename Feed::Loader loader(conv, maps, tile / CHANNEL_TILES, tile % CHANNEL_TILES * BLOCK_N,
-                                   first_step);
+    for (u32 number = 0; tile_of(number) < tiles; ++number) {
+      const Job job = job_of(number);
+      typename Feed::Loader loader(conv, maps, job, first_step_of(job, part));
 #pragma unroll 1
-      for (u32 left = steps; left > 0; --left, ring.advance()) {
+      for (u32 left = steps_of(job); left > 0; --left, ring.advance()) {
         mbarrier_wait(&control.emptied[ring.stage], ring.lap ^ 1);
         loader.issue_next(shared + ring.stage * Feed::STAGE_BYTES, &control.filled[ring.stage]);
       }
@@ -127,30 +145,30 @@ struct WgmmaPipeline {
   __device__ __forceinline__ void consume(int warp) {
     const int warpgroup = warp / 4;
     const int team = warpgroup / CONSUMERS;
-    const int first_row = warpgroup % CONSUMERS * Output::ROWS;
+    const int first_row = warpgroup % CONSUMERS * 64 * SLABS;
     u8* buffer = shared + BUFFERS_AT + warpgroup * Output::BUFFER_BYTES;
-    Output output{conv,          maps.residual, maps.output, buffer, control.output[warpgroup],
-                  1 + warpgroup, warp % 4 == 0};
+    Output output{conv, maps, buffer, control.output[warpgroup], 1 + warpgroup, warp % 4 == 0};
     const typename Feed::Multiplier multiplier(shared, first_row);
     Ring<STAGES> ring;
-    if constexpr (TEAMS > 1) ring.skip(team * Feed::STEP_COUNT);
 
-    for (u32 tile = first_tile + team * tile_stride; tile < tiles; tile += TEAMS * tile_stride) {
-      const typename Feed::Rows rows(conv, tile / CHANNEL_TILES, first_row);
-      const int channel = tile % CHANNEL_TILES * BLOCK_N;
-      if (part == 0) output.prepare(rows, channel);
+    for (u32 number = team; tile_of(number) < tiles; number += TEAMS) {
+      const Job job = job_of(number);
+      const typename Feed::Rows rows(conv, job, first_row);
+      if (part == 0) output.prepare(rows, job.column);
 
       // Teams take turns at the ring: one that ran ahead would mistake an earlier lap for its own.
-      if (TEAMS > 1 && tile != first_tile) named_barrier_wait(FIRST_TURN_BARRIER + team, 2 * TEAM_THREADS);
+      if (TEAMS > 1 && number > 0) {
+        ring.skip(steps_of(job_of(number - 1)));
+        named_barrier_wait(FIRST_TURN_BARRIER + team, 2 * TEAM_THREADS);
+      }
       Sums sums;
-      multiply(multiplier, sums, ring, [&] {
-        if (TEAMS > 1 && tile + tile_stride < tiles)
+      multiply(multiplier, sums, ring, steps_of(job), [&] {
+        if (TEAMS > 1 && tile_of(number + 1) < tiles)
           named_barrier_arrive(FIRST_TURN_BARRIER + (team ^ 1), 2 * TEAM_THREADS);
       });
-      if constexpr (TEAMS > 1) ring.skip(Feed::STEP_COUNT);
 
       if constexpr (SPLIT_K > 1) gather_parts(sums);
-      if (part == 0) output.store(sums, rows, channel);
+      if (part == 0) output.store(sums, rows, job.column);
       if constexpr (SPLIT_K > 1) break;
     }
     output.drain();
@@ -160,11 +178,12 @@ struct WgmmaPipeline {
   // a step later. `on_last_issued` is called once no more stages will be waited for.
   template <class Callback>
   __device__ __forceinline__ void multiply(const typename Feed::Multiplier& multiplier, Sums& sums,
-                                           Ring<STAGES>& ring, const Callback& on_last_issued) {
+                                           Ring<STAGES>& ring, u32 steps, const Callback& on_last_issued) {
     constexpr bool LAGS = Feed::Multiplier::PENDING == 1;
     const auto give_back = [&](u32 stage) {
       if (threadIdx.x % 32 == 0) mbarrier_arrive(&control.emptied[stage]);
     };
+    const bool is_empty = Feed::MAY_HAVE_NO_STEPS && steps == 0;
     u32 previous = 0;
 #pragma unroll 1
     for (u32 step = 0; step < steps; ++step, ring.advance()) {
@@ -176,10 +195,14 @@ struct WgmmaPipeline {
     on_last_issued();
     if constexpr (LAGS) {
       wgmma_wait<0>();
-      give_back(previous);
+      if (!is_empty) give_back(previous);
     }
 #pragma unroll
     for (int slab = 0; slab < SLABS; ++slab) wgmma_pin(sums[slab]);
+    if (is_empty) {
+#pragma unroll
+      for (int i = 0; i < SLABS * BLOCK_N / 2; ++i) sums[i / (BLOCK_N / 2)][i % (BLOCK_N / 2)] = 0;
+    }
   }
 
   // Leaves the whole cluster's sums with its first block.

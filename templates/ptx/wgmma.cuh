@@ -69,22 +69,27 @@ __device__ __forceinline__ void wgmma_pin(f32 (&d)[COUNT]) {
   asm volatile("{ .reg .pred add; setp.ne.u32 add, %2, 0; wgmma.mma_async.sync.aligned.m64n" #WIDTH \
                KIND " {" KSTAMP_NAMES_##WIDTH "}, " LEFT ", %1, add, 1, 1" TAIL "; }"               \
                : "+l"(a), "+l"(b), "+r"(add), "+r"(r.at[0]), "+r"(r.at[1]), "+r"(r.at[2]), "+r"(r.at[3]) \
-                 KSTAMP_VALUES_##WIDTH)
+                 KSTAMP_VALUES_##WIDTH                                                               \
+               : "n"(int{TRANSPOSE_A}), "n"(int{TRANSPOSE_B}))
+// Each width, with the names of the two operands that follow its sums.
 #define KSTAMP_EACH_WIDTH(CASE)                                                                      \
   static_assert(N % 16 == 0 && N >= 16 && N <= 256);                                                 \
-  CASE(16) CASE(32) CASE(48) CASE(64) CASE(80) CASE(96) CASE(112) CASE(128)                          \
-  CASE(144) CASE(160) CASE(176) CASE(192) CASE(208) CASE(224) CASE(240) CASE(256)
-#define KSTAMP_FROM_SHARED(WIDTH)                                                                    \
-  if constexpr (N == WIDTH && is_same<T, f16>) KSTAMP_PRODUCT(WIDTH, "k16.f32.f16.f16", "%0", ", 0, 0");    \
-  if constexpr (N == WIDTH && is_same<T, bf16>) KSTAMP_PRODUCT(WIDTH, "k16.f32.bf16.bf16", "%0", ", 0, 0"); \
+  CASE(16, "%15", "%16") CASE(32, "%23", "%24") CASE(48, "%31", "%32") CASE(64, "%39", "%40") \
+  CASE(80, "%47", "%48") CASE(96, "%55", "%56") CASE(112, "%63", "%64") CASE(128, "%71", "%72") \
+  CASE(144, "%79", "%80") CASE(160, "%87", "%88") CASE(176, "%95", "%96") CASE(192, "%103", "%104") \
+  CASE(208, "%111", "%112") CASE(224, "%119", "%120") CASE(240, "%127", "%128") CASE(256, "%135", "%136")
+#define KSTAMP_FROM_SHARED(WIDTH, A, B)                                                              \
+  if constexpr (N == WIDTH && is_same<T, f16>) KSTAMP_PRODUCT(WIDTH, "k16.f32.f16.f16", "%0", ", " A ", " B);    \
+  if constexpr (N == WIDTH && is_same<T, bf16>) KSTAMP_PRODUCT(WIDTH, "k16.f32.bf16.bf16", "%0", ", " A ", " B); \
   if constexpr (N == WIDTH && is_same<T, f32>) KSTAMP_PRODUCT(WIDTH, "k8.f32.tf32.tf32", "%0", "");
-#define KSTAMP_FROM_REGISTERS(WIDTH)                                                                 \
+#define KSTAMP_FROM_REGISTERS(WIDTH, A, B)                                                           \
   if constexpr (N == WIDTH) KSTAMP_PRODUCT(WIDTH, "k8.f32.tf32.tf32", "{%3, %4, %5, %6}", "");
 
 // `a` and `b` are matrix descriptors of operands whose rows run along the reduction. T is f16, bf16, or f32 for
-// TF32, whose low 13 bits are ignored.
-template <class T, int N>
+// TF32, whose low 13 bits are ignored. A 16-bit operand may be transposed: its rows then run across the reduction.
+template <class T, int N, bool TRANSPOSE_A = false, bool TRANSPOSE_B = false>
 __device__ __forceinline__ void wgmma(f32 (&d)[N / 2], u64 a, u64 b, u32 add) {
+  static_assert(sizeof(T) == 2 || (!TRANSPOSE_A && !TRANSPOSE_B));
   Vector<u32, 4> r{};
   KSTAMP_EACH_WIDTH(KSTAMP_FROM_SHARED)
 }
@@ -93,6 +98,7 @@ __device__ __forceinline__ void wgmma(f32 (&d)[N / 2], u64 a, u64 b, u32 add) {
 template <class T, int N>
 __device__ __forceinline__ void wgmma(f32 (&d)[N / 2], Vector<u32, 4> r, u64 b, u32 add) {
   static_assert(is_same<T, f32>);
+  constexpr bool TRANSPOSE_A = false, TRANSPOSE_B = false;
   u64 a = 0;
   KSTAMP_EACH_WIDTH(KSTAMP_FROM_REGISTERS)
 }

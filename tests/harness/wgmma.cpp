@@ -12,20 +12,32 @@ constexpr int group_threads = 128;
 constexpr int a_rows = 64;
 constexpr int row_bytes = 2 * chunk_bytes;
 
-/// A K-major operand in shared memory.
+/// An operand in shared memory.
 class Descriptor {
  public:
   explicit Descriptor(u64 bits)
       : start_(field(bits, 0)),
         leading_(field(bits, 16)),
         stride_(field(bits, 32)),
-        swizzle_bytes_(bits >> 62 ? 256 >> (bits >> 62) : 0) {
+        swizzle_bytes_(bits >> 62 ? 256 >> (bits >> 62) : 0),
+        is_transposed_(bits & transposed_operand) {
+    if (is_transposed_ && !swizzle_bytes_)
+      refuse("the emulator does not model a transposed operand with no swizzle");
     if (bits >> 49 & 7)
       refuse("the emulator does not model the base offset of matrix descriptor {:#x}", bits);
   }
 
-  /// The offset into dynamic shared memory of a row's first or second 16 bytes.
-  std::ptrdiff_t offset_of(int row, int chunk) const {
+  /// The offset into dynamic shared memory of 16 bytes: the first or second of a row, or in a transposed
+  /// operand one term of eight rows.
+  std::ptrdiff_t offset_of(int index) const {
+    if (is_transposed_) {
+      const u32 term = index % 16;
+      const u32 across = index / 16 * chunk_bytes;
+      const u32 within = across / swizzle_bytes_ * leading_ + across % swizzle_bytes_ + term / 8 * stride_ +
+                         term % 8 * swizzle_bytes_;
+      return std::ptrdiff_t(swizzled(start_ + within, swizzle_bytes_)) - shared_base;
+    }
+    const int row = index / 2, chunk = index % 2;
     const u32 within = swizzle_bytes_ ? row % 8 * swizzle_bytes_ + chunk * chunk_bytes
                                       : row % 8 * chunk_bytes + chunk * leading_;
     return std::ptrdiff_t(swizzled(start_ + row / 8 * stride_ + within, swizzle_bytes_)) - shared_base;
@@ -35,6 +47,7 @@ class Descriptor {
   static u32 field(u64 bits, int first) { return (bits >> first & 0x3fff) * chunk_bytes; }
 
   u32 start_, leading_, stride_, swizzle_bytes_;
+  bool is_transposed_;
 };
 
 /// Calls `visit(shared, kept)` for each chunk of both operands and its place in `at_issue`.
@@ -48,8 +61,7 @@ void for_each_chunk(Product& product, Visit visit) {
       continue;
     }
     const Descriptor descriptor(bits);
-    for (int i = 0; i < 2 * rows; ++i, kept += chunk_bytes)
-      visit(shared + descriptor.offset_of(i / 2, i % 2), kept);
+    for (int i = 0; i < 2 * rows; ++i, kept += chunk_bytes) visit(shared + descriptor.offset_of(i), kept);
   }
 }
 
@@ -98,10 +110,23 @@ void accumulate(const Product& product, const Operands& operands) {
   }
 }
 
+/// Turns each 16 terms of 8 rows into 8 rows of 16 terms.
+void transpose(u8* operand, int rows) {
+  using Block = std::array<std::uint16_t, 8 * 16>;
+  for (; rows > 0; rows -= 8, operand += sizeof(Block)) {
+    Block from, to;
+    std::memcpy(from.data(), operand, sizeof from);
+    for (std::size_t i = 0; i < to.size(); ++i) to[i] = from[i % 16 * 8 + i / 16];
+    std::memcpy(operand, to.data(), sizeof to);
+  }
+}
+
 void complete(Product& product) {
   for_each_chunk(product, [](const u8* shared, u8* kept) {
     if (std::memcmp(shared, kept, chunk_bytes) != 0) std::memset(kept, poison, chunk_bytes);
   });
+  if (product.a & transposed_operand) transpose(product.at_issue.data(), a_rows);
+  if (product.b & transposed_operand) transpose(&product.at_issue[a_rows * row_bytes], product.width);
   // On the heap, since a library that Python loads has little room for thread-local data.
   static thread_local const auto storage = std::make_unique<Operands>();
   Operands& operands = *storage;

@@ -68,6 +68,8 @@ void load_matrices(unsigned* registers, const void* row, int count, bool transpo
 void store_matrices(void* row, const unsigned* registers, int count, bool transposed);
 void mma(Operand operand, float* d, const unsigned* a, unsigned b0, unsigned b1);
 
+// A bit that real matrix descriptors leave unused.
+inline constexpr unsigned long long transposed_operand = 1ULL << 56;
 void wgmma_fence();
 void wgmma(Operand operand, int width, float* d, unsigned long long a, unsigned long long b, bool add,
            const unsigned* registers = nullptr);

@@ -1,0 +1,64 @@
+// How a step's two operands lie in a stage, and their product where wgmma reads both from there. A step is
+// BLOCK_K terms of the reduction. An operand's lines are a tile's rows or its columns.
+#pragma once
+
+#include "common/swizzle.cuh"
+#include "conv/wgmma_pipeline.cuh"
+
+// Each line's terms are neighbours.
+template <int LINES>
+struct TermsInnermost {
+  static constexpr bool TRANSPOSED = false;
+  static constexpr int LINE_BYTES = BLOCK_K * sizeof(T);
+  static constexpr int BYTES = LINES * LINE_BYTES;
+
+  static __device__ u64 descriptor(const u8* start) { return Swizzled<LINE_BYTES>::descriptor(start); }
+  // Of a product's first element, where each product takes 32 bytes of terms.
+  static __device__ constexpr int offset(int line, int product) { return line * LINE_BYTES + product * 32; }
+};
+
+// Panels of PANEL lines, in which each term's lines are neighbours. For 16-bit types.
+template <int LINES, int PANEL>
+struct LinesInnermost {
+  static constexpr bool TRANSPOSED = true;
+  static constexpr int PANELS = LINES / PANEL;
+  static constexpr int PANEL_BYTES = BLOCK_K * PANEL * 2;
+  static constexpr int BYTES = PANELS * PANEL_BYTES;
+  static_assert(sizeof(T) == 2 && LINES % PANEL == 0);
+
+  static __device__ u64 descriptor(const u8* start) {
+    return Swizzled<2 * PANEL>::descriptor(start, PANEL_BYTES);
+  }
+  static __device__ constexpr int offset(int line, int product) {
+    return line / PANEL * PANEL_BYTES + product * 16 * PANEL * 2;
+  }
+};
+
+// A `Multiplier` for a stage that holds the left operand and then the right one.
+template <class Left, class Right>
+struct SharedMultiplier {
+  static constexpr int PENDING = 1;
+  static constexpr int LOADED_BYTES = Left::BYTES + Right::BYTES;
+  u64 left;
+  u64 right;
+
+  __device__ SharedMultiplier(const u8* stages, int first_row)
+      : left(Left::descriptor(stages + Left::offset(first_row, 0))),
+        right(Right::descriptor(stages + Left::BYTES)) {}
+
+  __device__ __forceinline__ void issue(Sums& sums, u32 stage_offset, bool add) const {
+    const u32 stage = stage_offset / 16;
+    wgmma_fence();
+#pragma unroll
+    for (int product = 0; product < BLOCK_K * sizeof(T) / 32; ++product) {
+#pragma unroll
+      for (int slab = 0; slab < SLABS; ++slab) {
+        wgmma<T, BLOCK_N, Left::TRANSPOSED, Right::TRANSPOSED>(
+            sums[slab], left + (stage + Left::offset(64 * slab, product) / 16),
+            right + (stage + Right::offset(0, product) / 16), add || product > 0);
+      }
+    }
+    wgmma_commit();
+    wgmma_wait<PENDING>();
+  }
+};

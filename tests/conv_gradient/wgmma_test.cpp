@@ -1,0 +1,119 @@
+// The gradients on TMA and wgmma: phases, parts, folded stems, and TMA's limits.
+#include "api/access.hpp"
+#include "api/select.hpp"
+#include "kstamp/workload.hpp"
+#include "tests/conv/problems.hpp"
+#include "tests/support/backends.hpp"
+#include "tests/support/repository.hpp"
+#include "tests/support/throws.hpp"
+
+namespace kstamp::test {
+namespace {
+
+ConvDescriptor forced(ConvDescriptor descriptor) {
+  descriptor.strategy = "gemm_tma_wgmma";
+  return descriptor;
+}
+
+template <class Gradient>
+std::vector<Problem> random_gradients(const Backend& backend, std::uint64_t seed, const Gradient& gradient) {
+  Random random(seed);
+  const ConvFamily family{.dtypes = {DType::f16, DType::bf16},
+                          .groups = false,
+                          .most_channels = backend.pick(72, 280),
+                          .most_pixels = backend.pick(120, 3000)};
+  std::vector<Problem> problems;
+  for (int left = backend.pick(12, 150); left > 0; --left)
+    problems.push_back(gradient(random, forced(random_conv(random, family))));
+  return problems;
+}
+
+}  // namespace
+
+HOPPER_TEST("the data gradient on wgmma is right on random problems with random tiles") {
+  check_passes(backend.runtime(), random_gradients(backend, 1, random_data_gradient), Tiles::random);
+}
+
+HOPPER_TEST("the weight gradient on wgmma is right on random problems with random tiles") {
+  check_passes(backend.runtime(), random_gradients(backend, 2, random_weight_gradient), Tiles::random);
+}
+
+HOPPER_TEST("the data gradient on wgmma is right where phases have unequal taps, or none") {
+  const auto with = [&](Dims kernel, Dims stride, Dims padding, Dims dilation, Tile tile) -> Problem {
+    return data_gradient(forced({.batch = backend.pick(1, 40),
+                                 .in_channels = 32,
+                                 .out_channels = 24,
+                                 .input = {35, 33},
+                                 .kernel = kernel,
+                                 .stride = stride,
+                                 .padding = padding,
+                                 .dilation = dilation,
+                                 .tile = std::move(tile)}));
+  };
+  const Tile teams{{"BLOCK_M", 64}, {"TEAMS", 2}, {"STAGES", 2}};
+  const std::vector<Plan> plans =
+      check_passes(backend.runtime(),
+                   {with({3}, {2}, {1}, {1}, teams), with({1}, {2}, {0}, {1}, teams),
+                    with({3, 2}, {3, 4}, {7, 0}, {3, 2}, teams), with({9}, {9}, {0}, {1}, {}),
+                    with({3}, {1}, {1}, {1}, {{"SPLIT_K", 4}})},
+                   Tiles::first_choice);
+  for (const Plan& plan : plans) CHECK(plan.workspace_size() == 0);
+}
+
+HOPPER_TEST("the weight gradient on wgmma is right in parts, in clusters, and for a stem") {
+  const auto with = [&](i64 channels, Dims kernel, Tile tile) -> Problem {
+    return weight_gradient(forced({.batch = backend.pick(3, 50),
+                                   .in_channels = channels,
+                                   .out_channels = 72,
+                                   .input = {37, 41},
+                                   .kernel = kernel,
+                                   .stride = {2},
+                                   .padding = {1},
+                                   .tile = std::move(tile)}));
+  };
+  const std::vector<Plan> plans =
+      check_passes(backend.runtime(),
+                   {with(64, {1, 3}, {{"PARTS", 1}, {"BLOCK_N", 128}}), with(40, {2}, {{"PARTS", 3}}),
+                    with(32, {1}, {{"PARTS", 200}, {"SPLIT_K", 2}}), with(3, {5}, {})},
+                   Tiles::first_choice);
+  CHECK(plans[0].workspace_size() == 0);
+  for (const Plan& plan : plans) CHECK(plan.precision_guarantee().bit_stable);
+}
+
+TEST_CASE("Hopper takes every gradient of ResNet-50 to wgmma, and copies only the stem's input") {
+  for (const WorkloadRow& row : read_workload(repository_path("workloads/resnet50_backward.jsonl"))) {
+    CAPTURE(row.name);
+    const detail::Choice choice =
+        detail::first_choice(detail::Access::op(row.problem), Target::named("h100"));
+    CHECK(choice.strategy == "gemm_tma_wgmma");
+    const bool is_stem = row.problem.arguments()[0].shape[3] == 3;
+    CHECK((choice.recipe.launches[0].kernel.entry == "conv_repack") == is_stem);
+  }
+}
+
+TEST_CASE("the gradients on wgmma say why they cannot serve") {
+  const auto refuses = [](std::string_view why, const Problem& problem, std::string_view target = "h100") {
+    return throws(ErrorKind::unsupported, {"gemm_tma_wgmma", why},
+                  [&] { detail::first_choice(detail::Access::op(problem), Target::named(target)); });
+  };
+  const auto changed = [&](const auto& change) {
+    ConvDescriptor d = forced({.in_channels = 16, .out_channels = 16, .input = {300, 300}, .kernel = {3}});
+    change(d);
+    return d;
+  };
+  for (const auto& [why, d] : std::vector<std::pair<std::string, ConvDescriptor>>{
+           {"\"groups\" is 2", changed([](auto& d) { d.groups = 2; })},
+           {"-128 to 127", changed([](auto& d) { d.dilation = {65}; })},
+           {"-128 to 127", changed([](auto& d) { d.padding = {140}; })},
+           {"multiple of 16", changed([](auto& d) {
+              d.tile = {{"BLOCK_N", 7}};
+            })}}) {
+    CHECK(refuses(why, data_gradient(d)));
+    CHECK(refuses(why, weight_gradient(d)));
+  }
+  CHECK(refuses("sm_80", data_gradient(changed([](auto&) {})), "a100"));
+  CHECK(refuses("only f16 and bf16", weight_gradient(changed([](auto& d) { d.dtype = DType::f32; }))));
+  CHECK(refuses("at most 4096", data_gradient(changed([](auto& d) { d.stride = {65}; }))));
+}
+
+}  // namespace kstamp::test
