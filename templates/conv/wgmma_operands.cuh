@@ -6,10 +6,9 @@
 #include "conv/wgmma_pipeline.cuh"
 
 // Each line's terms are neighbours.
-template <int LINES>
+template <int LINES, int LINE_BYTES = BLOCK_K * sizeof(T)>
 struct TermsInnermost {
   static constexpr bool TRANSPOSED = false;
-  static constexpr int LINE_BYTES = BLOCK_K * sizeof(T);
   static constexpr int BYTES = LINES * LINE_BYTES;
 
   static __device__ u64 descriptor(const u8* start) { return Swizzled<LINE_BYTES>::descriptor(start); }
