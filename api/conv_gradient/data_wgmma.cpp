@@ -2,6 +2,7 @@
 #include "api/conv/tma.hpp"
 #include "api/conv/wgmma_pipeline.hpp"
 #include "api/conv_gradient/strategies.hpp"
+#include "api/conv_gradient/tap_phases.hpp"
 
 namespace kstamp::detail::conv {
 namespace {
@@ -84,7 +85,7 @@ class DataWgmma final : public Strategy {
                    {.weight = tma_repack(forward_).weight, .output = !tma_can_address(forward_.output)});
 
     jit::KernelSpec kernel{jit::Template::builtin("conv_gradient/data_wgmma.cu"), "conv_backward_data_wgmma",
-                           reversed(forward).constants()};
+                           phase_constants(forward)};
     stamp_tile(values, kernel);
     kernel.constants.push_back({"POINTWISE", reads_a_matrix(forward)});
     recipe.launches.push_back(wgmma_launch(std::move(kernel), t, feed_of(t)));

@@ -1,57 +1,34 @@
-// The data gradient of a 16-bit channels-last convolution on Hopper, with the weights read where they lie.
-//
-// The constants of conv/geometry.cuh are those of the transposed convolution: its input is the output's
-// gradient, and its output the input's. The filter's steps and padding are the forward problem's.
+// The data gradient of a 16-bit channels-last convolution on Hopper, with the weights read where they lie. As
+// in conv_gradient/tap_phases.cuh, the input here is `grad_output` and the output `grad_input`.
 //
 // Output pixels that agree modulo the stride are a phase, and each phase is a convolution of stride 1 with
-// some of the taps, or with none. A tile's rows are BLOCK_M neighbouring cells of one pixel of each phase,
-// and it makes one pass for each phase. A step is BLOCK_K channels of one tap.
+// some of the taps, or with none. A cell has one pixel of each phase. A tile's rows are BLOCK_M neighbouring
+// cells, and it makes one pass for each phase. A step is BLOCK_K channels of one tap.
 //
-// Constants beside those: POINTWISE, as in conv/tma_loads.cuh; those of conv/wgmma_pipeline.cuh.
-#include <conv/vocabulary.cuh>
+// Constants: POINTWISE, as in conv/tma_loads.cuh; those of conv_gradient/tap_phases.cuh and
+// conv/wgmma_pipeline.cuh.
+#include <conv_gradient/tap_phases.cuh>
 
 #include "conv/wgmma_operands.cuh"
 
-template <int KERNEL, int STRIDE, int PAD, int DILATION>
-struct Axis {
-  static __device__ constexpr int period() {
-    int taps = 1;
-    while (taps < KERNEL && i64{taps} * DILATION % STRIDE != 0) ++taps;
-    return taps;
-  }
-  // From one tap of a phase to the next.
-  static constexpr int PERIOD = period();
-
-  // How far past a cell the input lies that a tap reads, rounded up.
-  static __device__ constexpr int shift(int tap) {
-    const int distance = PAD - tap * DILATION;
-    return distance > 0 ? (distance + STRIDE - 1) / STRIDE : distance / STRIDE;
-  }
-  static constexpr int LOWEST = shift(KERNEL - 1);
-
-  // KERNEL if the phase has none.
-  static __device__ int first_tap(int phase) {
-    int first = KERNEL;
-    for (int tap = 0; tap < PERIOD; ++tap) {
-      if ((phase + PAD - tap * DILATION) % STRIDE == 0) first = tap;
-    }
-    return first;
-  }
-  static __device__ int taps_from(int first) { return ceil_div(KERNEL - first, PERIOD); }
-};
-
-using Depth = Axis<KD, STRIDE_D, PAD_D, DILATION_D>;
-using Height = Axis<KH, STRIDE_H, PAD_H, DILATION_H>;
-using Width = Axis<KW, STRIDE_W, PAD_W, DILATION_W>;
+// How far past a cell the input lies that a tap reads.
+__device__ constexpr Spatial shift_of(Tap tap) {
+  const auto shift = [](int distance, int stride) {
+    return distance > 0 ? (distance - 1) / stride + 1 : distance / stride;
+  };
+  return {shift(PAD_D - tap.d * DILATION_D, STRIDE_D), shift(PAD_H - tap.h * DILATION_H, STRIDE_H),
+          shift(PAD_W - tap.w * DILATION_W, STRIDE_W)};
+}
 
 struct Phase {
   Pixel at;
-  Tap first, taps;
+  Readers d, h, w;
 
   __device__ Phase(u32 pass)
       : at(pixel_in<u32>(pass, STRIDE_D, STRIDE_H, STRIDE_W)),
-        first{Depth::first_tap(at.d), Height::first_tap(at.h), Width::first_tap(at.w)},
-        taps{Depth::taps_from(first.d), Height::taps_from(first.h), Width::taps_from(first.w)} {}
+        d(ALONG_D::readers_of(at.d)),
+        h(ALONG_H::readers_of(at.h)),
+        w(ALONG_W::readers_of(at.w)) {}
 };
 
 struct PhaseFeed : ConvFeed {
@@ -80,8 +57,8 @@ struct PhaseFeed : ConvFeed {
 
   static __device__ u32 row_tiles(const Conv& conv) { return ceil_div(cells(conv), BLOCK_M); }
   static __device__ u32 steps(const Conv&, const Job& job) {
-    const Tap taps = Phase(job.pass).taps;
-    return taps.d * taps.h * taps.w * CHANNEL_STEPS;
+    const Phase phase(job.pass);
+    return phase.d.count * phase.h.count * phase.w.count * CHANNEL_STEPS;
   }
 
   struct Loader {
@@ -100,17 +77,19 @@ struct PhaseFeed : ConvFeed {
           column(job.column),
           cell(cell_at(conv, first_cell)),
           channel(first_step % CHANNEL_STEPS * BLOCK_K),
-          tap(PASSES == 1 ? tap_at(first_step / CHANNEL_STEPS) : phase.first) {}
+          tap(PASSES == 1 ? tap_at(first_step / CHANNEL_STEPS) : Tap{phase.d.tap, phase.h.tap, phase.w.tap}) {
+    }
 
     __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* filled) {
       mbarrier_expect(filled, Multiplier::LOADED_BYTES);
       if constexpr (POINTWISE) {
         tma_load(stage, maps.input, filled, channel, first_cell);
       } else {
+        constexpr Spatial LOWEST = shift_of({KD - 1, KH - 1, KW - 1});
+        const Spatial shift = shift_of(tap);
         tma_load_im2col<RANK>(stage, maps.input, filled, channel, cell.n,
-                              {cell.d + Depth::LOWEST, cell.h + Height::LOWEST, cell.w + Width::LOWEST},
-                              {Depth::shift(tap.d) - Depth::LOWEST, Height::shift(tap.h) - Height::LOWEST,
-                               Width::shift(tap.w) - Width::LOWEST});
+                              {cell.d + LOWEST.d, cell.h + LOWEST.h, cell.w + LOWEST.w},
+                              {shift.d - LOWEST.d, shift.h - LOWEST.h, shift.w - LOWEST.w});
       }
 #pragma unroll
       for (int panel = 0; panel < Weights::PANELS; ++panel) {
@@ -119,11 +98,11 @@ struct PhaseFeed : ConvFeed {
       }
       if ((channel += BLOCK_K) < IN_CHANNELS) return;
       channel = 0;
-      if ((tap.w += Width::PERIOD) < KW) return;
-      tap.w = phase.first.w;
-      if ((tap.h += Height::PERIOD) < KH || KD == 1) return;
-      tap.h = phase.first.h;
-      tap.d += Depth::PERIOD;
+      if ((tap.w += ALONG_W::TAP_STEP) < KW) return;
+      tap.w = phase.w.tap;
+      if ((tap.h += ALONG_H::TAP_STEP) < KH || KD == 1) return;
+      tap.h = phase.h.tap;
+      tap.d += ALONG_D::TAP_STEP;
     }
   };
 
