@@ -7,6 +7,7 @@ Problem read_conv(Fields& fields, const std::function<void()>& done);
 Problem read_conv_backward_data(Fields& fields, const std::function<void()>& done);
 Problem read_conv_backward_weight(Fields& fields, const std::function<void()>& done);
 Problem read_embedding_bag(Fields& fields, const std::function<void()>& done);
+Problem read_embedding_bag_backward(Fields& fields, const std::function<void()>& done);
 Problem read_roi_align(Fields& fields, const std::function<void()>& done);
 Problem read_roi_align_backward(Fields& fields, const std::function<void()>& done);
 Problem read_roi_pool(Fields& fields, const std::function<void()>& done);
@@ -18,6 +19,7 @@ std::span<const OpEntry> registered_ops() {
       {"conv_backward_data", read_conv_backward_data},
       {"conv_backward_weight", read_conv_backward_weight},
       {"embedding_bag", read_embedding_bag},
+      {"embedding_bag_backward", read_embedding_bag_backward},
       {"roi_align", read_roi_align},
       {"roi_align_backward", read_roi_align_backward},
       {"roi_pool", read_roi_pool},

@@ -30,6 +30,7 @@ test_files = [
   'custom/row_test.cpp',
   'custom/stamp_test.cpp',
   'custom/tune_test.cpp',
+  'embedding_bag/backward_test.cpp',
   'embedding_bag/cases_test.cpp',
   'embedding_bag/planning_test.cpp',
   'embedding_bag/random_test.cpp',

@@ -1,6 +1,9 @@
 library_sources += files(
+  'backward_op.cpp',
+  'backward_sorted.cpp',
   'lookup.cpp',
   'op.cpp',
+  'problem.cpp',
   'rows.cpp',
   'segmented.cpp',
 )

@@ -2,26 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 namespace kstamp::detail {
 namespace {
 
-constexpr i64 widest_access = 16;
 constexpr int warp_threads = 32;
 constexpr int max_threads = 1024;
 constexpr int max_unroll = 16;
 constexpr i64 registers_per_sm = 65536;
-
-i64 bytes_of(DType dtype) { return static_cast<i64>(size_of(dtype)); }
-
-/// The most columns, dividing `limit`, that one aligned access can move anywhere in a matrix.
-i64 vector_of(const Slot& slot, i64 limit) {
-  const Argument& matrix = slot.argument;
-  if (!slot.used || matrix.strides[1] != 1) return 1;
-  const i64 aligned = std::min(matrix.align, widest_access) / bytes_of(matrix.dtype);
-  return std::gcd(std::gcd(aligned, limit), matrix.strides[0]);
-}
 
 }  // namespace
 

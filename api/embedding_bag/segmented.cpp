@@ -47,8 +47,8 @@ class Segmented final : public RowStrategy {
     // A whole row reads best. Slices of about a cache line spread a long bag over several SMs.
     constexpr i64 most_lanes = 128;
     constexpr i64 line_bytes = 128;
-    const int whole = even_lanes(most_lanes);
-    const int slice = even_lanes(std::min(line_bytes / piece_bytes_, ceil_div(pieces_, 2)));
+    const int whole = even_lanes(pieces_, most_lanes);
+    const int slice = even_lanes(pieces_, std::min(line_bytes / piece_bytes_, ceil_div(pieces_, 2)));
     // Narrow pieces need more loads to keep as many bytes in flight.
     const int loads = piece_bytes_ >= 8 ? 8 : 16;
     // An SM should hold two of the largest, so that one reads rows while the other waits for its indices.
@@ -131,9 +131,6 @@ class Segmented final : public RowStrategy {
     };
     return {row_kernel("merge"), {.block = {merge_threads}, .overlap_prior = true}, bind};
   }
-
-  /// At most `most` lanes, and no more than equal slices of a row need.
-  int even_lanes(i64 most) const { return static_cast<int>(ceil_div(pieces_, ceil_div(pieces_, most))); }
 
   double mean_length() const {
     return static_cast<double>(bag_.total_indices) / static_cast<double>(bag_.num_bags);

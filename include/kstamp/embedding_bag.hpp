@@ -1,4 +1,5 @@
-// Sums, means or maxima over bags of a table's rows. docs/embedding_bag.md is the reference.
+// Sums, means or maxima over bags of a table's rows, and their gradients. docs/embedding_bag.md is the
+// reference.
 #pragma once
 
 #include <array>
@@ -52,5 +53,47 @@ struct EmbeddingBagArguments {
 };
 
 using EmbeddingBagPlan = OpPlan<EmbeddingBagDescriptor, EmbeddingBagArguments>;
+
+/// The gradients of the embedding bag that has the same fields.
+struct EmbeddingBagBackwardDescriptor {
+  DType dtype = DType::f32;
+  DType index = DType::i64;
+  std::optional<BagOffset> offset{};
+  std::int64_t num_embeddings = 0;
+  std::int64_t embedding_dim = 0;
+  std::int64_t num_bags = 0;
+  std::int64_t total_indices = 0;
+  BagMode mode = BagMode::sum;
+  std::optional<std::int64_t> padding_idx{};
+  bool per_sample_weights = false;
+  bool include_last_offset = false;
+  bool argmax = false;  ///< Changes nothing: `max` always takes the tensor.
+  bool grad_table = true;
+  bool grad_per_sample_weights = false;  ///< Needs `per_sample_weights`.
+  std::string strategy{};
+  Tile tile{};
+  TensorLayouts tensors{};
+
+  operator Problem() const;
+};
+
+/// Give exactly the tensors that the descriptor calls for. A gradient has the shape and type of its tensor.
+struct EmbeddingBagBackwardArguments {
+  Tensor grad_output{};
+  Tensor indices{};
+  Tensor offsets{};
+  Tensor per_sample_weights{};
+  Tensor argmax{};      ///< With `max` only: what the forward plan wrote.
+  Tensor table{};       ///< With `grad_per_sample_weights` only.
+  Tensor grad_table{};  ///< Dense, and wholly overwritten.
+  Tensor grad_per_sample_weights{};
+
+  std::array<const Tensor*, 8> slots() const {
+    return {&grad_output, &indices, &offsets,    &per_sample_weights,
+            &argmax,      &table,   &grad_table, &grad_per_sample_weights};
+  }
+};
+
+using EmbeddingBagBackwardPlan = OpPlan<EmbeddingBagBackwardDescriptor, EmbeddingBagBackwardArguments>;
 
 }  // namespace kstamp

@@ -20,3 +20,9 @@ struct BagOperands {
   long long offset_count;  // num_bags, or one more.
   long long padding_row;   // Negative for none.
 };
+
+// The gradient's kernels take the operands too, with the output's gradient as `output`.
+struct BagGradients {
+  BagTensor table;
+  BagTensor weights;
+};

@@ -1,27 +1,13 @@
 // The embedding bag's reference, in f64 and in the order of the indices. It takes no constants; it is a loop
 // of all the grid's threads over the output's elements.
-#include "check/values.cuh"
-#include "embedding_bag/operands.cuh"
-
-// As kstamp::BagMode.
-enum class Mode { sum, mean, max };
-
-__device__ inline i64 read_integer(const BagTensor& tensor, DType dtype, i64 at) {
-  if (dtype == DType::i32) return static_cast<const i32*>(tensor.data)[at * tensor.stride];
-  return static_cast<const i64*>(tensor.data)[at * tensor.stride];
-}
+#include "embedding_bag/reference.cuh"
 
 // A tensor that the problem does not take is null.
 extern "C" __global__ void reference(const __grid_constant__ BagOperands in, i64 dim, DType dtype,
                                      DType index_dtype, DType offset_dtype, Mode mode) {
   for (i64 at = grid_thread(); at < in.num_bags * dim; at += grid_threads()) {
     const i64 bag = at / dim;
-    i64 begin = bag;
-    i64 end = bag + 1;
-    if (in.offsets.data != nullptr) {
-      begin = read_integer(in.offsets, offset_dtype, bag);
-      end = bag + 1 == in.offset_count ? in.total_indices : read_integer(in.offsets, offset_dtype, bag + 1);
-    }
+    const auto [begin, end] = extent_of(in, offset_dtype, bag);
 
     i64 count = 0;
     i64 winner = -1;
@@ -31,9 +17,9 @@ extern "C" __global__ void reference(const __grid_constant__ BagOperands in, i64
     f64 least_sum = 0;
     f64 most_sum = 0;
 #pragma unroll 1
-    for (i64 position = begin < 0 ? 0 : begin; position < end && position < in.total_indices; ++position) {
+    for (i64 position = begin; position < end; ++position) {
       const i64 row = read_integer(in.indices, index_dtype, position);
-      if (row < 0 || row >= in.num_embeddings || row == in.padding_row) continue;
+      if (is_skipped(in, row)) continue;
       f64 value = read_value(in.table.data, dtype, row * in.table.stride + at % dim * in.table.column_stride);
       if (in.weights.data != nullptr)
         value *= read_value(in.weights.data, dtype, position * in.weights.stride);

@@ -5,33 +5,18 @@
 // to the table and the two outputs; and those of reduction.cuh.
 #pragma once
 
-#include "embedding_bag/operands.cuh"
+#include "embedding_bag/indexing.cuh"
 #include "embedding_bag/reduction.cuh"
 
 static_assert(DIM % VECTOR == 0 && VECTOR % OUTPUT_VECTOR == 0 && VECTOR % ARGMAX_VECTOR == 0);
 constexpr int PIECES = DIM / VECTOR;
 
-// A piece stays packed while it is in flight, so that it takes the fewest registers.
-using Piece = Choose<sizeof(T) == 2 && VECTOR % 2 == 0, Vector<u32, (VECTOR + 1) / 2>, Vector<T, VECTOR>>;
-
-template <class Element>
-__device__ __forceinline__ Element* element(const BagTensor& tensor, i64 at, int column = 0) {
-  return static_cast<Element*>(tensor.data) + column * tensor.column_stride + at * tensor.stride;
-}
-
-// The row that an index names, or -1 if it is skipped.
-__device__ __forceinline__ i64 row_of(const BagOperands& in, i64 index) {
-  return static_cast<u64>(index) < static_cast<u64>(in.num_embeddings) && index != in.padding_row ? index
-                                                                                                  : -1;
-}
+using Piece = Packed<T, VECTOR>;
 
 // A piece of the table's row 0. Only a table of contiguous rows is read in vectors.
 __device__ __forceinline__ const T* first_row_piece(const BagOperands& in, u32 piece) {
   return static_cast<const T*>(in.table.data) + piece * (VECTOR > 1 ? VECTOR : in.table.column_stride);
 }
-
-// Ends a batch of loads. Without it, the compiler moves each down to its use, and only one is in flight.
-__device__ __forceinline__ void keep_loads_above(u32 lanes = ~0u) { __syncwarp(lanes); }
 
 __device__ __forceinline__ Values unpack(const Piece& piece) {
   return load_widened<VECTOR>(reinterpret_cast<const T*>(&piece));

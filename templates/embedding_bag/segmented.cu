@@ -60,18 +60,13 @@ struct Line {
   }
 };
 
-__device__ __forceinline__ i64 clamped_offset(const BagOperands& in, i64 bag) {
-  const i64 offset = bag < in.offset_count ? *element<const Offset>(in.offsets, bag) : in.total_indices;
-  return smaller(larger<i64>(offset, 0), in.total_indices);
-}
-
 // Fills in `count` bags, and one more whose start ends the line.
 __device__ __forceinline__ Line lay_out(const BagOperands& in, i64 first_bag, int count, Bag* bags) {
   bool decreases = false;
 #pragma unroll 1
   for (int bag = threadIdx.x; bag <= count; bag += THREADS) {
-    const i64 offset = clamped_offset(in, first_bag + bag);
-    decreases |= clamped_offset(in, first_bag + smaller(bag + 1, count)) < offset;
+    const i64 offset = clamped_offset<Offset>(in, first_bag + bag);
+    decreases |= clamped_offset<Offset>(in, first_bag + smaller(bag + 1, count)) < offset;
     bags[bag].offset = bags[bag].start = offset;
   }
   // Sorted offsets are their own running total. Others are rare enough to leave to one thread.

@@ -3,6 +3,7 @@
 // Constants: those of roi/geometry.cuh; CHANNELS, BLOCK_C, VECTOR, THREADS.
 #pragma once
 
+#include "common/store_once.cuh"
 #include "roi/geometry.cuh"
 
 constexpr int LANES = BLOCK_C / VECTOR;
@@ -10,24 +11,6 @@ constexpr int LANES = BLOCK_C / VECTOR;
 // N elements as whole words where they fill some, so that the compiler moves them in one access.
 template <class Element, int N>
 using Bits = Choose<(sizeof(Element) * N >= 4), Vector<u32, ceil_div(sizeof(Element) * N, 4)>, Element>;
-
-template <class To, class From>
-__device__ __forceinline__ To bits_as(const From& from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(&to, &from, sizeof to);
-  return to;
-}
-
-// Marks the lines to be evicted first, which leaves the caches to the features.
-template <class Piece>
-__device__ __forceinline__ void store_once(Piece* to, Piece piece) {
-  if constexpr (sizeof(Piece) == 16) {
-    __stcs(reinterpret_cast<uint4*>(to), bits_as<uint4>(piece));
-  } else {
-    *to = piece;
-  }
-}
 
 // With STAGED, results pass through shared memory, so that neighbouring threads write neighbouring bins.
 // WIDE says that the tensor takes writes of VECTOR elements: along the channels, or with STAGED, along a slab

@@ -1,0 +1,164 @@
+// The second half of a pass of the radix sort: moves the entries into the order of one digit of their rows.
+// Equal digits keep their order, so in the end each row's entries are in the order of their positions.
+//
+// Constants: that of scratch.cuh; SORT_ITEMS, a thread's entries in one tile; the host's SHARED_BYTES.
+// A block takes its share tile by tile, and orders each in shared memory, so that it writes whole runs.
+#include <common/types.cuh>
+
+#include "embedding_bag/backward/scratch.cuh"
+
+constexpr int WARPS = SORT_THREADS / 32;
+constexpr int TILE = SORT_THREADS * SORT_ITEMS;
+
+struct Shared {
+  Entry ordered[TILE];
+  Count next[DIGITS];    // Where the block's next entry of each digit goes.
+  Count origin[DIGITS];  // From a place in `ordered` to one in the result.
+  Count warp_sums[DIGITS / 32];
+  u16 ranks[WARPS][DIGITS];
+};
+static_assert(sizeof(Shared) <= SHARED_BYTES && TILE < 1 << 16 && SORT_THREADS >= DIGITS);
+
+// The sum of the values of the threads before this one. All threads call it; the first DIGITS take part.
+__device__ __forceinline__ Count sum_before(Count value, Shared& shared) {
+  const int lane = threadIdx.x % 32;
+  const int warp = threadIdx.x / 32;
+  Count sum = value;
+  if (threadIdx.x < DIGITS) {
+#pragma unroll
+    for (int step = 1; step < 32; step *= 2) {
+      const Count earlier = __shfl_up_sync(~0u, sum, step);
+      if (lane >= step) sum += earlier;
+    }
+    if (lane == 31) shared.warp_sums[warp] = sum;
+  }
+  __syncthreads();
+#pragma unroll
+  for (int other = 0; other < DIGITS / 32; ++other) sum += other < warp ? shared.warp_sums[other] : 0;
+  return sum - value;
+}
+
+// Fills `next` from the counts of all blocks.
+__device__ __forceinline__ void find_starts(const SortPass& pass, Shared& shared) {
+  constexpr int WIDTH = 16 / sizeof(Count);
+  constexpr int LANES = DIGITS / WIDTH;
+  using Counts = Vector<Count, WIDTH>;
+  Counts all{};
+  Counts earlier{};
+#pragma unroll 8
+  for (u32 block = threadIdx.x / LANES; block < gridDim.x; block += SORT_THREADS / LANES) {
+    const Counts counts = static_cast<const Counts*>(pass.histograms)[block * LANES + threadIdx.x % LANES];
+#pragma unroll
+    for (int i = 0; i < WIDTH; ++i) {
+      all.at[i] += counts.at[i];
+      earlier.at[i] += block < blockIdx.x ? counts.at[i] : 0;
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < WIDTH; ++i) {
+    atomicAdd(&shared.origin[threadIdx.x % LANES * WIDTH + i], all.at[i]);
+    atomicAdd(&shared.next[threadIdx.x % LANES * WIDTH + i], earlier.at[i]);
+  }
+  __syncthreads();
+  const Count smaller_digits = sum_before(shared.origin[threadIdx.x % DIGITS], shared);
+  if (threadIdx.x < DIGITS) shared.next[threadIdx.x] += smaller_digits;
+}
+
+// The warp's lanes that have this lane's digit. A ballot for each bit is quicker than a match of 32 values.
+__device__ __forceinline__ u32 lanes_with(u32 digit) {
+  u32 lanes = ~0u;
+#pragma unroll
+  for (int bit = 0; bit < DIGIT_BITS; ++bit) {
+    const bool is_set = (digit >> bit & 1) != 0;
+    lanes &= __ballot_sync(~0u, is_set) ^ (is_set ? 0 : ~0u);
+  }
+  return lanes;
+}
+
+extern "C" __global__ void __launch_bounds__(SORT_THREADS, 1)
+    place_digits(const __grid_constant__ SortPass pass) {
+  Shared& shared = *reinterpret_cast<Shared*>(dynamic_shared());
+  const int lane = threadIdx.x % 32;
+  const int warp = threadIdx.x / 32;
+  const int first_item = warp * 32 * SORT_ITEMS + lane;
+  const i64 begin = blockIdx.x * pass.share;
+  const i64 end = smaller(begin + pass.share, pass.total);
+  const auto digit_of = [&](const Entry& entry) {
+    return static_cast<u32>(entry.row >> pass.shift) % DIGITS;
+  };
+
+  // Past the end lie entries of the greatest digit, which stay last in their tile.
+  Entry entries[SORT_ITEMS];
+  const auto fetch = [&](i64 tile) {
+#pragma unroll
+    for (int k = 0; k < SORT_ITEMS; ++k) {
+      const i64 at = tile + first_item + k * 32;
+      entries[k] = at < end ? static_cast<const Entry*>(pass.from)[at] : Entry{~Count{0}, 0};
+    }
+  };
+
+  if (threadIdx.x < DIGITS) shared.next[threadIdx.x] = shared.origin[threadIdx.x] = 0;
+  __syncthreads();
+  wait_for_prior_kernel();
+  release_next_kernel();
+  fetch(begin);
+  find_starts(pass, shared);
+
+#pragma unroll 1
+  for (i64 tile = begin; tile < end; tile += TILE) {
+    const int count = static_cast<int>(smaller<i64>(end - tile, TILE));
+
+    // Rank each entry among its warp's of the same digit.
+#pragma unroll
+    for (int digit = 0; digit < DIGITS; digit += 32) shared.ranks[warp][digit + lane] = 0;
+    u32 ranks[SORT_ITEMS] = {};
+#pragma unroll
+    for (int k = 0; k < SORT_ITEMS; ++k) {
+      if (first_item - lane + k * 32 >= count) continue;
+      const u32 digit = digit_of(entries[k]);
+      const u32 same = lanes_with(digit);
+      __syncwarp();
+      ranks[k] = shared.ranks[warp][digit] + __popc(same & ((1u << lane) - 1));
+      __syncwarp();
+      if (same >> lane == 1) shared.ranks[warp][digit] = static_cast<u16>(ranks[k] + 1);
+    }
+    __syncthreads();
+
+    // Turn the warps' counts into their places in the tile.
+    u32 of_digit = 0;
+    if (threadIdx.x < DIGITS) {
+#pragma unroll
+      for (int other = 0; other < WARPS; ++other) of_digit += shared.ranks[other][threadIdx.x];
+    }
+    u32 place = static_cast<u32>(sum_before(of_digit, shared));
+    if (threadIdx.x < DIGITS) {
+      shared.origin[threadIdx.x] = shared.next[threadIdx.x] - place;
+      shared.next[threadIdx.x] += of_digit;
+#pragma unroll
+      for (int other = 0; other < WARPS; ++other) {
+        const u32 of_warp = shared.ranks[other][threadIdx.x];
+        shared.ranks[other][threadIdx.x] = static_cast<u16>(place);
+        place += of_warp;
+      }
+    }
+    __syncthreads();
+
+#pragma unroll
+    for (int k = 0; k < SORT_ITEMS; ++k) {
+      if (first_item + k * 32 < count)
+        shared.ordered[shared.ranks[warp][digit_of(entries[k])] + ranks[k]] = entries[k];
+    }
+    fetch(tile + TILE);
+    __syncthreads();
+
+    // In the last pass a tile's equal rows are neighbours, so a hot row is marked once a tile.
+#pragma unroll 4
+    for (int at = threadIdx.x; at < count; at += SORT_THREADS) {
+      const Entry entry = shared.ordered[at];
+      static_cast<Entry*>(pass.to)[shared.origin[digit_of(entry)] + at] = entry;
+      if (pass.touched != nullptr && (at == 0 || shared.ordered[at - 1].row != entry.row)) {
+        atomicOr(static_cast<u32*>(pass.touched) + entry.row / 32, 1u << entry.row % 32);
+      }
+    }
+  }
+}
