@@ -95,7 +95,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def time_peer(row: Row) -> None:
         cases = timing.make_cases(row.problem)
-        row.peer_us = timing.time_calls([case.peer for case in cases])
+        row.peer_is_profiled = cases[0].may_wait and timing.waits_for_gpu(cases[0].peer)
+        time_calls = timing.time_kernels if row.peer_is_profiled else timing.time_calls
+        row.peer_us = time_calls([case.peer for case in cases])
         eager_calls = [case.eager for case in cases if case.eager]
         if eager_calls and not arguments.no_eager:
             row.eager_us = timing.time_calls(eager_calls)

@@ -65,7 +65,7 @@ class Package:
                 row.error = f"kstamp: wrong result: {checked.message}"
                 return row
             timing = plan.measure()
-        except self._kstamp.Error as error:
+        except (self._kstamp.Error, MemoryError) as error:
             row.error = f"kstamp: {error}"
             return row
         row.ours_us = timing.microseconds

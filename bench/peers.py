@@ -1,5 +1,6 @@
 """Each op as PyTorch and torchvision run it, on random tensors of a problem's shapes."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,6 +33,8 @@ class Case:
     peer: Call
     eager: Call | None = None
     """With the epilogue as separate ops. None where there is no epilogue, or PyTorch cannot express it."""
+    may_wait: bool = False
+    """Whether some releases of the peer make the host wait for the GPU, which a graph cannot hold."""
 
 
 def uniform(shape: Sequence[int], dtype: torch.dtype, device: str) -> torch.Tensor:
@@ -81,7 +84,10 @@ def eager_step(
     return steps.get(step)
 
 
-def conv(problem: Problem, device: str) -> Case:
+def conv_operands(
+    problem: Problem, device: str
+) -> tuple[torch.Tensor, torch.Tensor, list[int], list[list[int]]]:
+    """The input, the weight, the output's extents, and the stride, padding and dilation."""
     extents, kernel = conv_axes(problem, "input", 1), conv_axes(problem, "kernel", 1)
     stride, dilation = conv_axes(problem, "stride", 1), conv_axes(problem, "dilation", 1)
     padding = conv_axes(problem, "padding", 0)
@@ -96,14 +102,21 @@ def conv(problem: Problem, device: str) -> Case:
         for axis in range(len(extents))
     ]
 
+    x = image(problem, problem["batch"], problem["in_channels"], extents, device)
+    weight = image(
+        problem, problem["out_channels"], problem["in_channels"] // problem.get("groups", 1), kernel, device
+    )
+    return x, weight, output, [stride, padding, dilation]
+
+
+def conv(problem: Problem, device: str) -> Case:
+    x, weight, output, (stride, padding, dilation) = conv_operands(problem, device)
     batch, channels, groups = problem["batch"], problem["out_channels"], problem.get("groups", 1)
     epilogue = problem.get("epilogue", [])
     has_residual = "residual" in epilogue
-    x = image(problem, batch, problem["in_channels"], extents, device)
-    weight = image(problem, channels, problem["in_channels"] // groups, kernel, device)
     vector = uniform([channels], x.dtype, device)
     residual = image(problem, batch if has_residual else 0, channels, output, device)
-    convolve = functional.conv2d if len(extents) == 2 else functional.conv3d
+    convolve = functional.conv2d if len(output) == 2 else functional.conv3d
 
     def bare() -> Sequence[torch.Tensor]:
         return [convolve(x, weight, None, stride, padding, dilation, groups)]
@@ -125,6 +138,18 @@ def conv(problem: Problem, device: str) -> Case:
     return Case([x, weight, residual], fused if has_residual else bare, eager if expressible else None)
 
 
+def conv_backward(problem: Problem, device: str) -> Case:
+    x, weight, output, per_axis = conv_operands(problem, device)
+    gradient = image(problem, problem["batch"], problem["out_channels"], output, device)
+    is_data = problem["op"] == "conv_backward_data"
+    options = (*per_axis, False, [0] * len(output), problem.get("groups", 1), [is_data, not is_data, False])
+
+    def call() -> Sequence[torch.Tensor]:
+        return [torch.ops.aten.convolution_backward(gradient, x, weight, None, *options)[0 if is_data else 1]]
+
+    return Case([gradient, weight if is_data else x], call)
+
+
 def bag_offsets(num_bags: int, total_indices: int, include_last: bool, device: str) -> torch.Tensor:
     """Sorted uniform draws, so that the bags' lengths vary and together they cover every index."""
     offsets = torch.randint(total_indices + 1, (num_bags,), device=device).sort().values
@@ -132,18 +157,23 @@ def bag_offsets(num_bags: int, total_indices: int, include_last: bool, device: s
     return torch.cat([offsets, offsets.new_tensor([total_indices])]) if include_last else offsets
 
 
-def embedding_bag(problem: Problem, device: str) -> Case:
+def bag_operands(problem: Problem, device: str) -> tuple[Any, ...]:
+    """The table, the indices, and the offsets and the weights or None."""
     rows, total = problem["num_embeddings"], problem["total_indices"]
     index = problem.get("index", "i64")
     table = uniform([rows, problem["embedding_dim"]], DTYPES[problem["dtype"]], device)
     indices = torch.randint(rows, (total,), dtype=DTYPES[index], device=device)
     if problem.get("offset") == "none":
-        return Case([table, indices], lambda: [functional.embedding(indices, table)])
-
-    include_last = problem.get("include_last_offset", False)
-    offsets = bag_offsets(problem["num_bags"], total, include_last, device)
-    offsets = offsets.to(DTYPES[problem.get("offset", index)])
+        return table, indices, None, None
+    offsets = bag_offsets(problem["num_bags"], total, problem.get("include_last_offset", False), device)
     weights = uniform([total], table.dtype, device) if problem.get("per_sample_weights") else None
+    return table, indices, offsets.to(DTYPES[problem.get("offset", index)]), weights
+
+
+def embedding_bag(problem: Problem, device: str) -> Case:
+    table, indices, offsets, weights = bag_operands(problem, device)
+    if offsets is None:
+        return Case([table, indices], lambda: [functional.embedding(indices, table)])
 
     def call() -> Sequence[torch.Tensor]:
         output = functional.embedding_bag(
@@ -152,12 +182,39 @@ def embedding_bag(problem: Problem, device: str) -> Case:
             offsets,
             mode=problem.get("mode", "sum"),
             per_sample_weights=weights,
-            include_last_offset=include_last,
+            include_last_offset=problem.get("include_last_offset", False),
             padding_idx=problem.get("padding_idx"),
         )
         return [output]
 
     return Case([table, indices, offsets], call)
+
+
+def embedding_bag_backward(problem: Problem, device: str) -> Case:
+    """The ops that autograd calls. What the forward pass leaves for them is made outside the timing."""
+    aten = torch.ops.aten
+    table, indices, offsets, weights = bag_operands(problem, device)
+    rows = problem["num_embeddings"]
+    padding = -1 if problem.get("padding_idx") is None else problem["padding_idx"] % rows
+    if offsets is None:
+        looked_up = uniform([len(indices), table.shape[1]], table.dtype, device)
+        arguments = (looked_up, indices, rows, padding, False)
+        return Case([looked_up, indices], lambda: [aten.embedding_dense_backward(*arguments)], may_wait=True)
+
+    mode = ["sum", "mean", "max"].index(problem.get("mode", "sum"))
+    include_last = problem.get("include_last_offset", False)
+    output, *kept = aten._embedding_bag(
+        table, indices, offsets, False, mode, False, weights, include_last, padding
+    )
+    gradient = uniform(output.shape, output.dtype, device)
+    calls = []
+    if problem.get("grad_table", True):
+        for_table = (gradient, indices, offsets, *kept, rows, False, mode, False, weights, padding)
+        calls.append(functools.partial(aten._embedding_bag_backward, *for_table))
+    if problem.get("grad_per_sample_weights"):
+        for_weights = (gradient, table, indices, offsets, kept[0], mode, padding)
+        calls.append(functools.partial(aten._embedding_bag_per_sample_weights_backward, *for_weights))
+    return Case([gradient, indices, offsets], lambda: [call() for call in calls], may_wait=True)
 
 
 def random_boxes(problem: Problem, device: str) -> torch.Tensor:
@@ -180,14 +237,36 @@ def roi(problem: Problem, device: str) -> Case:
     x = image(problem, problem["batch"], problem["channels"], problem["input"], device)
     boxes = random_boxes(problem, device).to(x.dtype)
     geometry = (problem.get("spatial_scale", 1.0), *problem["pooled"])
-    if problem["op"] == "roi_pool":
+    if problem["op"].startswith("roi_pool"):
         # The public wrapper drops argmax, and every captured call would then write the same buffer.
         return Case([x, boxes], lambda: torch.ops.torchvision.roi_pool(x, boxes, *geometry))
     sampling = (problem.get("sampling_ratio", 0), problem.get("aligned", False))
     return Case([x, boxes], lambda: [torch.ops.torchvision.roi_align(x, boxes, *geometry, *sampling)])
 
 
-BUILDERS = {"conv": conv, "embedding_bag": embedding_bag, "roi_pool": roi, "roi_align": roi}
+def roi_backward(problem: Problem, device: str) -> Case:
+    forward = roi(problem, device)
+    x, boxes = forward.inputs
+    output, *argmax = forward.peer()
+    inputs = [uniform(output.shape, output.dtype, device), boxes, *argmax]
+    options = [problem.get("spatial_scale", 1.0), *problem["pooled"], *x.shape]
+    if problem["op"] == "roi_pool_backward":
+        return Case(inputs, lambda: [torch.ops.torchvision._roi_pool_backward(*inputs, *options)])
+    options += [problem.get("sampling_ratio", 0), problem.get("aligned", False)]
+    return Case(inputs, lambda: [torch.ops.torchvision._roi_align_backward(*inputs, *options)])
+
+
+BUILDERS = {
+    "conv": conv,
+    "conv_backward_data": conv_backward,
+    "conv_backward_weight": conv_backward,
+    "embedding_bag": embedding_bag,
+    "embedding_bag_backward": embedding_bag_backward,
+    "roi_pool": roi,
+    "roi_pool_backward": roi_backward,
+    "roi_align": roi,
+    "roi_align_backward": roi_backward,
+}
 
 
 def make_case(problem: Problem, device: str) -> Case:

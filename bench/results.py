@@ -29,6 +29,8 @@ class Row:
     eager_us: float | None = None
     floor_us: float | None = None
     error: str | None = None
+    peer_is_profiled: bool = False
+    """Whether `peer_us` is the sum of its kernels' times, since a graph cannot hold the call."""
 
     @property
     def ratio(self) -> float | None:
@@ -105,7 +107,8 @@ def format_row(row: Row, name_width: int) -> str:
     cells = [_cell(row.ours_us), _cell(row.peer_us), _cell(row.ratio, 2)]
     cells += [_cell(row.eager_us), _cell(row.floor_us)]
     failure = f"  FAILED {row.error.splitlines()[0]}" if row.error else ""
-    return _line(row.name, name_width, cells, (row.strategy or "") + failure)
+    method = "  (peer: its kernels' times summed)" if row.peer_is_profiled else ""
+    return _line(row.name, name_width, cells, (row.strategy or "") + method + failure)
 
 
 def format_summary(summary: Summary) -> str:

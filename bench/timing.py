@@ -12,6 +12,9 @@ from results import Problem, calls_per_graph
 
 REPLAYS = 11
 WARM_UP_REPLAYS = 3
+PROFILES = 3
+# About a tenth of a second, far longer than a host takes to queue one call.
+BUSY_CYCLES = 200_000_000
 
 
 def describe_machine() -> dict[str, str | None]:
@@ -63,6 +66,35 @@ def time_calls(calls: Sequence[Call]) -> float:
     torch.cuda.synchronize()
     milliseconds = [start.elapsed_time(end) for start, end in zip(marks, marks[1:], strict=False)]
     return float(statistics.median(milliseconds)) * 1e3 / len(outputs)
+
+
+def waits_for_gpu(call: Call) -> bool:
+    """Found with no capture, since one that fails can leave PyTorch unfit for the rows after it."""
+    call()
+    torch.cuda.synchronize()
+    torch.cuda._sleep(BUSY_CYCLES)
+    awake = torch.cuda.Event()
+    awake.record()
+    call()
+    has_waited = bool(awake.query())
+    torch.cuda.synchronize()
+    return has_waited
+
+
+def time_kernels(calls: Sequence[Call]) -> float:
+    """Microseconds a call in kernels, fills and copies alone, so the gaps between them are free."""
+    totals = []
+    for _ in range(PROFILES):
+        torch.cuda.synchronize()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            outputs = [call() for call in calls]
+            torch.cuda.synchronize()
+        del outputs
+        on_gpu = [event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+        if not on_gpu:
+            raise RuntimeError("it cannot be captured in a graph, and the profiler sees no kernels")
+        totals.append(sum(event.time_range.elapsed_us() for event in on_gpu))
+    return float(statistics.median(totals)) / len(calls)
 
 
 def release_memory() -> None:

@@ -56,8 +56,11 @@ class Torch {
                     strides.data()});
   }
 
-  /// On the device of `like`, and of its type.
-  nb::object allocate(nb::handle like, const Dims& shape, nb::handle strides) const {
+  /// On the device of `like`, and of its type where `dtype` is None.
+  nb::object allocate(nb::handle like, const Dims& shape, nb::handle strides,
+                      nb::handle dtype = nb::none()) const {
+    if (!dtype.is_none())
+      return like.attr(new_empty_strided_)(to_python(shape), strides, nb::arg("dtype") = dtype);
     return call_method(new_empty_strided_, {like.ptr(), to_python(shape).ptr(), strides.ptr()});
   }
 
@@ -77,33 +80,51 @@ class Torch {
   nb::handle new_empty_strided_ = PyUnicode_InternFromString("new_empty_strided");
 };
 
-/// A plan whose arguments are the call's tensors that are not None, in order, and then a new output.
+/// A tensor that each launch allocates.
+struct Output {
+  /// From (shape, strides, dtype, counted, surplus).
+  explicit Output(const nb::tuple& fields)
+      : strides(fields[1]),
+        dtype(fields[2]),
+        counted(nb::cast<int>(fields[3])),
+        surplus(nb::cast<std::int64_t>(fields[4])) {
+    for (const nb::handle extent : fields[0]) shape.push_back(nb::cast<std::int64_t>(extent));
+  }
+
+  Dims shape;
+  nb::object strides;
+  nb::object dtype;  ///< None for the first tensor's.
+  int counted;       ///< Unless it is negative, the first extent is that of this tensor, less `surplus`.
+  std::int64_t surplus;
+};
+
+/// A plan whose arguments are the call's tensors that are not None, in order, and then one or two new
+/// outputs.
 class Launcher {
  public:
-  /// The output has the first tensor's type. Its first extent is that of tensor `counted`, less `surplus`.
-  Launcher(const Torch& torch, SitedPlan plan, bool channels_last, const std::vector<std::int64_t>& shape,
-           nb::tuple strides, std::size_t counted, std::int64_t surplus)
+  Launcher(const Torch& torch, SitedPlan plan, bool channels_last, const std::vector<nb::tuple>& outputs)
       : torch_(torch),
         plan_(std::move(plan.plan)),
         gpu_(plan.gpu.value()),
         channels_last_(channels_last),
-        strides_(std::move(strides)),
-        counted_(counted),
-        surplus_(surplus) {
-    for (const std::int64_t extent : shape) shape_.push_back(extent);
-  }
+        outputs_(outputs.begin(), outputs.end()) {}
 
+  /// Two outputs come as a tuple.
   nb::object launch(const nb::args& objects, const Views& views, std::size_t count) const {
-    Dims shape = shape_;
-    shape[0] = views[counted_].tensor.shape[0] - surplus_;
-    nb::object output = torch_.allocate(objects[0], shape, strides_);
-
-    std::array<Tensor, detail::max_slots + 1> tensors;
+    std::array<Tensor, detail::max_slots> tensors;
     std::size_t used = 0;
     for (std::size_t i = 0; i < count; ++i) {
       if (views[i].has_dtype) tensors[used++] = in_plan_order(views[i].tensor);
     }
-    tensors[used++] = in_plan_order(torch_.read(output).tensor);
+    std::array<nb::object, 2> results;
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      const Output& output = outputs_[i];
+      Dims shape = output.shape;
+      if (output.counted >= 0)
+        shape[0] = views[static_cast<std::size_t>(output.counted)].tensor.shape[0] - output.surplus;
+      results.at(i) = torch_.allocate(objects[0], shape, output.strides, output.dtype);
+      tensors.at(used++) = in_plan_order(torch_.read(results[i]).tensor);
+    }
 
     // PyTorch's allocator hands this out again only to later work on the same stream.
     nb::object scratch;
@@ -120,7 +141,8 @@ class Launcher {
       const GpuScope scope(gpu_);
       plan_.run(stream, workspace, std::span(tensors).first(used));
     }
-    return output;
+    if (outputs_.size() == 1) return results[0];
+    return nb::make_tuple(results[0], results[1]);
   }
 
   nb::object call(const nb::args& objects) const {
@@ -144,10 +166,7 @@ class Launcher {
   Plan plan_;
   int gpu_;
   bool channels_last_;
-  Dims shape_;
-  nb::tuple strides_;
-  std::size_t counted_;
-  std::int64_t surplus_;
+  std::vector<Output> outputs_;
 };
 
 /// All of a call that its plan and its checks depend on. Each `add` is false for what has no key.
@@ -218,7 +237,7 @@ class CallTable {
   nb::object call(bool minds_gradient, const nb::args& objects) const {
     Views views;
     Key key;
-    if (!read(objects, minds_gradient, views, key)) return nb::none();
+    if (!read(objects, minds_gradient, Extents::bucketed, views, key)) return nb::none();
     const auto found = launchers_.find(key.bytes());
     if (found == launchers_.end()) return nb::none();
     // Another thread may clear the table during the launch.
@@ -233,20 +252,39 @@ class CallTable {
   }
 
   void learn(const Launcher& launcher, const nb::args& objects) {
-    constexpr std::size_t most_kinds = 1 << 14;
     Views views;
     Key key;
-    if (!read(objects, false, views, key)) return;
+    if (!read(objects, false, Extents::bucketed, views, key)) return;
     if (launchers_.size() == most_kinds) launchers_.clear();
     launchers_[std::string(key.bytes())] = std::make_shared<Launcher>(launcher);
   }
 
+  /// Keeps what Python's checks made of a call, for those that cannot launch from here, as in training.
+  void remember(nb::object checked, const nb::args& objects) {
+    Views views;
+    Key key;
+    if (!read(objects, false, Extents::exact, views, key)) return;
+    if (checked_.size() == most_kinds) checked_.clear();
+    checked_[std::string(key.bytes())] = std::move(checked);
+  }
+
+  nb::object recall(const nb::args& objects) const {
+    Views views;
+    Key key;
+    if (!read(objects, false, Extents::exact, views, key)) return nb::none();
+    const auto found = checked_.find(key.bytes());
+    return found == checked_.end() ? nb::none() : found->second;
+  }
+
  private:
+  static constexpr std::size_t most_kinds = 1 << 14;
+  enum class Extents { exact, bucketed };
+
   struct Hash : std::hash<std::string_view> {
     using is_transparent = void;
   };
 
-  bool read(const nb::args& objects, bool minds_gradient, Views& views, Key& key) const try {
+  bool read(const nb::args& objects, bool minds_gradient, Extents extents, Views& views, Key& key) const try {
     for (std::size_t i = 0; i < objects.size(); ++i) {
       const nb::handle object = objects[i];
       if (i >= is_bucketed_.size() || object.is_none()) {
@@ -255,7 +293,7 @@ class CallTable {
       }
       if (!torch_.is_plain(object, minds_gradient)) return false;
       views.at(i) = torch_.read(object);
-      if (!key.add_tensor(views[i], is_bucketed_[i])) return false;
+      if (!key.add_tensor(views[i], extents == Extents::bucketed && is_bucketed_[i])) return false;
     }
     return true;
   } catch (const nb::python_error& error) {
@@ -269,6 +307,7 @@ class CallTable {
   Torch torch_;
   std::vector<bool> is_bucketed_;
   std::unordered_map<std::string, std::shared_ptr<const Launcher>, Hash, std::equal_to<>> launchers_;
+  std::unordered_map<std::string, nb::object, Hash, std::equal_to<>> checked_;
 };
 
 }  // namespace
@@ -276,13 +315,14 @@ class CallTable {
 void bind_torch_calls(nb::module_& module) {
   nb::class_<Torch>(module, "Torch").def(nb::init<nb::object, nb::object, nb::object, nb::object, bool>());
   nb::class_<Launcher>(module, "Launcher")
-      .def(nb::init<const Torch&, SitedPlan, bool, const std::vector<std::int64_t>&, nb::tuple, std::size_t,
-                    std::int64_t>())
+      .def(nb::init<const Torch&, SitedPlan, bool, const std::vector<nb::tuple>&>())
       .def("call", &Launcher::call);
   nb::class_<CallTable>(module, "CallTable")
       .def(nb::init<const Torch&, std::vector<bool>>())
       .def("call", &CallTable::call)
-      .def("learn", &CallTable::learn);
+      .def("learn", &CallTable::learn)
+      .def("remember", &CallTable::remember)
+      .def("recall", &CallTable::recall);
 }
 
 }  // namespace kstamp::python

@@ -74,12 +74,14 @@ def run(tmp_path, monkeypatch):
     def make_cases(problem):
         if problem["op"] == "bad peer":
             raise RuntimeError("no engine\nfor this")
-        return [SimpleNamespace(peer=20.0, eager=35.0)]
+        return [SimpleNamespace(peer=20.0, eager=35.0, may_wait=problem["op"] == "waits")]
 
     timing = SimpleNamespace(
         describe_machine=lambda: {"gpu": "NVIDIA H100"},
         make_cases=make_cases,
         time_calls=lambda calls: calls[0],
+        waits_for_gpu=lambda call: True,
+        time_kernels=lambda calls: calls[0] * 2,
         release_memory=lambda: None,
     )
     monkeypatch.setitem(sys.modules, "timing", timing)
@@ -106,6 +108,12 @@ def test_a_row_is_printed_and_saved(run, capsys):
     lines = capsys.readouterr().out.splitlines()
     assert lines[-2].split() == ["good", "10.0", "20.0", "2.00", "35.0", "2.0", "gemm_tma_wgmma"]
     assert lines[-1].startswith("geometric mean 2.000 over 1 of 1 rows; 2.000 over the 1 on gemm_tma_wgmma")
+
+
+def test_a_peer_that_no_graph_can_hold_is_profiled_and_marked(run, capsys):
+    rows = run([[result("waits"), result("good")]])[1]["files"][0]["rows"]
+    assert [(row["peer_us"], row["peer_is_profiled"]) for row in rows] == [(40, True), (20, False)]
+    assert capsys.readouterr().out.count("its kernels' times summed") == 1
 
 
 def test_eager_can_be_skipped(run):

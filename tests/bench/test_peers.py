@@ -59,6 +59,44 @@ def test_embedding_bag_has_a_row_for_each_bag(fields):
     assert peers.make_case(BAG | fields, "cpu").peer()[0].shape == (fields["num_bags"], 3)
 
 
+@pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
+@pytest.mark.parametrize(
+    ("op", "shape"), [("conv_backward_data", (2, 4, 8, 9)), ("conv_backward_weight", (6, 2, 3, 3))]
+)
+def test_a_convolutions_gradient_is_of_the_one_operand(layout, op, shape):
+    fields = {"op": op, "input": [8, 9], "kernel": [3], "stride": [2], "groups": 2, "layout": layout}
+    [gradient] = peers.make_case(CONV | fields, "cpu").peer()
+    assert gradient.shape == shape
+    assert (gradient.movedim(1, -1) if layout == "channels_last" else gradient).is_contiguous()
+
+
+@pytest.mark.parametrize(
+    ("fields", "shapes"),
+    [
+        ({"mode": "mean", "index": "i32", "padding_idx": -3, "include_last_offset": True}, [(50, 3)]),
+        ({"mode": "max"}, [(50, 3)]),
+        ({"offset": "none"}, [(50, 3)]),
+        ({"per_sample_weights": True, "grad_per_sample_weights": True}, [(50, 3), (40,)]),
+        ({"per_sample_weights": True, "grad_per_sample_weights": True, "grad_table": False}, [(40,)]),
+    ],
+)
+def test_a_bags_backward_gives_the_gradients_of_its_row(fields, shapes):
+    gradients = peers.make_case(BAG | {"op": "embedding_bag_backward", "num_bags": 7} | fields, "cpu").peer()
+    assert [gradient.shape for gradient in gradients] == shapes
+    assert all(gradient.any() for gradient in gradients)
+
+
+@pytest.mark.parametrize("op", ["roi_pool_backward", "roi_align_backward"])
+def test_a_rois_backward_spreads_the_whole_gradient(op):
+    pytest.importorskip("torchvision")
+    torch.manual_seed(0)
+    case = peers.make_case(ROI | {"op": op, "num_rois": 4}, "cpu")
+    [gradient] = case.peer()
+    reaches = case.inputs[2] >= 0 if op == "roi_pool_backward" else 1
+    assert gradient.shape == (2, 3, 20, 50)
+    assert gradient.sum().item() == pytest.approx((case.inputs[0] * reaches).sum().item(), abs=1e-3)
+
+
 def test_offsets_are_sorted_and_cover_every_index():
     offsets = peers.bag_offsets(100, 5000, True, "cpu")
     assert (offsets[0], offsets[-1]) == (0, 5000)

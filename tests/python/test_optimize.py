@@ -323,9 +323,15 @@ def test_all_kernels_compile_together(mode, width, monkeypatch):
     assert list(map(len, batches)) == [2]
 
 
-def test_a_gradient_is_refused(x):
-    with pytest.raises(NotImplementedError, match="has no gradient"):
-        kt.optimize(build(basic_block))(x.requires_grad_()).sum().backward()
+@pytest.mark.parametrize("name", ["basic block", "residual last", "norm last"])
+def test_gradients_pass_through_fused_steps(name, x):
+    model = build(MODELS[name][0])
+    gradients = []
+    for each in (model, kt.optimize(model).requires_grad_()):
+        leaves = [x.detach().requires_grad_(), each.a.weight, each.bn.weight, each.bn.bias]
+        gradients.append(torch.autograd.grad(each(leaves[0]).square().mean(), leaves))
+    for wanted, got in zip(*gradients, strict=True):
+        assert_close(got, wanted)
 
 
 def test_torch_compile(x):

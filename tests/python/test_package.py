@@ -103,6 +103,7 @@ def gpu(runtime):
         ("custom_kernel", "} tuned"),
         ("optimize", "('scale_shift', 'residual', 'relu')"),
         ("plan", "embedding_bag"),
+        ("train", "the loss fell"),
     ],
 )
 def test_an_example_runs(name, printed, gpu, capsys):

@@ -101,7 +101,7 @@ def test_the_guess_at_a_layout_is_pytorchs():
         wanted = torch.ops.aten.is_strides_like_format(
             tensor, torch.channels_last if len(shape) == 4 else torch.channels_last_3d
         )
-        assert kt._conv.looks_channels_last(tensor.shape, tensor.stride()) == wanted
+        assert kt._conv_ops.looks_channels_last(tensor.shape, tensor.stride()) == wanted
 
 
 def test_the_arguments_are_pytorchs():

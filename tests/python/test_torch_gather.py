@@ -142,7 +142,7 @@ def test_a_bags_errors_are_pytorchs(name):
 
 
 @pytest.mark.parametrize("option", [{"max_norm": 1.0}, {"sparse": True}, {"scale_grad_by_freq": True}])
-def test_options_for_training_are_refused(option):
+def test_unsupported_options_are_refused(option):
     with pytest.raises(NotImplementedError, match=next(iter(option))):
         kt.embedding_bag(torch.arange(4).to(DEVICE).view(2, 2), uniform(5, 4), **option)
 

@@ -47,14 +47,12 @@ def arguments(x, weight):
     return x, weight, torch.tensor([[1.0, 0, 1, 4, 5]]).to(DEVICE), torch.arange(3).to(DEVICE)
 
 
-def test_a_gradient_is_refused_only_when_it_is_asked_for(arguments):
+def test_autograd_changes_no_output(arguments):
     x, weight, *rest = arguments
     plain = every_op(*arguments)
     weight = torch.nn.Parameter(weight)
     for output, wanted in zip(every_op(x, weight, *rest), plain, strict=True):
         assert output.requires_grad and torch.equal(output, wanted)
-        with pytest.raises(NotImplementedError, match="has no gradient"):
-            output.sum().backward()
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
             assert not convolve(x, weight).requires_grad
@@ -152,11 +150,3 @@ def test_torch_compile_with_a_changing_batch(x, weight):
     compiled(x.clone(), weight)
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_close(compiled(x[:3].clone(), weight), reference(x[:3], weight))
-
-
-def test_torch_compile_refuses_only_the_gradient(x, weight):
-    torch.compiler.reset()
-    output = torch.compile(convolve, backend="aot_eager", fullgraph=True)(x, torch.nn.Parameter(weight))
-    assert_close(output.detach(), reference(x, weight))
-    with pytest.raises(NotImplementedError, match="has no gradient"):
-        output.sum().backward()

@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -75,6 +76,15 @@ def compile_together(calls):
     with ThreadPoolExecutor(min(16, os.cpu_count()) if ON_GPU else 1) as pool:
         for call in calls if ON_GPU else []:
             pool.submit(call)
+
+
+def rehearse(calls):
+    """As `compile_together`, for calls that need several plans each, in their backward too."""
+    # A rehearsal is one thread's, and a GPU's backward would run on another.
+    with kt._launch.rehearsing(), torch.autograd.set_multithreading_enabled(False):
+        for call in calls:
+            with suppress(Exception):
+                call()
 
 
 def plan_count():

@@ -7,19 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, is_grad_enabled, nn
 
-from kstamp.torch._conv import (
-    CONV,
-    DEFAULT_SLOPE,
-    Geometry,
-    ResidualMisfit,
-    autocast_dtype,
-    convolve,
-    f32_precision,
-    has_channels_last_output,
-    looks_channels_last,
-)
+from kstamp.torch._conv import DEFAULT_SLOPE, Geometry, ResidualMisfit, autocast_dtype, convolve
+from kstamp.torch._conv_ops import CONV, f32_precision, has_channels_last_output, looks_channels_last
 from kstamp.torch._launch import DEVICE, FLOATS, accumulator_of, is_capturing
-from kstamp.torch._op import is_plain
+from kstamp.torch._op import is_plain, needs_gradient
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _CALLS = CONV.new_table()
@@ -61,8 +52,8 @@ class FoldedNorm:
         self.get()
 
     def get(self) -> tuple[Tensor, Tensor]:
-        # A compiled graph does not come back here, so it must do the folding itself.
-        if torch.compiler.is_compiling():
+        # A compiled graph does not come back here, so it must do the folding itself, as must autograd's.
+        if torch.compiler.is_compiling() or needs_gradient(self.norm._parameters.values()):
             return self._fold()
         sources = (*self.norm._parameters.values(), *self.norm._buffers.values())
         stamp = [(t.data_ptr(), t.is_inference() or t._version) for t in sources if t is not None]
@@ -94,7 +85,8 @@ class FoldedNorm:
         self._stamp = []
         # A partial load can leave some tensors on the meta device.
         if len({t.device for t in self.norm.state_dict().values()}) == 1:
-            self.get()
+            with torch.no_grad():
+                self.get()
 
     def _fold(self) -> tuple[Tensor, Tensor]:
         norm = self.norm

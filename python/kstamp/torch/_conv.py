@@ -1,95 +1,21 @@
 """`conv1d`, `conv2d` and `conv3d`, with a fused epilogue."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
 
-from kstamp.torch._launch import DEVICE, FLOATS, Job, accumulator_of, bucket
-from kstamp.torch._op import Lesson, Op, Tensors, check_float, check_tensors, integers, is_plain
+from kstamp.torch._conv_ops import CONV, f32_precision, output_shape
+from kstamp.torch._launch import DEVICE, accumulator_of
+from kstamp.torch._op import Lesson, Tensors, check_float, check_tensors, integers, is_eager, is_plain, recall
 
 Sizes = int | Sequence[int]
 Activation = str | tuple[str, float] | None
 
 ACTIVATIONS = ("relu", "relu6", "leaky_relu", "silu", "gelu", "gelu_tanh", "sigmoid", "hardswish")
 DEFAULT_SLOPE = 0.01
-
-# What `torch.backends.cudnn.allow_tf32` sets. Since PyTorch 2.9 reading that can raise.
-f32_precision: Callable[[], object] = (
-    functools.partial(torch._C._get_fp32_precision_getter, "cuda", "conv")
-    if hasattr(torch._C, "_get_fp32_precision_getter")
-    else torch._C._get_cudnn_allow_tf32
-)
-
-
-def looks_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
-    """As PyTorch guesses: strides grow from the channels over the width to the batch, and a tie is no."""
-    reach = 0
-    for axis in (1, *range(len(shape) - 1, 1, -1), 0):
-        if shape[axis] == 0 or strides[axis] < max(reach, 1) or (axis == 0 and reach == strides[1]):
-            return False
-        reach = strides[axis] * shape[axis]
-    return True
-
-
-def has_channels_last_output(input: Tensor, weight: Tensor) -> bool:
-    """The output's layout, as with cuDNN. A 1-D convolution is 2-D there, on a contiguous input."""
-    if input.dtype == torch.float64:
-        return False
-    operands = [weight.unsqueeze(2)] if weight.dim() == 3 else [input, weight]
-    return any(looks_channels_last(operand.shape, operand.stride()) for operand in operands)
-
-
-def _output_shape(
-    input: Tensor, weight: Tensor, stride: list[int], begin: list[int], end: list[int], dilation: list[int]
-) -> list[int]:
-    extents = [
-        (input.shape[2 + i] + begin[i] + end[i] - dilation[i] * (weight.shape[2 + i] - 1) - 1) // stride[i]
-        + 1
-        for i in range(len(stride))
-    ]
-    return [input.shape[0], weight.shape[0], *extents]
-
-
-def _output(input: Tensor, weight: Tensor, *rest: Any) -> tuple[list[int], bool]:
-    return _output_shape(input, weight, *rest[4:8]), has_channels_last_output(input, weight)
-
-
-def _describe(input: Tensor, weight: Tensor, *rest: Any) -> Job:
-    stride, begin, end, dilation, groups, steps, slope, precision = rest[4:]
-    shape, channels_last = _output(input, weight, *rest)
-    row = {
-        "op": "conv",
-        "dtype": FLOATS[input.dtype],
-        "layout": "channels_last" if channels_last else "channels_first",
-        "batch": bucket(input.shape[0]),
-        "in_channels": input.shape[1],
-        "out_channels": weight.shape[0],
-        "input": input.shape[2:],
-        "kernel": weight.shape[2:],
-        "stride": stride,
-        "padding": begin,
-        "padding_end": end,
-        "dilation": dilation,
-        "groups": groups,
-        "math": "tf32" if input.dtype == torch.float32 and precision in ("tf32", True) else "exact",
-        "epilogue": [{step: slope} if step == "leaky_relu" else step for step in steps.split()],
-    }
-    return Job(row, shape, channels_last)
-
-
-CONV = Op(
-    "conv",
-    "Tensor input, Tensor weight, Tensor? bias, Tensor? scale, Tensor? shift, Tensor? residual, "
-    "int[] stride, int[] padding, int[] padding_end, int[] dilation, int groups, str steps, float slope",
-    {"input": True, "weight": False, "bias": False, "scale": False, "shift": False, "residual": True},
-    _describe,
-    _output,
-    f32_precision,
-)
 
 
 @dataclass
@@ -102,9 +28,10 @@ class Geometry:
     dilation: Sizes
     groups: int
 
-    def spell_out(self, weight: Tensor) -> tuple[list[int], list[int], list[int], list[int]]:
-        """The stride, the padding at each end, and the dilation."""
-        function = f"conv{self.rank}d"
+    def spell_out(
+        self, function: str, weight: Sequence[int]
+    ) -> tuple[list[int], list[int], list[int], list[int]]:
+        """The stride, the padding at each end, and the dilation, for a weight of this shape."""
         stride = integers(function, "stride", self.stride, self.rank)
         dilation = integers(function, "dilation", self.dilation, self.rank)
         if not isinstance(self.padding, str) or self.padding == "valid":
@@ -118,7 +45,7 @@ class Geometry:
         elif max(stride) != 1:
             raise RuntimeError(f'{function}: padding="same" needs a stride of 1, but it is {stride}')
         else:
-            totals = [dilation[i] * (int(weight.shape[2 + i]) - 1) for i in range(self.rank)]
+            totals = [dilation[i] * (int(weight[2 + i]) - 1) for i in range(self.rank)]
             begin, end = [total // 2 for total in totals], [total - total // 2 for total in totals]
         if min(stride) < 1 or min(dilation) < 1 or min(begin) < 0:
             raise RuntimeError(
@@ -135,24 +62,63 @@ def autocast_dtype(tensor: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(DEVICE) if is_cast else tensor.dtype
 
 
-def autocast(tensor: Tensor | None) -> Any:
-    if tensor is None or (dtype := autocast_dtype(tensor)) == tensor.dtype:
+def autocast(tensor: Any) -> Any:
+    if not isinstance(tensor, Tensor) or (dtype := autocast_dtype(tensor)) == tensor.dtype:
         return tensor
     return tensor.to(dtype)
 
 
-def _check_channels(function: str, input: Tensor, weight: Tensor, groups: Any) -> int:
+def check_types(function: str, tensors: Mapping[str, Tensor | None]) -> None:
+    """All must have the type of the first."""
+    (first, leader), *others = [(name, tensor) for name, tensor in tensors.items() if tensor is not None]
+    check_float(function, first, leader)
+    for name, tensor in others:
+        if tensor.dtype != leader.dtype:
+            raise RuntimeError(f"{function}: {name} is {tensor.dtype}, but the {first} is {leader.dtype}")
+
+
+def with_batch_axis(function: str, rank: int, input: Tensor, weight: Tensor) -> Tensor:
+    axes = rank + 2
+    if weight.dim() != axes or input.dim() not in (axes - 1, axes):
+        raise RuntimeError(
+            f"{function}: the weight must have {axes} axes and the input {axes - 1} or {axes}, but "
+            f"their shapes are {list(weight.shape)} and {list(input.shape)}"
+        )
+    return input if input.dim() == axes else input.unsqueeze(0)
+
+
+def check_groups(function: str, groups: Any, weight: Sequence[int]) -> int:
     if isinstance(groups, tuple | list):
         raise TypeError(f"{function}: groups must be an int, but is {groups!r}")
     [count] = integers(function, "groups", groups, 1)
-    if count < 1 or weight.shape[0] < count or weight.shape[0] % count:
-        raise RuntimeError(f"{function}: groups is {count}, but must divide the {weight.shape[0]} filters")
-    if input.shape[1] != weight.shape[1] * count:
-        raise RuntimeError(
-            f"{function}: with groups={count}, a weight of shape {list(weight.shape)} takes "
-            f"{weight.shape[1] * count} channels, but the input has {input.shape[1]}"
-        )
+    if count < 1 or weight[0] < count or weight[0] % count:
+        raise RuntimeError(f"{function}: groups is {count}, but must divide the {weight[0]} filters")
     return count
+
+
+def check_vector(function: str, name: str, vector: Tensor | None, channels: int) -> None:
+    if vector is not None and list(vector.shape) != [channels]:
+        raise RuntimeError(f"{function}: {name} has shape {list(vector.shape)}, but must have [{channels}]")
+
+
+def check_problem(
+    function: str, input: Sequence[int], weight: Sequence[int], geometry: Geometry
+) -> tuple[tuple[Any, ...], list[int]]:
+    """From the operands' shapes: the geometry as the ops take it, and the output's shape."""
+    groups = check_groups(function, geometry.groups, weight)
+    if input[1] != weight[1] * groups:
+        raise RuntimeError(
+            f"{function}: with groups={groups}, a weight of shape {list(weight)} takes "
+            f"{weight[1] * groups} channels, but the input has {input[1]}"
+        )
+    per_axis = geometry.spell_out(function, weight)
+    shape = output_shape(input, weight, per_axis)
+    if any(extent < 1 for extent in shape[2:]):
+        raise RuntimeError(
+            f"{function}: the kernel {list(weight[2:])}, dilated by {per_axis[3]}, is larger than the "
+            f"input {list(input[2:])} with its padding {per_axis[1]}"
+        )
+    return (*per_axis, groups), shape
 
 
 def _scale_and_shift(input: Tensor, scale: Any, shift: Any) -> Tensors:
@@ -191,40 +157,26 @@ def convolve(
     optional = {"bias": bias, "scale": scale, "shift": shift, "residual": residual}
     check_tensors(function, {"input": input, "weight": weight}, optional)
     input, weight, bias, residual = autocast(input), autocast(weight), autocast(bias), autocast(residual)
-    check_float(function, "input", input)
-    for name, tensor in (("weight", weight), ("bias", bias)):
-        if tensor is not None and tensor.dtype != input.dtype:
-            raise RuntimeError(f"{function}: {name} is {tensor.dtype}, but the input is {input.dtype}")
-    axes = geometry.rank + 2
-    if weight.dim() != axes or input.dim() not in (axes - 1, axes):
-        raise RuntimeError(
-            f"{function}: the weight must have {axes} axes and the input {axes - 1} or {axes}, but "
-            f"their shapes are {list(weight.shape)} and {list(input.shape)}"
-        )
-    is_batched = input.dim() == axes
-    input = input if is_batched else input.unsqueeze(0)
-    groups = _check_channels(function, input, weight, geometry.groups)
-    for name, tensor in (("bias", bias), ("scale", scale), ("shift", shift)):
-        if tensor is not None and list(tensor.shape) != [weight.shape[0]]:
-            raise RuntimeError(
-                f"{function}: {name} has shape {list(tensor.shape)}, but must have [{weight.shape[0]}]"
-            )
-
-    per_axis = geometry.spell_out(weight)
-    shape = _output_shape(input, weight, *per_axis)
-    if any(extent < 1 for extent in shape[2:]):
-        raise RuntimeError(
-            f"{function}: the kernel {list(weight.shape[2:])}, dilated by {per_axis[3]}, is larger than the "
-            f"input {list(input.shape[2:])} with its padding {per_axis[1]}"
-        )
+    check_types(function, {"input": input, "weight": weight, "bias": bias})
+    is_batched = input.dim() == weight.dim()
+    input = with_batch_axis(function, geometry.rank, input, weight)
+    spelt, shape = check_problem(function, input.shape, weight.shape, geometry)
+    for name, vector in (("bias", bias), ("scale", scale), ("shift", shift)):
+        check_vector(function, name, vector, weight.shape[0])
     if residual is not None:
         residual = _fit_residual(function, residual, input, shape)
     checked = (input, weight, bias, *_scale_and_shift(input, scale, shift), residual)
-    output = CONV.call(checked, (*per_axis, groups, steps, slope), lesson)
+    output = CONV.call(checked, (*spelt, steps, slope), lesson)
     return output if is_batched else output.squeeze(0)
 
 
 def _convolve_as_written(rank: int, call: tuple[Any, ...]) -> Tensor:
+    if torch.is_autocast_enabled(DEVICE):
+        call = (*map(autocast, call[:3]), *call[3:5], autocast(call[5]), *call[6:])
+    lesson = (_CALLS, (*call, rank, f32_precision())) if is_eager() else None
+    if lesson and (options := recall(lesson)):
+        return CONV.call(call[:6], options)
+
     _, _, bias, scale, shift, residual, stride, padding, dilation, groups, activation = call
     name, slope = activation if isinstance(activation, tuple) else (activation, None)
     if not (name is None or name in ACTIVATIONS) or (slope is not None and name != "leaky_relu"):
@@ -234,7 +186,6 @@ def _convolve_as_written(rank: int, call: tuple[Any, ...]) -> Tensor:
         )
     operands = (("bias", bias), ("scale_shift", shift if scale is None else scale), ("residual", residual))
     steps = [step for step, operand in operands if operand is not None] + ([name] if name else [])
-    lesson = (_CALLS, (*call, rank, f32_precision())) if is_plain() else None
     geometry = Geometry(rank, stride, padding, dilation, groups)
     return convolve(
         call[:6], geometry, " ".join(steps), DEFAULT_SLOPE if slope is None else float(slope), lesson

@@ -5,45 +5,21 @@ from typing import Any
 import torch
 from torch import Tensor, is_grad_enabled
 
-from kstamp.torch._launch import FLOATS, INDICES, Job, bucket
-from kstamp.torch._op import Op, check_float, check_tensors, integers, is_plain
+from kstamp.torch._embedding_bag_ops import BAG, BAG_WITH_ARGMAX
+from kstamp.torch._launch import INDICES
+from kstamp.torch._op import (
+    Lesson,
+    Tensors,
+    check_float,
+    check_tensors,
+    integers,
+    is_eager,
+    needs_gradient,
+    recall,
+)
 
 _NAME = "embedding_bag"
-
-
-def _output(table: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> tuple[list[int], bool]:
-    _, _, include_last_offset, _ = rest
-    return [offsets.shape[0] - int(include_last_offset), table.shape[1]], False
-
-
-def _describe(table: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> Job:
-    weights, mode, include_last_offset, padding_idx, _ = rest
-    row = {
-        "op": _NAME,
-        "dtype": FLOATS[table.dtype],
-        "index": INDICES[indices.dtype],
-        "offset": INDICES[offsets.dtype],
-        "num_embeddings": table.shape[0],
-        "embedding_dim": table.shape[1],
-        "num_bags": bucket(offsets.shape[0]) - include_last_offset,
-        "total_indices": bucket(indices.shape[0]),
-        "mode": mode,
-        "padding_idx": padding_idx,
-        "per_sample_weights": weights is not None,
-        "include_last_offset": include_last_offset,
-    }
-    return Job(row, _output(table, indices, offsets, *rest[:-1])[0], counted="offsets")
-
-
-_OP = Op(
-    _NAME,
-    "Tensor table, Tensor indices, Tensor offsets, Tensor? per_sample_weights, str mode, "
-    "bool include_last_offset, int? padding_idx",
-    {"table": False, "indices": True, "offsets": True, "per_sample_weights": True},
-    _describe,
-    _output,
-)
-_CALLS = _OP.new_table()
+_CALLS = BAG.new_table()
 _known_call = _CALLS.call
 
 
@@ -83,7 +59,15 @@ def _widen(indices: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
+def _run(tensors: Tensors, options: tuple[Any, ...], lesson: Lesson | None = None) -> Tensor:
+    if options[0] == "max" and needs_gradient(tensors):
+        return BAG_WITH_ARGMAX.call(tensors, options, lesson)[0]
+    return BAG.call(tensors, options, lesson)
+
+
 def _check_and_run(call: tuple[Any, ...]) -> Tensor:
+    if options := recall((_CALLS, call)):
+        return _run(call[:4], options)
     table, indices, offsets, weights, mode, include_last_offset, padding_idx = call
     optional = {"offsets": offsets, "per_sample_weights": weights}
     check_tensors(_NAME, {"input": indices, "weight": table}, optional)
@@ -110,7 +94,7 @@ def _check_and_run(call: tuple[Any, ...]) -> Tensor:
         if not -table.shape[0] <= padding_idx < table.shape[0]:
             raise RuntimeError(f"{_NAME}: padding_idx is {padding_idx}, but weight has {table.shape[0]} rows")
     options = (mode, bool(include_last_offset), padding_idx)
-    return _OP.call((table, indices, offsets, weights), options, (_CALLS, call) if is_plain() else None)
+    return _run((table, indices, offsets, weights), options, (_CALLS, call) if is_eager() else None)
 
 
 def embedding_bag(
@@ -129,10 +113,10 @@ def embedding_bag(
     """As `torch.nn.functional.embedding_bag`. `norm_type` has a meaning only with `max_norm`."""
     if max_norm is not None or scale_grad_by_freq or sparse:
         raise NotImplementedError(
-            f"{_NAME}: max_norm, scale_grad_by_freq and sparse are for training. Use PyTorch's own for that."
+            f"{_NAME}: max_norm, scale_grad_by_freq and sparse are not supported. Use PyTorch's own for them."
         )
     if isinstance(input, Tensor) and input.dim() == 2:
         input, offsets, per_sample_weights, include_last_offset = _flatten(input, offsets, per_sample_weights)
     call = (weight, input, offsets, per_sample_weights, mode, include_last_offset, padding_idx)
-    output = _known_call(is_grad_enabled(), *call) if is_plain() else None
+    output = _known_call(is_grad_enabled(), *call) if is_eager() else None
     return _check_and_run(call) if output is None else output

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -62,70 +62,85 @@ def accumulator_of(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
-def output_strides(shape: Sequence[int], channels_last: bool) -> list[int]:
-    if not channels_last:
-        return dense_strides(shape)
-    outer, *spatial, channel = dense_strides([shape[0], *shape[2:], shape[1]])
-    return [outer, channel, *spatial]
+@dataclass
+class Output:
+    """A tensor that an op returns. Its sizes may be symbolic."""
+
+    shape: Sequence[int]
+    counted: str | None
+    """The tensor whose first extent sets this one's, if that is bucketed."""
+    channels_last: bool = False
+    dtype: torch.dtype | None = None
+    """None for the first tensor's."""
+
+    def strides(self) -> list[int]:
+        if not self.channels_last:
+            return dense_strides(self.shape)
+        outer, *spatial, channel = dense_strides([self.shape[0], *self.shape[2:], self.shape[1]])
+        return [outer, channel, *spatial]
 
 
 @dataclass
 class Job:
-    """What an op makes of a call. The output has the first tensor's type."""
+    """What an op makes of a call."""
 
     row: dict[str, Any]
-    shape: Sequence[int]
-    channels_last: bool = False
-    counted: str = "input"
-    """The tensor whose first extent sets the output's."""
+    deterministic: bool = False
+
+
+class _Site(NamedTuple):
+    """All but the row that a plan depends on."""
+
+    gpu: int
+    deterministic: bool
 
 
 class _Rehearsal(threading.local):
-    wanted: dict[tuple[int, str], None] | None = None
+    wanted: dict[tuple[_Site, str], None] | None = None
     """The plans that the thread's calls lack, while it rehearses."""
     before_compiling: Any = None
     """Called, once, when one of the thread's calls lacks its plan."""
 
 
 rehearsal = _Rehearsal()
-_plans: dict[tuple[int, str], _core.Plan] = {}
+_plans: dict[tuple[_Site, str], _core.Plan] = {}
 
 
-def _select(gpu: int, rows: Sequence[str]) -> list[_core.Plan | Error]:
-    plans = _core.select(runtime_of(gpu)._runtime, rows, None, False, 0)
+def _select(site: _Site, rows: Sequence[str]) -> list[_core.Plan | Error]:
+    plans = _core.select(runtime_of(site.gpu)._runtime, rows, None, site.deterministic, 0)
     if len(_plans) > MOST_PLANS:
         _plans.clear()
     for row, plan in zip(rows, plans, strict=True):
         if not isinstance(plan, Error):
-            _plans[gpu, row] = plan
+            _plans[site, row] = plan
     return plans
 
 
 @contextmanager
 def rehearsing() -> Iterator[None]:
     """Calls that lack their plan give zeros. At the end those plans are all made, in parallel."""
-    wanted: dict[tuple[int, str], None] = {}
+    wanted: dict[tuple[_Site, str], None] = {}
     rehearsal.wanted = wanted
     try:
         yield
     finally:
         rehearsal.wanted = None
-    for gpu in {gpu for gpu, _ in wanted}:
-        _select(gpu, [row for place, row in wanted if place == gpu])
+    for site in {site for site, _ in wanted}:
+        _select(site, [row for place, row in wanted if place == site])
 
 
-def _plan_for(gpu: int, row: str) -> _core.Plan | None:
+def _plan_for(site: _Site, row: str) -> _core.Plan | None:
     """None only in a rehearsal."""
-    if known := _plans.get((gpu, row)):
+    if known := _plans.get((site, row)):
         return known
     if rehearsal.wanted is not None:
-        rehearsal.wanted[gpu, row] = None
+        rehearsal.wanted[site, row] = None
         return None
     if prepare := rehearsal.before_compiling:
         rehearsal.before_compiling = None
         prepare()
-        return _plan_for(gpu, row)
-    [plan] = _select(gpu, [row])
+        return _plan_for(site, row)
+    [plan] = _select(site, [row])
     if isinstance(plan, Error):
         raise plan
     return plan
@@ -138,16 +153,22 @@ def _layout(tensor: torch.Tensor, channels_last: bool) -> dict[str, Any]:
     return memory_layout(tensor.data_ptr(), shape, strides)
 
 
-def make_launcher(job: Job, tensors: Mapping[str, torch.Tensor | None]) -> _core.Launcher | None:
+def make_launcher(
+    job: Job, tensors: Mapping[str, torch.Tensor | None], outputs: Sequence[Output]
+) -> _core.Launcher | None:
     """None only in a rehearsal."""
     given = {name: tensor for name, tensor in tensors.items() if tensor is not None}
-    layouts = {
-        name: layout for name, tensor in given.items() if (layout := _layout(tensor, job.channels_last))
-    }
-    gpu = next(iter(given.values())).device.index or 0
-    plan = _plan_for(gpu, to_text(job.row | {"tensors": layouts}))
+    channels_last = outputs[0].channels_last
+    layouts = {name: layout for name, tensor in given.items() if (layout := _layout(tensor, channels_last))}
+    site = _Site(next(iter(given.values())).device.index or 0, job.deterministic)
+    plan = _plan_for(site, to_text(job.row | {"tensors": layouts}))
     if plan is None:
         return None
-    strides = tuple(output_strides(job.shape, job.channels_last))
-    counted, surplus = list(tensors).index(job.counted), given[job.counted].shape[0] - job.shape[0]
-    return _core.Launcher(TORCH, plan, job.channels_last, job.shape, strides, counted, surplus)
+    allocations = []
+    for output in outputs:
+        counted, surplus = -1, 0
+        if output.counted is not None:
+            counted = list(tensors).index(output.counted)
+            surplus = given[output.counted].shape[0] - output.shape[0]
+        allocations.append((output.shape, tuple(output.strides()), output.dtype, counted, surplus))
+    return _core.Launcher(TORCH, plan, channels_last, allocations)

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from kstamp._custom import Geometry, Kernel, Template
 from kstamp._error import Error
 from kstamp.torch._chain import can_take
-from kstamp.torch._conv import looks_channels_last
+from kstamp.torch._conv_ops import looks_channels_last
 from kstamp.torch._launch import current_stream, runtime_of
-from kstamp.torch._op import integers, is_watched
+from kstamp.torch._op import integers, needs_dispatcher, needs_gradient
 
 THREADS = 256
 VECTOR_BYTES = 16
@@ -85,7 +85,8 @@ class MaxPool:
     def __call__(self, input: Tensor) -> Tensor:
         pool = self.pool
         is_dual = torch.autograd.forward_ad._current_level >= 0
-        if is_watched([input]) or is_dual or pool.return_indices or not _can_read(input):
+        is_watched = is_dual or needs_dispatcher([input]) or needs_gradient([input])
+        if is_watched or pool.return_indices or not _can_read(input):
             return nn.MaxPool2d.forward(pool, input)
         options = (pool.kernel_size, pool.stride or pool.kernel_size, pool.padding, pool.dilation)
         axes = tuple(zip(*(integers("max_pool2d", "a size", option, 2) for option in options), strict=True))

@@ -1,49 +1,55 @@
-"""One op as PyTorch knows it: a custom op for compilers and autograd, and a bypass for the rest."""
+"""One op as PyTorch knows it: a custom op for compilers, a Function for autograd, and a bypass."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
 from torch.autograd import forward_ad
+from torch.utils._pytree import tree_map
 
 from kstamp import _core
-from kstamp.torch._launch import DEVICE, FLOATS, TORCH, Job, make_launcher, output_strides
+from kstamp.torch._launch import DEVICE, FLOATS, TORCH, Job, Output, make_launcher
 
 Tensors = Sequence[torch.Tensor | None]
 
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _is_compiling = torch.compiler.is_compiling
 _is_autocasting = torch._C._is_any_autocast_enabled
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _is_tracing = torch._C._is_tracing
 _is_transforming = torch._C._are_functorch_transforms_active
+wants_determinism: Callable[[], bool] = torch._C._get_deterministic_algorithms
 _library = torch.library.Library("kstamp", "DEF")
 # Without it, older releases of torch.compile may lay an input out otherwise than the fake kernel saw it.
 _TAGS = (getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order),)
 
 
+def is_eager() -> bool:
+    """Whether nothing but autograd and autocast follows a call."""
+    return not (_is_compiling() or _dispatch_modes() or _is_tracing() or forward_ad._current_level >= 0)
+
+
 def is_plain() -> bool:
     """Whether a call means just what its arguments say."""
-    return not (
-        _is_compiling()
-        or _is_autocasting()
-        or _dispatch_modes()
-        or _is_tracing()
-        or forward_ad._current_level >= 0
-    )
+    return is_eager() and not _is_autocasting()
 
 
-def is_watched(tensors: Tensors) -> bool:
-    """Whether the call must go through PyTorch's dispatcher."""
+def needs_dispatcher(tensors: Tensors) -> bool:
     if _is_compiling() or _dispatch_modes() or _is_tracing() or _is_transforming():
         return True
-    minds_gradient = torch.is_grad_enabled()
-    return any(
-        type(tensor) not in (torch.Tensor, torch.nn.Parameter)
-        or (minds_gradient and tensor.requires_grad)
-        or tensor.is_neg()
-        for tensor in tensors
-        if tensor is not None
-    )
+    for tensor in tensors:
+        if tensor is not None and (type(tensor) not in _PLAIN_TYPES or tensor.is_neg()):
+            return True
+    return False
+
+
+def needs_gradient(tensors: Iterable[torch.Tensor | None]) -> bool:
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
 
 
 def check_tensors(function: str, required: Mapping[str, Any], optional: Mapping[str, Any]) -> None:
@@ -86,9 +92,7 @@ def integers(function: str, name: str, value: Any, count: int) -> list[int]:
 
 
 def _refuse_gradient(gradient: torch.Tensor, shape: Sequence[int], name: str) -> NoReturn:
-    raise NotImplementedError(
-        f"kstamp.torch's {name} is for inference, and has no gradient. Use PyTorch's own to train."
-    )
+    raise NotImplementedError(f"kstamp.torch's {name} has no gradient, so a double backward cannot pass it")
 
 
 # An op of its own, so that torch.compile can trace the backward pass and only running it fails.
@@ -99,12 +103,52 @@ torch.library.register_fake(
 )
 
 
-class Op:
-    """`tensors` gives the plan's inputs in order, and for each whether its first extent is bucketed.
+@dataclass(frozen=True)
+class Gradient:
+    """Of an op's first output. Both functions find the op's options in `ctx.options`."""
 
-    `describe` and `output` take those tensors and then the options that `schema` lists. `output` gives the
-    result's shape and whether it is channels-last, for symbolic sizes too. What `setting` returns is one more
-    option of `describe`'s, read when the call runs.
+    save: Callable[[Any, Tensors, Any], None]
+    """Takes the context, the op's tensors and what it returned."""
+    backward: Callable[[Any, torch.Tensor], Tensors]
+    """Takes the context and the output's gradient, and gives a gradient or None for each tensor."""
+
+
+def _refusal(name: str) -> Gradient:
+    def save(ctx: Any, tensors: Tensors, output: Any) -> None:
+        ctx.shapes = [None if tensor is None else tensor.shape for tensor in tensors]
+
+    def backward(ctx: Any, gradient: torch.Tensor) -> Tensors:
+        return [
+            torch.ops.kstamp.refuse_gradient(gradient, shape, name) if needed else None
+            for shape, needed in zip(ctx.shapes, ctx.needs_input_grad, strict=False)
+        ]
+
+    return Gradient(save, backward)
+
+
+class KstampFunction(torch.autograd.Function):  # type: ignore[misc]
+    """Records an eager call in a fraction of the dispatcher's time. It takes the tensors, options and op."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        *tensors, options, op = arguments
+        output = op._kernel(*tensors, *options)
+        ctx.op = op
+        op._save(ctx, tensors, options, output)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        return ctx.op._backward(ctx, *gradients)
+
+
+class Op:
+    """`schema` is what follows the name. `tensors` gives the plan's inputs in order, and for each whether its
+    first extent is bucketed.
+
+    `describe` and `outputs` take those tensors and then the options that `schema` lists. What `setting`
+    returns is one more option of `describe`'s, read when the call runs. With no `gradient`, asking for one
+    raises.
     """
 
     def __init__(
@@ -113,37 +157,45 @@ class Op:
         schema: str,
         tensors: Mapping[str, bool],
         describe: Callable[..., Job],
-        output: Callable[..., tuple[list[int], bool]],
+        outputs: Callable[..., list[Output]],
+        *,
         setting: Callable[[], object] = lambda: None,
+        gradient: Gradient | None = None,
     ) -> None:
         self.name = name
         self._tensors = dict(tensors)
         self._describe = describe
-        self._output = output
+        self._outputs = outputs
         self._setting = setting
+        self._gradient = gradient or _refusal(name)
         self._checked_calls = self.new_table()
-        _library.define(f"{name}({schema}) -> Tensor", tags=_TAGS)
+        _library.define(name + schema, tags=_TAGS)
         _library.impl(name, self._kernel, DEVICE.upper())
         torch.library.register_fake(f"kstamp::{name}", self._fake)
-        torch.library.register_autograd(f"kstamp::{name}", self._backward, setup_context=self._remember)
+        torch.library.register_autograd(f"kstamp::{name}", self._backward, setup_context=self._set_up)
         self._registered = getattr(torch.ops.kstamp, name).default
 
     def new_table(self) -> _core.CallTable:
         return _core.CallTable(TORCH, list(self._tensors.values()))
 
-    def call(self, tensors: Tensors, options: Sequence[Any], lesson: "Lesson | None" = None) -> torch.Tensor:
+    def call(self, tensors: Tensors, options: Sequence[Any], lesson: "Lesson | None" = None) -> Any:
         """Runs a checked call."""
         if forward_ad._current_level >= 0 and any(
             forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors if tensor is not None
         ):
             raise NotImplementedError(f"kstamp.torch's {self.name} has no forward-mode gradient")
-        if is_watched(tensors):
+        if needs_dispatcher(tensors):
             return self._registered(*tensors, *options)
-        if lesson and is_plain() and all(a is b for a, b in zip(tensors, lesson[1], strict=False)):
-            return self._launch(tensors, options, lesson)
-        return self._kernel(*tensors, *options)
+        if lesson and not (is_eager() and all(a is b for a, b in zip(tensors, lesson[1], strict=False))):
+            lesson = None
+        is_recorded = needs_gradient(tensors)
+        if lesson and (is_recorded or _is_autocasting()):
+            lesson[0].remember(options, *lesson[1])
+        if is_recorded:
+            return KstampFunction.apply(*tensors, options, self)
+        return self._launch(tensors, options, lesson) if lesson else self._kernel(*tensors, *options)
 
-    def _kernel(self, *arguments: Any) -> torch.Tensor:
+    def _kernel(self, *arguments: Any) -> Any:
         key = (*arguments, self._setting())
         output = self._checked_calls.call(False, *key)
         if output is not None:
@@ -151,28 +203,41 @@ class Op:
         count = len(self._tensors)
         return self._launch(arguments[:count], arguments[count:], (self._checked_calls, key))
 
-    def _launch(self, tensors: Tensors, options: Sequence[Any], lesson: "Lesson") -> torch.Tensor:
+    def _launch(self, tensors: Tensors, options: Sequence[Any], lesson: "Lesson") -> Any:
         job = self._describe(*tensors, *options, self._setting())
-        launcher = make_launcher(job, dict(zip(self._tensors, tensors, strict=True)))
+        named = dict(zip(self._tensors, tensors, strict=True))
+        launcher = make_launcher(job, named, self._outputs(*tensors, *options))
         if launcher is None:
-            return self._fake(*tensors, *options).zero_()
+            return tree_map(torch.Tensor.zero_, self._fake(*tensors, *options))
         table, key = lesson
         table.learn(launcher, *key)
         return launcher.call(*tensors)
 
-    def _fake(self, *arguments: Any) -> torch.Tensor:
-        shape, channels_last = self._output(*arguments)
-        return arguments[0].new_empty_strided(shape, output_strides(shape, channels_last))
-
-    def _remember(self, ctx: Any, inputs: Sequence[Any], output: torch.Tensor) -> None:
-        ctx.shapes = [value.shape if isinstance(value, torch.Tensor) else None for value in inputs]
-
-    def _backward(self, ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return tuple(
-            torch.ops.kstamp.refuse_gradient(gradient, shape, self.name) if needed is True else None
-            for shape, needed in zip(ctx.shapes, ctx.needs_input_grad, strict=True)
+    def _fake(self, *arguments: Any) -> Any:
+        outputs = tuple(
+            arguments[0].new_empty_strided(output.shape, output.strides(), dtype=output.dtype)
+            for output in self._outputs(*arguments)
         )
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    def _set_up(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        count = len(self._tensors)
+        self._save(ctx, inputs[:count], inputs[count:], output)
+
+    def _save(self, ctx: Any, tensors: Tensors, options: Sequence[Any], output: Any) -> None:
+        ctx.set_materialize_grads(False)  # Or autograd would fill a gradient for argmax.
+        ctx.options = options
+        self._gradient.save(ctx, tensors, output)
+
+    def _backward(self, ctx: Any, gradient: torch.Tensor | None, *_: Any) -> tuple[torch.Tensor | None, ...]:
+        gradients = () if gradient is None else self._gradient.backward(ctx, gradient)
+        return (*gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients)))
 
 
 Lesson = tuple[_core.CallTable, Sequence[Any]]
 """A table, and the call as its user wrote it. It is learnt if the checks left its tensors as they were."""
+
+
+def recall(lesson: Lesson) -> Any:
+    """The options that the checks made of such a call before, or None."""
+    return lesson[0].recall(*lesson[1]) if is_eager() else None

@@ -1,45 +1,27 @@
 """`roi_pool` and `roi_align`."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
 
-from kstamp.torch._launch import DEVICE, FLOATS, Job, accumulator_of, bucket
-from kstamp.torch._op import Lesson, Op, check_float, check_tensors, integers, is_plain
+from kstamp.torch._launch import DEVICE, FLOATS, accumulator_of
+from kstamp.torch._op import (
+    Lesson,
+    Op,
+    Tensors,
+    check_float,
+    check_tensors,
+    integers,
+    is_eager,
+    needs_gradient,
+    recall,
+)
+from kstamp.torch._roi_ops import ALIGN, POOL, POOL_WITH_ARGMAX
 
-
-def _output(input: Tensor, rois: Tensor, pooled: list[int], *rest: Any) -> tuple[list[int], bool]:
-    """Contiguous, as torchvision's is for any input."""
-    return [rois.shape[0], input.shape[1], *pooled], False
-
-
-def _describe(op: str, input: Tensor, rois: Tensor, pooled: list[int], scale: float, *rest: Any) -> Job:
-    row = {
-        "op": op,
-        "dtype": FLOATS[input.dtype],
-        "batch": bucket(input.shape[0]),
-        "channels": input.shape[1],
-        "input": input.shape[2:],
-        "num_rois": bucket(rois.shape[0]),
-        "pooled": pooled,
-        "spatial_scale": scale,
-    }
-    row |= {"argmax": False} if op == "roi_pool" else {"sampling_ratio": rest[0], "aligned": rest[1]}
-    return Job(row, _output(input, rois, pooled)[0], counted="rois")
-
-
-def _define(name: str, options: str) -> Op:
-    schema = f"Tensor input, Tensor rois, int[] pooled, float spatial_scale{options}"
-    return Op(name, schema, {"input": True, "rois": True}, functools.partial(_describe, name), _output)
-
-
-_POOL = _define("roi_pool", "")
-_ALIGN = _define("roi_align", ", int sampling_ratio, bool aligned")
-_POOL_CALLS = _POOL.new_table()
-_ALIGN_CALLS = _ALIGN.new_table()
+_POOL_CALLS = POOL.new_table()
+_ALIGN_CALLS = ALIGN.new_table()
 
 
 def _to_rois(function: str, boxes: Any) -> Tensor:
@@ -55,8 +37,18 @@ def _to_rois(function: str, boxes: Any) -> Tensor:
     )
 
 
-def _check_and_run(op: Op, lesson: Lesson, sampling: Sequence[Any]) -> Tensor:
-    input, boxes, output_size, spatial_scale = lesson[1][:4]
+def _run(op: Op, tensors: Tensors, options: tuple[Any, ...], lesson: Lesson | None = None) -> Tensor:
+    if op is POOL and needs_gradient(tensors):
+        return POOL_WITH_ARGMAX.call(tensors, options, lesson)[0]
+    return op.call(tensors, options, lesson)
+
+
+def _check_and_run(op: Op, lesson: Lesson) -> Tensor:
+    if options := recall(lesson):
+        return _run(op, lesson[1][:2], options)
+    input, boxes, output_size, spatial_scale, *sampling = lesson[1]
+    if sampling:
+        sampling = [*integers(op.name, "sampling_ratio", sampling[0], 1), bool(sampling[1])]
     rois = _to_rois(op.name, boxes)
     check_tensors(op.name, {"input": input, "boxes": rois}, {})
     check_float(op.name, "input", input)
@@ -75,7 +67,7 @@ def _check_and_run(op: Op, lesson: Lesson, sampling: Sequence[Any]) -> Tensor:
     scale = float(spatial_scale)
     if not scale > 0:  # A plan's scale is positive, so this one goes into the corners.
         rois, scale = torch.cat([rois[:, :1], rois[:, 1:] * scale], dim=1), 1.0
-    return op.call((input, rois), (pooled, scale, *sampling), lesson)
+    return _run(op, (input, rois), (pooled, scale, *sampling), lesson)
 
 
 def roi_pool(
@@ -86,8 +78,8 @@ def roi_pool(
 ) -> Tensor:
     """As `torchvision.ops.roi_pool`."""
     call = (input, boxes, output_size, spatial_scale)
-    output = _POOL_CALLS.call(is_grad_enabled(), *call) if is_plain() else None
-    return _check_and_run(_POOL, (_POOL_CALLS, call), ()) if output is None else output
+    output = _POOL_CALLS.call(is_grad_enabled(), *call) if is_eager() else None
+    return _check_and_run(POOL, (_POOL_CALLS, call)) if output is None else output
 
 
 def roi_align(
@@ -100,8 +92,5 @@ def roi_align(
 ) -> Tensor:
     """As `torchvision.ops.roi_align`."""
     call = (input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
-    output = _ALIGN_CALLS.call(is_grad_enabled(), *call) if is_plain() else None
-    if output is not None:
-        return output
-    sampling = (*integers("roi_align", "sampling_ratio", sampling_ratio, 1), bool(aligned))
-    return _check_and_run(_ALIGN, (_ALIGN_CALLS, call), sampling)
+    output = _ALIGN_CALLS.call(is_grad_enabled(), *call) if is_eager() else None
+    return _check_and_run(ALIGN, (_ALIGN_CALLS, call)) if output is None else output
