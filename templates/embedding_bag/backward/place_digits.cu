@@ -42,16 +42,28 @@ __device__ __forceinline__ Count sum_before(Count value, Shared& shared) {
 __device__ __forceinline__ void find_starts(const SortPass& pass, Shared& shared) {
   constexpr int WIDTH = 16 / sizeof(Count);
   constexpr int LANES = DIGITS / WIDTH;
+  constexpr int STEP = SORT_THREADS / LANES;
+  constexpr int BATCH = 9;
   using Counts = Vector<Count, WIDTH>;
   Counts all{};
   Counts earlier{};
-#pragma unroll 8
-  for (u32 block = threadIdx.x / LANES; block < gridDim.x; block += SORT_THREADS / LANES) {
-    const Counts counts = static_cast<const Counts*>(pass.histograms)[block * LANES + threadIdx.x % LANES];
+#pragma unroll 1
+  for (u32 first = threadIdx.x / LANES; first < gridDim.x; first += BATCH * STEP) {
+    Counts counts[BATCH] = {};
 #pragma unroll
-    for (int i = 0; i < WIDTH; ++i) {
-      all.at[i] += counts.at[i];
-      earlier.at[i] += block < blockIdx.x ? counts.at[i] : 0;
+    for (int k = 0; k < BATCH; ++k) {
+      const u32 block = first + k * STEP;
+      if (block < gridDim.x)
+        counts[k] = static_cast<const Counts*>(pass.histograms)[block * LANES + threadIdx.x % LANES];
+    }
+    keep_loads_above();
+#pragma unroll
+    for (int k = 0; k < BATCH; ++k) {
+#pragma unroll
+      for (int i = 0; i < WIDTH; ++i) {
+        all.at[i] += counts[k].at[i];
+        earlier.at[i] += first + k * STEP < blockIdx.x ? counts[k].at[i] : 0;
+      }
     }
   }
 #pragma unroll
