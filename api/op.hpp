@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -53,6 +54,9 @@ class Op {
   // For trials.
   virtual Work work() const = 0;
   virtual Sample sample(std::size_t slot, const Sizes& sizes, std::uint64_t seed) const = 0;
+  /// A kernel that works an input out from those in earlier slots. It serves where the sample has no
+  /// `values`.
+  virtual std::optional<Launch> sampler(std::size_t /*slot*/) const { return std::nullopt; }
   /// A plain f64 kernel that shares no logic with the strategies. In its `Call`, each output's slot points at
   /// a dense array of `Expected` (templates/check/expected.cuh), which it fills. It should stamp as little as
   /// it can, so that one compile serves many problems.

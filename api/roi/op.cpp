@@ -169,44 +169,31 @@ class RoiOp final : public Op {
   }
 
   Sample sample(std::size_t slot, const Sizes& sizes, std::uint64_t seed) const override {
-    if (backward && shape_.is_pool && slot == given_argmax_slot) {
-      // A trial's seeds count up with the slots.
-      const std::vector<double> boxes = random_boxes(shape_, sizes, seed - slot + rois_slot);
-      return {.values = random_argmax(shape_, descriptor_.layout, boxes)};
-    }
     return slot == rois_slot ? Sample{.values = random_boxes(shape_, sizes, seed)} : Sample{};
+  }
+
+  std::optional<Launch> sampler(std::size_t slot) const override {
+    if (!backward || !shape_.is_pool || slot != winners_slot) return std::nullopt;
+    const auto bind = [this](const Call& call, Binding& binding) {
+      binding.pass(reference_problem(call));
+      binding.pass(call.data[winners_slot]);
+      binding.set_grid(blocks_over_bins(call));
+    };
+    return Launch{{jit::Template::builtin("roi/sample_argmax.cu"), "sample_argmax", {}},
+                  {.block = {loop_threads}},
+                  bind};
   }
 
   Launch reference(const PrecisionGuarantee& /*precision*/) const override {
     const auto bind = [this](const Call& call, Binding& binding) {
-      const Axes& strides = (backward ? shape_.output : shape_.input).strides;
-      const Axes& argmax = shape_.argmax.strides;
-      binding.pass(
-          RoiReferenceProblem{.input = call.data[backward ? bins_slot : features_slot],
-                              .rois = call.data[rois_slot],
-                              .argmax = backward && shape_.is_pool ? call.data[winners_slot] : nullptr,
-                              .input_strides = {strides.n, strides.c, strides.h, strides.w},
-                              .argmax_strides = {argmax.n, argmax.c, argmax.h, argmax.w},
-                              .roi_strides = {shape_.roi_strides[0], shape_.roi_strides[1]},
-                              .batch = call.sizes[batch_size],
-                              .channels = descriptor_.channels,
-                              .num_rois = call.sizes[num_rois_size],
-                              .extents = {descriptor_.input[0], descriptor_.input[1]},
-                              .pooled = {descriptor_.pooled[0], descriptor_.pooled[1]},
-                              .sampling_ratio = shape_.sampling_ratio,
-                              .scale = shape_.spatial_scale,
-                              .dtype = static_cast<int>(shape_.dtype),
-                              .channels_last = descriptor_.layout == Layout::channels_last,
-                              .aligned = shape_.aligned});
-      constexpr i64 most_blocks = 1 << 16;
+      binding.pass(reference_problem(call));
       if (backward) {
         binding.pass(call.data[features_slot]);
         return binding.set_grid(std::min(call.sizes[batch_size] * descriptor_.channels, most_blocks));
       }
       binding.pass(call.data[output_slot]);
       if (shape_.is_pool) binding.pass(call.data[argmax_slot]);
-      const i64 outputs = call.sizes[num_rois_size] * descriptor_.channels * shape_.bins();
-      binding.set_grid(std::min(ceil_div(outputs, loop_threads), most_blocks));
+      binding.set_grid(blocks_over_bins(call));
     };
     return {{jit::Template::builtin(backward ? "roi/backward_reference.cu" : "roi/reference.cu"),
              shape_.is_pool ? "pool_reference" : "align_reference",
@@ -216,6 +203,35 @@ class RoiOp final : public Op {
   }
 
  private:
+  static constexpr i64 most_blocks = 1 << 16;
+
+  /// Of a kernel that loops over the elements of the forward output.
+  i64 blocks_over_bins(const Call& call) const {
+    const i64 outputs = call.sizes[num_rois_size] * descriptor_.channels * shape_.bins();
+    return std::min(ceil_div(outputs, loop_threads), most_blocks);
+  }
+
+  RoiReferenceProblem reference_problem(const Call& call) const {
+    const Axes& strides = (backward ? shape_.output : shape_.input).strides;
+    const Axes& argmax = shape_.argmax.strides;
+    return {.input = call.data[backward ? bins_slot : features_slot],
+            .rois = call.data[rois_slot],
+            .argmax = backward && shape_.is_pool ? call.data[winners_slot] : nullptr,
+            .input_strides = {strides.n, strides.c, strides.h, strides.w},
+            .argmax_strides = {argmax.n, argmax.c, argmax.h, argmax.w},
+            .roi_strides = {shape_.roi_strides[0], shape_.roi_strides[1]},
+            .batch = call.sizes[batch_size],
+            .channels = descriptor_.channels,
+            .num_rois = call.sizes[num_rois_size],
+            .extents = {descriptor_.input[0], descriptor_.input[1]},
+            .pooled = {descriptor_.pooled[0], descriptor_.pooled[1]},
+            .sampling_ratio = shape_.sampling_ratio,
+            .scale = shape_.spatial_scale,
+            .dtype = static_cast<int>(shape_.dtype),
+            .channels_last = descriptor_.layout == Layout::channels_last,
+            .aligned = shape_.aligned};
+  }
+
   void add_arguments() {
     const Descriptor& d = descriptor_;
     const std::vector<Axis> features = image_axes(d.layout, batch_size, d.channels, d.input);

@@ -101,7 +101,5 @@ double direct_microseconds(const Shape& shape, const Target& target);
 
 /// For trials: boxes inside random images, with sides log-uniform from 32 pixels to the image's.
 std::vector<double> random_boxes(const Shape& shape, const Sizes& sizes, std::uint64_t seed);
-/// For trials: where RoI pool finds the maxima of random features in such boxes.
-std::vector<double> random_argmax(const Shape& shape, Layout layout, const std::vector<double>& boxes);
 
 }  // namespace kstamp::detail::roi

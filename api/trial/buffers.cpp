@@ -36,7 +36,8 @@ std::vector<jit::KernelSpec> TensorTools::kernels() {
 }
 
 TensorTools::TensorTools(const PlanState& plan)
-    : device_(plan.device()),
+    : runtime_(plan.runtime),
+      device_(plan.device()),
       fill_(load_tool(plan, 0)),
       compare_(load_tool(plan, 1)),
       count_stray_(load_tool(plan, 2)),
@@ -96,6 +97,7 @@ std::vector<Buffer> TensorTools::make_arguments(const Op& op, const Sizes& sizes
   constexpr i64 widest_access = 16;
   const Signature& signature = op.signature();
   std::vector<Buffer> buffers(signature.slots().size());
+  Call call{.sizes = sizes};
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     if (!signature.slot(i).used) continue;
     const Argument& argument = signature.slot(i).argument;
@@ -105,10 +107,15 @@ std::vector<Buffer> TensorTools::make_arguments(const Op& op, const Sizes& sizes
     buffers[i] = allocate({nullptr, argument.dtype, signature.shape(i, sizes), signature.strides(i, sizes)},
                           guard + shift, guard);
     if (argument.is_output) continue;
+    call.data[i] = const_cast<void*>(buffers[i].tensor.data);
     const std::uint64_t seed = options.seed * max_slots + i;
     Sample sample = op.sample(i, sizes, seed);
     if (options.edit_sample) options.edit_sample(i, sample);
-    fill(buffers[i].tensor, sample, seed);
+    if (const std::optional<Launch> sampler = op.sampler(i); sampler && sample.values.empty()) {
+      Step(runtime_, *sampler).run(device_, call, nullptr);
+    } else {
+      fill(buffers[i].tensor, sample, seed);
+    }
   }
   return buffers;
 }

@@ -24,7 +24,7 @@ struct TrialOptions {
   std::uint64_t seed = 0;
   /// Smaller sizes than the descriptor's bounds. Derived ones are worked out again.
   std::optional<Sizes> sizes{};
-  /// Changes or replaces the op's own sample of an input.
+  /// Changes or replaces the op's own sample of an input. Values given here also replace its sampler.
   std::function<void(std::size_t slot, Sample& sample)> edit_sample{};
   /// Ends each input with its allocation, for a memory checker to watch, in place of a poisoned guard.
   bool tight_inputs = false;
@@ -61,6 +61,7 @@ class TensorTools {
   template <class... Parameters>
   Findings collect(const jit::Kernel& kernel, i64 count, Parameters... parameters) const;
 
+  RuntimeState runtime_;
   jit::Device& device_;
   std::shared_ptr<const jit::Kernel> fill_;
   std::shared_ptr<const jit::Kernel> compare_;

@@ -53,6 +53,9 @@ tuning::Task op_task(const RuntimeState& runtime, const Problem& problem, const 
   if (first.recipe.launches.empty()) return task;
   task.tools = TensorTools::kernels();
   task.tools.push_back(op.reference(first.recipe.precision).kernel);
+  for (std::size_t slot = 0; slot < op.signature().slots().size(); ++slot) {
+    if (const std::optional<Launch> sampler = op.sampler(slot)) task.tools.push_back(sampler->kernel);
+  }
 
   // With these two in the final, tuning again can never make a problem slower.
   add_candidate(task, first);

@@ -1,5 +1,6 @@
 // Fills tensors and compares them with a reference. It takes no constants; each kernel is a loop of all the
 // grid's threads over the elements.
+#include "check/mix.cuh"
 #include "check/values.cuh"
 #include "check/view.cuh"
 
@@ -10,13 +11,6 @@ __device__ inline i64 offset_of(const TensorView& view, i64 index) {
     index /= view.shape[axis];
   }
   return offset + index * view.strides[0];
-}
-
-// SplitMix64's finaliser.
-__device__ inline u64 mix(u64 bits) {
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
-  return bits ^ bits >> 31;
 }
 
 __device__ inline int bytes_of(DType dtype) {

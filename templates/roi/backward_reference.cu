@@ -61,10 +61,7 @@ extern "C" __global__ void pool_reference(const __grid_constant__ RoiReferencePr
                              : static_cast<f32>(element.field(field)) * static_cast<f32>(problem.scale);
       if (!isfinite(scaled)) return;
     }
-    const i64* strides = problem.argmax_strides;
-    const i64 pixel =
-        static_cast<const i32*>(problem.argmax)[element.roi * strides[0] + element.channel * strides[1] +
-                                                element.bin[0] * strides[2] + element.bin[1] * strides[3]];
+    const i64 pixel = static_cast<const i32*>(problem.argmax)[element.argmax_offset()];
     if (pixel >= 0 && pixel < problem.extents[0] * problem.extents[1]) add(pixel, gradient_of(element));
   });
 }

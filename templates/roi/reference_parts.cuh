@@ -38,6 +38,11 @@ struct Element {
   __device__ f64 corner(int axis, int end) const { return field(2 - axis + 2 * end); }
   __device__ bool has_image() const { return trunc(field(0)) >= 0 && trunc(field(0)) < problem.batch; }
 
+  __device__ i64 argmax_offset() const {
+    const i64* strides = problem.argmax_strides;
+    return roi * strides[0] + channel * strides[1] + bin[0] * strides[2] + bin[1] * strides[3];
+  }
+
   __device__ f64 pixel(i64 image, i64 y, i64 x) const {
     const i64* strides = problem.input_strides;
     return read_value(problem.input, dtype,

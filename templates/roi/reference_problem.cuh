@@ -1,4 +1,4 @@
-// What the host passes roi/reference.cu and roi/backward_reference.cu.
+// What the host passes roi/reference.cu, roi/backward_reference.cu and roi/sample_argmax.cu.
 #pragma once
 
 struct RoiReferenceProblem {

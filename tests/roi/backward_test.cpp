@@ -123,12 +123,17 @@ KERNEL_TEST("RoI gradients are right with large planes, many bins, no bins, and 
        RoiAlignBackwardDescriptor{.channels = 2, .input = {12, 40}, .num_rois = 3, .pooled = {33, 70}}});
 }
 
-TEST_CASE("a trial's argmax lies in its bin, and is shared by bins as a forward op's is") {
+KERNEL_TEST("a trial's argmax lies in its bin, and is shared by bins as a forward op's is") {
   const Problem problem = RoiPoolBackwardDescriptor{
       .channels = 13, .input = {20, 30}, .num_rois = 40, .pooled = {7}, .spatial_scale = 0.125};
   const detail::Op& op = detail::Access::op(problem);
   const Values rois = op.sample(rois_slot, op.signature().bounds(), rois_slot).values;
-  const Values argmax = op.sample(given_argmax_slot, op.signature().bounds(), given_argmax_slot).values;
+  const Plan plan = Plan::select(backend.runtime(), problem);
+  const detail::TensorTools tools(detail::Access::state(plan));
+  const auto buffers = tools.make_arguments(op, op.signature().bounds(), {}, false);
+  std::vector<std::int32_t> argmax(std::size_t{40} * 13 * 49);
+  tools.device().download(argmax.data(), buffers[given_argmax_slot].tensor.data,
+                          argmax.size() * sizeof argmax[0]);
   const auto is_in_bin = [](std::size_t pixel, std::size_t bin, double from, double to) {
     const double start = std::round(from / 8);
     const double size = (std::round(to / 8) - start + 1) / 7;
@@ -137,7 +142,7 @@ TEST_CASE("a trial's argmax lies in its bin, and is shared by bins as a forward 
   };
   std::size_t inside = 0, empty = 0, shared = 0;
   for (std::size_t i = 0; i < argmax.size(); ++i) {
-    if (argmax[i] < 0) {
+    if (argmax[i] == -1) {
       ++empty;
       continue;
     }

@@ -81,14 +81,16 @@ std::vector<double> coarse_features(Random& random, i64 count) {
   return values;
 }
 
-/// Some values name other pixels than a forward op could, and some name none.
-void spoil_argmax(Random& random, i64 pixels, std::vector<double>& values) {
-  for (double& value : values) {
-    if (!random.one_in(8)) continue;
-    value = static_cast<double>(
-        random.among<i64>({-1, -2, 0, pixels - 1, pixels, pixels + 1, random.between(0, pixels),
-                           std::numeric_limits<int>::min(), max_int32}));
+/// Values that no forward op could give: any pixel, often the one before again, and some that name none.
+std::vector<double> wild_argmax(Random& random, i64 count, i64 pixels) {
+  std::vector<double> values;
+  for (i64 pixel = 0; std::ssize(values) < count;) {
+    if (!random.one_in(3)) pixel = random.between(0, pixels);
+    const i64 edge = random.among<i64>(
+        {-1, -2, 0, pixels - 1, pixels, pixels + 1, std::numeric_limits<int>::min(), max_int32});
+    values.push_back(static_cast<double>(random.one_in(8) ? edge : pixel));
   }
+  return values;
 }
 
 /// Mostly `gather` of the forward strategies, since it has more ways to go wrong.
@@ -132,14 +134,19 @@ void check_random_problems(const Backend& backend, std::uint64_t seed, std::size
     const Plan& plan = *plans[i];
     const detail::Sizes bounds{d.batch, d.num_rois};
     const detail::Sizes smaller{random.between(d.batch / 2, d.batch), random.between(0, d.num_rois)};
+    bool is_wild = i % 3 == 0;
     for (const detail::Sizes& sizes : {bounds, smaller}) {
+      is_wild = !is_wild;
       INFO(text("{}\n{}\nbatch {}, {} boxes", plan.problem().to_json(), to_string(plan.sku()), sizes[0],
                 sizes[1]));
       const auto edit = [&](std::size_t slot, detail::Sample& sample) {
         if (slot == rois_slot) {
           roughen_boxes(random, d.spatial_scale, sample.values);
         } else if (slot == given_argmax_slot) {
-          spoil_argmax(random, d.input[0] * d.input[1], sample.values);
+          // Each plan gets the op's own sample in one of its two calls.
+          if (is_wild)
+            sample.values = wild_argmax(random, sizes[num_rois_size] * d.channels * d.pooled[0] * d.pooled[1],
+                                        d.input[0] * d.input[1]);
         } else if (plan.problem().op() == "roi_pool" && random.one_in(4)) {
           sample.values = coarse_features(random, sizes[batch_size] * d.channels * d.input[0] * d.input[1]);
         }
