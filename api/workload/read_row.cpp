@@ -13,18 +13,6 @@ using json::Value;
 using Type = Value::Type;
 using Names = std::vector<std::string>;
 
-/// Names that the format sets aside, so that a row of one is told apart from a misspelling.
-constexpr std::string_view reserved_ops[] = {"conv",
-                                             "conv_backward_data",
-                                             "conv_backward_weight",
-                                             "embedding_bag",
-                                             "embedding_bag_backward",
-                                             "roi_pool",
-                                             "roi_pool_backward",
-                                             "roi_align",
-                                             "roi_align_backward",
-                                             "custom"};
-
 [[noreturn]] void reject_at(const Value& where, const std::string& message,
                             ErrorKind kind = ErrorKind::invalid_problem) {
   throw json::LineError(kind, where.line, message);
@@ -287,14 +275,6 @@ const OpEntry* find_op(const Value& row, const std::optional<Field>& field) {
       }
     }
     reject_at(row, text("\"op\" is missing. It is one of: {}.", join(registered)));
-  }
-  const std::string name = lower_case(field->string());
-  if (std::count(std::begin(reserved_ops), std::end(reserved_ops), name) != 0 &&
-      std::count(registered.begin(), registered.end(), name) == 0) {
-    reject_at(field->value(),
-              text(R"("op" is "{}", which this version of kstamp does not support. It has: {}.)", name,
-                   join(registered)),
-              ErrorKind::unsupported);
   }
   const std::size_t index = field->index_of(field->string(), registered);
   return index < registered_ops().size() ? &registered_ops()[index] : nullptr;

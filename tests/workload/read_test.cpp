@@ -252,16 +252,12 @@ TEST_CASE("from_json takes exactly one row") {
   CHECK(throws(ErrorKind::invalid_problem, "not valid JSON", [] { Problem::from_json("{"); }));
 }
 
-TEST_CASE("every shipped workload of a supported op reads, and round-trips") {
+TEST_CASE("every shipped workload reads, and round-trips") {
   std::size_t rows = 0;
   for (const auto& file : std::filesystem::directory_iterator("workloads")) {
-    try {
-      for (const WorkloadRow& row : read_workload(file.path())) {
-        CHECK(canonical(row.problem.to_json()) == row.problem.to_json());
-        ++rows;
-      }
-    } catch (const Error& error) {
-      CHECK_MESSAGE(error.kind() == ErrorKind::unsupported, std::string(error.what()));
+    for (const WorkloadRow& row : read_workload(file.path())) {
+      CHECK(canonical(row.problem.to_json()) == row.problem.to_json());
+      ++rows;
     }
   }
   CHECK(rows >= 172);
