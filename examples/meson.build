@@ -1,5 +1,6 @@
 examples = [
   'conv',
+  'conv_backward',
   'conv_bn_silu_nchw',
   'custom_kernel',
   'embedding_bag',
