@@ -66,6 +66,7 @@ void BagBackwardOp::write(Fields& fields) const {
 
 std::vector<std::unique_ptr<Strategy>> BagBackwardOp::strategies(const Target& target) const {
   std::vector<std::unique_ptr<Strategy>> all;
+  all.push_back(binned_strategy(*this, target));
   all.push_back(sorted_strategy(*this, target));
   return all;
 }

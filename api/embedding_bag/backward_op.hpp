@@ -1,4 +1,4 @@
-// The checked gradient of an embedding bag, and its strategy.
+// The checked gradient of an embedding bag, and its strategies.
 #pragma once
 
 #include "api/embedding_bag/problem.hpp"
@@ -46,5 +46,6 @@ class BagBackwardOp final : public BagProblem {
 };
 
 std::unique_ptr<Strategy> sorted_strategy(const BagBackwardOp& op, const Target& target);
+std::unique_ptr<Strategy> binned_strategy(const BagBackwardOp& op, const Target& target);
 
 }  // namespace kstamp::detail

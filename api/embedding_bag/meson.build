@@ -1,4 +1,5 @@
 library_sources += files(
+  'backward_binned.cpp',
   'backward_op.cpp',
   'backward_sorted.cpp',
   'lookup.cpp',

@@ -90,6 +90,10 @@ KERNEL_TEST("a maximum's gradient goes once to its winner, if that is a row of i
     inputs[Op::argmax] = winners;
     Bag bag = column(BagMode::max, inputs);
     bag.padding_idx = 1;
+    Bag binned = bag;
+    binned.strategy = "binned";
+    binned.tile = {};
+    run(backend.runtime(), binned, inputs);
     return run(backend.runtime(), bag, inputs);
   };
   CHECK(table({2, 2, 3}) == Values{0, 0, 11, 100});
@@ -210,6 +214,55 @@ KERNEL_TEST("random embedding bag gradients agree with the reference, and repeat
   }
 }
 
+KERNEL_TEST("random gradients of a maximum agree with the reference when they are binned") {
+  const std::uint64_t per_kind = 8;
+  std::vector<Problem> problems;
+  for (std::uint64_t seed = 0; seed < per_kind * backend.pick(3U, 24U); ++seed) {
+    const std::uint64_t number = seed / per_kind;
+    Random kind(number);
+    Random random(seed + 2000);
+    Bag bag{.dtype = number % 2 == 0 ? DType::f32 : DType::f64,
+            .index = kind.among({DType::i32, DType::i64}),
+            .offset = number % 5 == 2 ? BagOffset::none : kind.among({BagOffset::i32, BagOffset::i64}),
+            .embedding_dim = std::array<i64, 7>{300, 33, 8, 128, 1, 64, 1030}[number % 7],
+            .mode = BagMode::max,
+            .strategy = "binned",
+            .tile = {{"BIN_KIB", std::array{16, 1, 4, 32}[number % 4]},
+                     {"EARLY", kind.among({1, 4})},
+                     {"EVICT", kind.among({1, 2})}}};
+    draw_sizes(bag, random, backend.pick(2500, 20000), backend.pick(60000, 2000000));
+    const Problem dense = bag;
+    for (const Argument& argument : dense.arguments()) {
+      Random view(kind.next());
+      if (view.one_in(3)) bag.tensors[argument.name] = random_view(view, argument);
+    }
+    problems.push_back(bag);
+  }
+  const std::vector<Plan> plans = select_all(backend.runtime(), problems);
+  for (std::size_t seed = 0; seed < plans.size(); ++seed) {
+    INFO(text("seed {}: {}", seed, problems[seed].to_json()));
+    const CheckResult result = check_randomly(plans[seed], seed);
+    CHECK_MESSAGE(result.passed, result.message);
+  }
+}
+
+KERNEL_TEST("a row that wins more often than its bin has room gets every term") {
+  const i64 bags = 3000;
+  Inputs inputs = bags_of(Values(bags, 1), {}, {});
+  for (i64 bag = 0; bag < bags; ++bag) {
+    inputs[Op::offsets].push_back(real(bag));
+    inputs[Op::indices].push_back(bag % 3 == 0 ? 5 : 199999);
+  }
+  inputs[Op::argmax] = inputs[Op::indices];
+  Bag bag = column(BagMode::max, inputs);
+  bag.num_embeddings = 200000;
+  bag.strategy = "binned";
+  bag.tile = {};
+  const Values table = run(backend.runtime(), bag, inputs);
+  CHECK(table[5] == 1000);
+  CHECK(table.back() == 2000);
+}
+
 /// Half of the indices name one row, or with `zipf`, row r is named in proportion to 1 / (r + 1).
 Inputs hot_indices(const Bag& bag, bool zipf) {
   Random random(1);
@@ -326,6 +379,17 @@ TEST_CASE("an embedding bag's gradient reads back from its row, and counts in 64
   CHECK(choice_of(bag).tile.at("COUNT_BITS") == 64);
 }
 
+TEST_CASE("a maximum's gradient is binned unless it must be deterministic, or has 16 bits") {
+  Bag bag = usual();
+  bag.mode = BagMode::max;
+  CHECK_FALSE(choice_of(bag).recipe.precision.deterministic);
+  CHECK(choice_of(bag, {.deterministic = true}).recipe.precision.deterministic);
+  bag.dtype = DType::f16;
+  CHECK(choice_of(bag).recipe.precision.deterministic);
+  bag.strategy = "binned";
+  CHECK(throws(ErrorKind::unsupported, "only f32 and f64", [&] { choice_of(bag); }));
+}
+
 TEST_CASE("200 embedding bag gradients that differ only in their sizes need at most 16 kernels") {
   for (const i64 dim : {3, 16, 300}) {
     std::set<std::string> kernels;
@@ -343,9 +407,9 @@ TEST_CASE("200 embedding bag gradients that differ only in their sizes need at m
 }
 
 TEST_CASE("embedding bag gradients compile for old and new architectures with no spill") {
-  std::vector<Bag> bags(2, usual());
+  std::vector<Bag> bags(3, usual());
   bags[0].dtype = DType::bf16;
-  bags[0].mode = BagMode::max;
+  bags[0].mode = bags[2].mode = BagMode::max;
   bags[1].per_sample_weights = bags[1].grad_per_sample_weights = true;
   for (const char* target : {"sm_75", "sm_90a", "sm_120"}) {
     for (const Plan& plan :
