@@ -142,6 +142,44 @@ Choice make_choice(const Strategy& strategy, const std::vector<TileAxis>& axes, 
   return choice;
 }
 
+bool are_ranked_together(const Strategy& a, const Strategy& b) {
+  return !a.cost_model().empty() && a.cost_model() == b.cost_model() && a.recommended() == b.recommended();
+}
+
+/// A strategy's possible tiles, or why it has none.
+struct Contender {
+  const Strategy& strategy;
+  std::string reason{};
+  std::vector<TileAxis> axes{};
+  std::vector<Candidate> candidates{};
+  std::size_t taken = 0;
+};
+
+Contender contender_of(const Strategy& strategy, const Tile& pins, bool explains) {
+  if (std::string reason = strategy.refusal(); !reason.empty()) return {strategy, std::move(reason)};
+  const auto axes = pinned_axes(strategy, pins);
+  if (!axes) return {strategy, text("lacks a constant of the tile {}", to_words(pins))};
+  Contender contender{strategy, {}, *axes, rank_tiles(strategy, *axes)};
+  if (!contender.candidates.empty() || !explains) return contender;
+  const std::string reason = commonest_objections(strategy, *axes);
+  // Going on to a slower strategy would hide the mistake.
+  if (!pins.empty()) {
+    fail(ErrorKind::unsupported, "strategy {} cannot take the tile {}: {}. Change \"tile\", or leave it out.",
+         strategy.name(), to_words(pins), reason);
+  }
+  return {strategy, "has no tile for this problem: " + reason};
+}
+
+/// The one whose next tile costs least; null if none has one left.
+Contender* cheapest(std::vector<Contender>& contenders) {
+  Contender* best = nullptr;
+  for (Contender& c : contenders) {
+    if (c.taken == c.candidates.size()) continue;
+    if (best == nullptr || c.candidates[c.taken].cost < best->candidates[best->taken].cost) best = &c;
+  }
+  return best;
+}
+
 const std::string& forced_strategy(const Op& op, const Preference& preference) {
   return preference.strategy.empty() ? op.forced_strategy() : preference.strategy;
 }
@@ -181,29 +219,23 @@ void for_each_choice(const Op& op, const Target& target, const Preference& prefe
 
   bool offered = false;
   std::vector<std::string> reasons;
-  for (const auto& strategy : strategies) {
-    std::string reason = strategy->refusal();
-    const auto axes = reason.empty() ? pinned_axes(*strategy, pins) : std::nullopt;
-    if (reason.empty() && !axes) reason = text("lacks a constant of the tile {}", to_words(pins));
-    const std::vector<Candidate> candidates = axes ? rank_tiles(*strategy, *axes) : std::vector<Candidate>();
-    if (axes && candidates.empty() && !offered) {
-      reason = commonest_objections(*strategy, *axes);
-      // Going on to a slower strategy would hide the mistake.
-      if (!pins.empty()) {
-        fail(ErrorKind::unsupported,
-             "strategy {} cannot take the tile {}: {}. Change \"tile\", or leave it out.", strategy->name(),
-             to_words(pins), reason);
-      }
-      reason = "has no tile for this problem: " + reason;
-    }
-    for (const Candidate& candidate : candidates) {
-      Choice choice = make_choice(*strategy, *axes, candidate);
-      reason = shortfall(choice.recipe, preference);
-      if (!reason.empty()) continue;
+  for (std::size_t next = 0; next < strategies.size();) {
+    // A pin means the first strategy that has its constant.
+    std::vector<Contender> contenders;
+    do {
+      contenders.push_back(contender_of(*strategies[next++], pins, !offered));
+    } while (next < strategies.size() && pins.empty() &&
+             are_ranked_together(*strategies[next - 1], *strategies[next]));
+
+    while (Contender* best = cheapest(contenders)) {
+      Choice choice = make_choice(best->strategy, best->axes, best->candidates[best->taken++]);
+      best->reason = shortfall(choice.recipe, preference);
+      if (!best->reason.empty()) continue;
       offered = true;
       if (take(choice)) return;
     }
-    reasons.push_back(text("strategy {} {}", strategy->name(), reason));
+    for (const Contender& contender : contenders)
+      reasons.push_back(text("strategy {} {}", contender.strategy.name(), contender.reason));
   }
   if (!offered) {
     fail(ErrorKind::unsupported, "{}.{}", join(reasons, "; "),
@@ -274,11 +306,14 @@ std::vector<Choice> tuning_choices(const Op& op, const Target& target, const Pre
   std::stable_partition(strategies.begin(), strategies.end(), is_swept);
 
   std::vector<Choice> choices;
+  const Strategy* first = nullptr;
   for (const auto& strategy : strategies) {
     if (!choices.empty() && !strategy->recommended()) continue;
     const std::vector<TileAxis> axes = pinned_axes(*strategy, op.pinned_tile()).value();
     std::vector<Candidate> candidates = rank_swept(*strategy, axes, swept);
-    if (!choices.empty()) candidates.resize(std::min(candidates.size(), tiles_of_a_rival));
+    if (choices.empty()) first = strategy.get();
+    const bool is_peer = swept.empty() && op.pinned_tile().empty() && are_ranked_together(*first, *strategy);
+    if (!choices.empty() && !is_peer) candidates.resize(std::min(candidates.size(), tiles_of_a_rival));
     for (const Candidate& candidate : candidates) choices.push_back(make_choice(*strategy, axes, candidate));
     if (choices.empty() && is_swept(strategy) && !rank_tiles(*strategy, axes).empty()) {
       std::vector<TileAxis> tried = axes;

@@ -53,6 +53,8 @@ class Strategy {
   virtual std::string refusal() const = 0;
   /// False for one that is only worth running when forced, or when nothing else can serve.
   virtual bool recommended() const { return true; }
+  /// Neighbours in an op's list that name the same model are ranked together, by their costs.
+  virtual std::string_view cost_model() const { return {}; }
 
   virtual std::vector<TileAxis> axes() const = 0;
   /// False for a mix of values that another always beats. Such a tile is offered only where pins leave no

@@ -21,8 +21,8 @@ class GemmTmaWgmma final : public Strategy {
     return reason.empty() ? tma_refusal(g_, target_) : reason;
   }
 
-  /// A step is at least 32 bytes of one tap, so with a stem's few channels it is mostly zeros.
-  bool recommended() const override { return g_.in_channels * g_.element_bytes() > 16 || g_.taps() == 1; }
+  bool recommended() const override { return fills_tma_rows(g_); }
+  std::string_view cost_model() const override { return wgmma_cost_model; }
 
   std::vector<TileAxis> axes() const override { return wgmma_axes(g_); }
 

@@ -15,6 +15,13 @@ void add_depthwise(Strategies& strategies, const Geometry& geometry, const Targe
 void add_grouped_mma(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_patch_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_gemm_tma_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
+/// A flipped filter makes a data gradient of stride 1: the geometry is `reversed`, and the 16-bit weight is
+/// still the forward problem's.
+enum class Filter { plain, flipped };
+void add_halo_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target,
+                    Filter filter = Filter::plain);
+void add_swapped_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target,
+                       Filter filter = Filter::plain);
 /// The six of sync, async and TMA loads, each with cmma and mma.
 void add_gemm_mma(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_direct_tiled(Strategies& strategies, const Geometry& geometry, const Target& target);

@@ -140,6 +140,18 @@ jit::TensorMapSpec planes_map(const Geometry& g, const ConvParams& params, const
   return spec;
 }
 
+jit::TensorMapSpec patches_map(const Geometry& g, const Operand& operand, i64 batch, i64 height, i64 width,
+                               const Box& box) {
+  jit::TensorMapSpec spec = start_map(g, 5, operand.extent[channel_axis], box);
+  for (std::size_t i = 0; i <= width_axis; ++i) {
+    const std::size_t axis = width_axis - i;
+    spec.extent[i + 1] = static_cast<std::uint64_t>(axis == outer_axis ? batch : operand.extent[axis]);
+    spec.stride_bytes[i] = stride_bytes(g, operand.stride[axis]);
+  }
+  spec.box = {spec.box[0], static_cast<std::uint32_t>(width), static_cast<std::uint32_t>(height), 1, 1};
+  return spec;
+}
+
 jit::TensorMapSpec filter_rows_map(const Geometry& g, const Box& box) {
   jit::TensorMapSpec spec = start_map(g, 2, g.in_channels * g.taps(), box);
   spec.extent[1] = static_cast<std::uint64_t>(g.out_channels);

@@ -13,6 +13,11 @@ std::string tma_refusal(const Geometry& geometry, const Target& target);
 /// Whether the operand is contiguous along `inner_axis`, with every other stride a multiple of 16 bytes.
 bool tma_can_address(const Operand& operand, std::size_t inner_axis = channel_axis);
 
+/// A step is at least 32 bytes of one tap, so with a stem's few channels it is mostly zeros.
+inline bool fills_tma_rows(const Geometry& g) {
+  return g.in_channels * g.element_bytes() > 16 || g.taps() == 1;
+}
+
 /// The operands that TMA cannot read as they are.
 Repack tma_repack(const Geometry& geometry);
 
@@ -39,6 +44,10 @@ jit::TensorMapSpec im2col_map(const Geometry& geometry, const ConvParams& params
 jit::TensorMapSpec weight_map(const Geometry& geometry, const Box& box);
 /// A channels-first input as (width, height, channel, image); `box` is channels, height and width.
 jit::TensorMapSpec planes_map(const Geometry& geometry, const ConvParams& params, const Triple& box);
+/// A channels-last operand of fixed extents as (channel, width, height, depth, image). The box's rows are
+/// `height` by `width` pixels.
+jit::TensorMapSpec patches_map(const Geometry& geometry, const Operand& operand, i64 batch, i64 height,
+                               i64 width, const Box& box);
 /// Dense channels-first filters as a matrix of (channel and tap, output channel).
 jit::TensorMapSpec filter_rows_map(const Geometry& geometry, const Box& box);
 /// For the output or the residual, where it `is_matrix`.

@@ -104,9 +104,11 @@ double wgmma_cost(const Geometry& g, const Target& target, const WgmmaTile& t, c
     cycles += real(ceil_div(busiest, t.blocks_per_sm)) *
               (split_latency + real(t.split_k - 1) * results * per_gathered_result);
   }
-  const double memory = (1 + (row_bytes < 128 ? short_row_share / slabs : 0)) * feed.memory_bytes /
-                        memory_bytes_per_microsecond / std::pow(balance, imbalance_exponent) *
-                        (1 + bytes_in_flight_for_half_rate / (real(t.stages) * together * loaded));
+  const double memory =
+      (1 + ((feed.swapped ? real(feed.swapped->input_row_bytes) : row_bytes) < 128 ? short_row_share / slabs
+                                                                                   : 0)) *
+      feed.memory_bytes / memory_bytes_per_microsecond / std::pow(balance, imbalance_exponent) *
+      (1 + bytes_in_flight_for_half_rate / (real(t.stages) * together * loaded));
   // The last tiles' results leave after every load has ended.
   const double tail = together * results * (per_last_result + per_last_activation * smooth_activations(g));
   return launch_microseconds + tail / cycles_per_microsecond +

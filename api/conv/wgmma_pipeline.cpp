@@ -12,17 +12,26 @@ constexpr i64 max_cluster = 8;
 // Beside its sums, a thread holds addresses and the epilogue's terms.
 constexpr i64 least_spare_registers = 40;
 
-/// With its two barriers.
-i64 stage_bytes(const WgmmaFeed& feed) { return round_up(feed.loaded_bytes, 1024) + 16; }
+}  // namespace
 
-/// All but the stages: output buffers, the parts of a split reduction, and the epilogue's terms.
-i64 fixed_shared_bytes(const WgmmaTile& t, const WgmmaFeed& feed) {
+i64 wgmma_shared_bytes(const WgmmaTile& t, const WgmmaFeed& feed, i64 stages) {
   const i64 results = t.block_m * t.block_n;
-  return (feed.staged_output ? t.teams * results * 2 : 0) + (t.split_k - 1) * results * 4 +
-         t.warpgroups() * (12 * t.block_n + 16);
+  const i64 parts_and_barriers = (t.split_k - 1) * results * 4 + 16 * (stages + t.warpgroups());
+  const i64 buffers = feed.staged_output ? t.teams : 0;
+  if (!feed.swapped) {
+    const i64 terms = t.warpgroups() * 12 * t.block_n;
+    return stages * round_up(feed.loaded_bytes, 1024) + buffers * results * 2 + parts_and_barriers + terms;
+  }
+  const WgmmaFeed::Swapped& own = *feed.swapped;
+  return stages * own.stage_bytes + own.filter_bytes +
+         (ceil_div(stages - 1, own.slot_steps) + 1) * own.slot_bytes + buffers * own.buffer_bytes +
+         parts_and_barriers;
 }
 
-}  // namespace
+i64 wgmma_room(const Target& target, const WgmmaTile& t) {
+  const i64 reserved = target.shared_per_sm - target.shared_per_block;
+  return target.shared_per_sm / t.blocks_per_sm - reserved;
+}
 
 i64 WgmmaTile::spare_registers() const {
   // An SM's four schedulers each have registers for their own warps.
@@ -87,7 +96,8 @@ double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& value
                       Objection object) {
   WgmmaTile t(values);
   if (t.block_m % 64 != 0 || t.block_m > 256) return object("BLOCK_M must be 64, 128, 192 or 256");
-  if (t.block_n % 16 != 0 || t.block_n > 256) return object("BLOCK_N must be a multiple of 16, up to 256");
+  if (const i64 unit = feed.swapped ? 8 : 16; t.block_n % unit != 0 || t.block_n > 256)
+    return object("BLOCK_N must be a multiple of {}, up to 256", unit);
   if (t.stages == 1) return object("STAGES must be at least 2");
   if (t.teams > 2) return object("TEAMS must be 1 or 2");
   if (t.blocks_per_sm > 4) return object("BLOCKS_PER_SM must be at most 4");
@@ -102,16 +112,15 @@ double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& value
     return object("the sums of BLOCK_M x BLOCK_N do not fit the consumers' registers");
   }
 
-  const i64 reserved = target.shared_per_sm - target.shared_per_block;
-  const i64 room = target.shared_per_sm / t.blocks_per_sm - reserved;
-  const i64 fitting = (room - fixed_shared_bytes(t, feed)) / stage_bytes(feed);
+  const auto fits = [&] { return wgmma_shared_bytes(t, feed, t.stages) <= wgmma_room(target, t); };
   if (t.stages == 0) {
     const i64 useful =
         t.split_k > 1 && !feed.steps_follow_batch ? ceil_div(feed.steps, t.split_k) : max_stages;
-    t.stages = std::max<i64>(2, std::min({fitting, useful, max_stages}));
+    t.stages = std::clamp<i64>(useful, 2, max_stages);
+    while (t.stages > 2 && !fits()) --t.stages;
     values[WgmmaTile::stages_axis] = static_cast<int>(t.stages);
   }
-  if (t.stages > fitting) {
+  if (!fits()) {
     return object("{} STAGES of this tile do not fit in {} bytes of shared memory", t.stages,
                   target.shared_per_block);
   }
@@ -120,7 +129,7 @@ double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& value
 }
 
 Launch wgmma_launch(jit::KernelSpec kernel, const WgmmaTile& t, const WgmmaFeed& feed) {
-  const i64 shared_bytes = fixed_shared_bytes(t, feed) + t.stages * stage_bytes(feed);
+  const i64 shared_bytes = wgmma_shared_bytes(t, feed, t.stages);
   kernel.constants.push_back({"STAGED_OUTPUT", feed.staged_output});
   kernel.constants.push_back(int_constant("SHARED_BYTES", shared_bytes));
   return {std::move(kernel),

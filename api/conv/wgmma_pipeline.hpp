@@ -17,9 +17,10 @@ struct WgmmaTile {
         consumers(v[3]),
         teams(v[4]),
         split_k(v[5]),
-        blocks_per_sm(v[6]),
+        blocks_per_sm(v[blocks_per_sm_axis]),
         stages(v[stages_axis]) {}
 
+  static constexpr std::size_t blocks_per_sm_axis = 6;
   static constexpr std::size_t stages_axis = 7;
   i64 block_m, block_n, block_k, consumers, teams, split_k, blocks_per_sm, stages;
 
@@ -51,7 +52,24 @@ struct WgmmaFeed {
   i64 im2col_pixels = 0;
   bool operand_in_registers = false;
   bool staged_output = false;
+
+  /// The shared memory of templates/conv/swapped_feed.cuh. Any other feed's stage is what a step loads.
+  struct Swapped {
+    i64 stage_bytes = 0;
+    i64 filter_bytes = 0;
+    i64 slot_bytes = 0;
+    i64 slot_steps = 1;
+    i64 buffer_bytes = 0;  ///< Of one team.
+    i64 input_row_bytes = 0;
+  };
+  std::optional<Swapped> swapped{};
 };
+
+inline constexpr std::string_view wgmma_cost_model = "wgmma";
+
+/// What a block takes with so many stages, and what it may take.
+i64 wgmma_shared_bytes(const WgmmaTile& tile, const WgmmaFeed& feed, i64 stages);
+i64 wgmma_room(const Target& target, const WgmmaTile& tile);
 
 /// Empty on Hopper, for a type that tensor cores take.
 std::string wgmma_refusal(const Geometry& geometry, const Target& target);

@@ -64,6 +64,8 @@ class DataWgmma final : public Strategy {
   /// Each phase of a stem would fill a sliver of its tile.
   bool recommended() const override { return g_.out_channels >= 8 || volume(g_.stride) == 1; }
 
+  std::string_view cost_model() const override { return wgmma_cost_model; }
+
   std::vector<TileAxis> axes() const override { return wgmma_axes(g_); }
 
   bool worth_trying(const TileValues& values) const override {

@@ -14,6 +14,16 @@ double data_gradient_bytes(const Geometry& g) {
 Strategies data_gradient_strategies(const Geometry& geometry, const Target& target) {
   Strategies strategies;
   if (geometry.dtype != DType::f32) add_data_wgmma(strategies, geometry, target);
+  if (geometry.element_bytes() == 2 && geometry.stride == Triple{1, 1, 1}) {
+    Geometry flipped = reversed(geometry);
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      const i64 reach = (geometry.kernel[axis] - 1) * geometry.dilation[axis];
+      flipped.padding[axis] = reach - geometry.padding[axis];
+      flipped.padding_end[axis] = reach - geometry.padding_end[axis];
+    }
+    add_halo_wgmma(strategies, flipped, target, Filter::flipped);
+    add_swapped_wgmma(strategies, flipped, target, Filter::flipped);
+  }
   const auto as_forward = [&](AddForward add, Layout filter = Layout::channels_last) {
     add_as_forward(strategies, geometry, target, add, filter);
   };

@@ -32,15 +32,9 @@ struct Im2colFeed : ConvFeed {
     }
   };
 
-  struct Rows {
-    const Conv& conv;
-    u32 first_pixel;
-
-    __device__ Rows(const Conv& problem, const Job& job, int first_row)
-        : conv(problem), first_pixel(job.row_tile * BLOCK_M + first_row) {}
-
-    __device__ bool holds(int row) const { return first_pixel + row < static_cast<u32>(conv.pixels()); }
-    __device__ Site site(int row) const { return conv.site_at(holds(row) ? first_pixel + row : 0); }
+  struct Rows : PixelRun {
+    __device__ Rows(const Conv& conv, const Job& job, int first_row)
+        : PixelRun{conv, job.row_tile * BLOCK_M + first_row} {}
   };
 };
 

@@ -78,7 +78,7 @@ struct PatchFeed : ConvFeed {
         : patches(stages + WEIGHT_BYTES), weight(Swizzled<4 * PANEL_TERMS>::descriptor(stages)) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        const u32 row = smaller(first_row + Output::row_of(i), BLOCK_OH * BLOCK_OW - 1);
+        const u32 row = smaller(first_row + wgmma_row(i), BLOCK_OH * BLOCK_OW - 1);
         pixel_at[i] = 4 * (row / BLOCK_OW * STRIDE_H * PATCH_W + row % BLOCK_OW * STRIDE_W + LEFT - PAD_W);
       }
 #pragma unroll
@@ -89,7 +89,8 @@ struct PatchFeed : ConvFeed {
       }
     }
 
-    __device__ __forceinline__ void issue(Sums& sums, u32 stage_offset, bool add) const {
+    __device__ __forceinline__ void issue(Sums& sums, const Step& step) const {
+      const u32 stage_offset = step.stage_offset;
       const u8* patch = patches + stage_offset;
 #pragma unroll
       for (int first = 0; first < PRODUCTS; first += GROUP) {
@@ -106,7 +107,7 @@ struct PatchFeed : ConvFeed {
         for (int i = 0; i < GROUP; ++i) {
           const int term = 8 * (first + i);
           const u32 at = stage_offset + term / PANEL_TERMS * PANEL_BYTES + term % PANEL_TERMS * 4;
-          wgmma<T, BLOCK_N>(sums[0], inputs[i], weight + at / 16, add || term > 0);
+          wgmma<T, BLOCK_N>(sums[0], inputs[i], weight + at / 16, step.adds || term > 0);
         }
         wgmma_commit();
         if (first + GROUP < PRODUCTS) wgmma_wait<1>();

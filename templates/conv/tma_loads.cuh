@@ -31,30 +31,38 @@ struct ReductionStep {
   }
 };
 
+// The inputs of a run of output pixels.
+struct PixelLoads {
+  int first_pixel;
+  Pixel corner;  // What `first_pixel` reads at the first tap.
+
+  __device__ PixelLoads(const Conv& conv, u32 pixel)
+      : first_pixel(pixel), corner(source_of(conv.pixel(pixel))) {}
+
+  __device__ __forceinline__ void issue(void* to, const TensorMap& map, Mbarrier* done, Tap tap,
+                                        int channel) const {
+    if constexpr (POINTWISE) {
+      tma_load(to, map, done, channel, first_pixel);
+    } else {
+      tma_load_im2col<RANK>(to, map, done, channel, corner.n, {corner.d, corner.h, corner.w},
+                            {tap.d * DILATION_D, tap.h * DILATION_H, tap.w * DILATION_W});
+    }
+  }
+};
+
 struct TmaLoads {
   const TensorMap& input_map;
   const TensorMap& weight_map;
-  int first_pixel;
+  PixelLoads pixels;
   int first_channel;
-  Pixel corner;  // What `first_pixel` reads at the first tap.
 
   __device__ TmaLoads(const Conv& conv, const TensorMap& input, const TensorMap& weight, u32 pixel,
                       int out_channel)
-      : input_map(input),
-        weight_map(weight),
-        first_pixel(pixel),
-        first_channel(out_channel),
-        corner(source_of(conv.pixel(pixel))) {}
+      : input_map(input), weight_map(weight), pixels(conv, pixel), first_channel(out_channel) {}
 
   __device__ __forceinline__ void issue(const ReductionStep& step, void* input_tile, void* weight_tile,
                                         Mbarrier* done) const {
-    const auto [channel, tap_index, tap] = step;
-    if constexpr (POINTWISE) {
-      tma_load(input_tile, input_map, done, channel, first_pixel);
-    } else {
-      tma_load_im2col<RANK>(input_tile, input_map, done, channel, corner.n, {corner.d, corner.h, corner.w},
-                            {tap.d * DILATION_D, tap.h * DILATION_H, tap.w * DILATION_W});
-    }
-    tma_load(weight_tile, weight_map, done, channel, tap_index, first_channel);
+    pixels.issue(input_tile, input_map, done, step.tap, step.channel);
+    tma_load(weight_tile, weight_map, done, step.channel, step.tap_index, first_channel);
   }
 };

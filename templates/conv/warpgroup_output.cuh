@@ -1,36 +1,29 @@
 // The epilogue of one warpgroup, whose wgmma sums cover SLABS x 64 pixels and BLOCK_N channels.
 //
-// With STAGED_OUTPUT the results go through a swizzled buffer and leave by TMA, and the residual arrives in
-// that same buffer while the sums are still being made. Without it each thread stores its own, to any view.
-//
-// `Rows` says where the rows go: with STAGED_OUTPUT to neighbouring pixels from `first_pixel` on; without it
-// each row that it `holds` to its `site`, which for any other row is some site that may be read.
+// With STAGED_OUTPUT the results go through an `OutputBuffer`. Without it each thread stores its own, to any
+// view: each row that `Rows` `holds` to its `site`, which for any other row is some site that may be read.
 #pragma once
 
 #include "common/quad.cuh"
 #include "common/swizzle.cuh"
-#include "conv/epilogue.cuh"
+#include "conv/output_buffer.cuh"
 #include "ptx/matrix.cuh"
-#include "ptx/tma.cuh"
 #include "ptx/wgmma.cuh"
 
-// The last two are only read with STAGED_OUTPUT.
-struct Maps {
-  const TensorMap& input;
-  const TensorMap& weight;
-  const TensorMap& residual;
-  const TensorMap& output;
-};
+// The row of this thread's sums in the upper or lower half of a slab: 0 to 2 SLABS - 1.
+__device__ __forceinline__ int wgmma_row(int half) {
+  return half / 2 * 64 + threadIdx.x % 128 / 32 * 16 + half % 2 * 8 + threadIdx.x % 32 / 4;
+}
 
 template <int SLABS>
 struct WarpgroupOutput {
   static constexpr int THREADS = 128;
   static constexpr int ROWS = 64 * SLABS;
-  // The buffer is a row of panels, each as wide as one swizzle allows.
+  // As wide as one swizzle allows.
   static constexpr int PANEL = BLOCK_N % 64 == 0 ? 64 : BLOCK_N % 32 == 0 ? 32 : 16;
   static constexpr int PANEL_BYTES = ROWS * PANEL * 2;
-  static constexpr int BUFFER_BYTES = STAGED_OUTPUT ? ROWS * BLOCK_N * 2 : 0;
-  static_assert(!STAGED_OUTPUT || sizeof(T) == 2);
+  using Buffer = OutputBuffer<BLOCK_N / PANEL, PANEL, ROWS>;
+  static constexpr int BUFFER_BYTES = Buffer::BYTES;
 
   using Half = Choose<sizeof(T) == 2, T, f16>;
   using Sums = f32[SLABS][BLOCK_N / 2];
@@ -44,33 +37,22 @@ struct WarpgroupOutput {
   };
 
   const Conv& conv;
-  const Maps& maps;
-  u8* buffer;
+  Buffer buffer;
   Shared& shared;
-  int barrier;    // A named barrier of this warpgroup's own.
-  bool is_first;  // Whether this is the warpgroup's first warp.
+  int barrier;  // A named barrier of this warpgroup's own.
   int terms_channel = -1;
-  u32 residual_lap = 0;
 
-  // This thread's rows, 0 to 2 SLABS - 1.
-  static __device__ int row_of(int part) {
-    return part / 2 * 64 + threadIdx.x % THREADS / 32 * 16 + part % 2 * 8 + threadIdx.x % 32 / 4;
-  }
+  __device__ WarpgroupOutput(const Conv& problem, const Maps& maps, u8* start, Shared& own_shared,
+                             int own_barrier, bool is_first)
+      : conv(problem),
+        buffer{maps, start, own_shared.residual_arrived, is_first},
+        shared(own_shared),
+        barrier(own_barrier) {}
 
   // Starts the loads that `store` needs.
   template <class Rows>
-  __device__ __forceinline__ void prepare([[maybe_unused]] const Rows& rows, int channel) {
-    if constexpr (STAGED_OUTPUT && HAS_RESIDUAL) {
-      if (is_first && elect_one()) {
-        tma_store_wait_read<0>();
-        mbarrier_expect(&shared.residual_arrived, BUFFER_BYTES);
-#pragma unroll
-        for (int panel = 0; panel < BLOCK_N / PANEL; ++panel) {
-          tma_load(buffer + panel * PANEL_BYTES, maps.residual, &shared.residual_arrived,
-                   channel + panel * PANEL, rows.first_pixel);
-        }
-      }
-    }
+  __device__ __forceinline__ void prepare(const Rows& rows, int channel) {
+    buffer.fetch_residual(rows, channel);
     if ((HAS_BIAS || HAS_SCALE_SHIFT) && channel != terms_channel) {
       terms_channel = channel;
       for (int column = threadIdx.x % THREADS; column < BLOCK_N; column += THREADS) {
@@ -87,34 +69,16 @@ struct WarpgroupOutput {
 
   template <class Rows>
   __device__ __forceinline__ void store(Sums& sums, const Rows& rows, int channel) {
-    if constexpr (!HAS_RESIDUAL) drain();
-    named_barrier_wait(barrier, THREADS);
-    if constexpr (STAGED_OUTPUT) {
-      fill_buffer(sums);
-      fence_async_shared();
-    } else {
-      store_directly(sums, rows, channel);
-      __syncwarp();
-    }
-    named_barrier_wait(barrier, THREADS);
-    if constexpr (STAGED_OUTPUT) {
-      if (is_first && elect_one()) {
-#pragma unroll
-        for (int panel = 0; panel < BLOCK_N / PANEL; ++panel) {
-          tma_store(maps.output, buffer + panel * PANEL_BYTES, channel + panel * PANEL, rows.first_pixel);
-        }
-        tma_store_commit();
+    buffer.send(rows, channel, barrier, [&] {
+      if constexpr (STAGED_OUTPUT) {
+        fill_buffer(sums);
+      } else {
+        store_directly(sums, rows, channel);
       }
-    }
+    });
   }
 
-  // Waits until the last store has left the buffer. The block must not end before.
-  __device__ __forceinline__ void drain() const {
-    if constexpr (STAGED_OUTPUT) {
-      if (is_first && elect_one()) tma_store_wait_read<0>();
-      __syncwarp();
-    }
-  }
+  __device__ __forceinline__ void drain() const { buffer.drain(); }
 
   // Of this thread's two channels in a group of eight columns.
   __device__ __forceinline__ void read_terms(int group, ChannelTerms* terms) const {
@@ -129,10 +93,6 @@ struct WarpgroupOutput {
 
   // 16 x 16 results at a time: four matrices, of the upper and lower rows of two groups of columns.
   __device__ __forceinline__ void fill_buffer(const Sums& sums) {
-    if constexpr (HAS_RESIDUAL) {
-      mbarrier_wait(&shared.residual_arrived, residual_lap);
-      residual_lap ^= 1;
-    }
     const u32 row = threadIdx.x % THREADS / 32 * 16 + threadIdx.x % 16;
     const u32 half = threadIdx.x % 32 / 16;
 #pragma unroll
@@ -140,8 +100,8 @@ struct WarpgroupOutput {
       ChannelTerms terms[2][2];
       read_terms(column / 8, terms[0]);
       read_terms(column / 8 + 1, terms[1]);
-      u8* line =
-          buffer + column / PANEL * PANEL_BYTES + Swizzled<2 * PANEL>::offset(row, column % PANEL / 8 + half);
+      u8* line = buffer.start + column / PANEL * PANEL_BYTES +
+                 Swizzled<2 * PANEL>::offset(row, column % PANEL / 8 + half);
 #pragma unroll
       for (int slab = 0; slab < SLABS; ++slab) {
         u8* place = line + slab * 64 * 2 * PANEL;
@@ -173,7 +133,7 @@ struct WarpgroupOutput {
     Site sites[HALVES];
 #pragma unroll
     for (int part = 0; part < HALVES; ++part) {
-      sites[part] = channels_on(conv, rows.site(row_of(part)), channel);
+      sites[part] = channels_on(conv, rows.site(wgmma_row(part)), channel);
     }
 #pragma unroll
     for (int group = 0; group < BLOCK_N / 8; ++group) {
@@ -189,7 +149,7 @@ struct WarpgroupOutput {
     for (int slab = 0; slab < SLABS; ++slab) wgmma_pin(sums[slab]);
 #pragma unroll
     for (int part = 0; part < HALVES; ++part) {
-      const bool holds = rows.holds(row_of(part));
+      const bool holds = rows.holds(wgmma_row(part));
       if constexpr (WHOLE_GROUPS > 0) {
         const int on = threadIdx.x % 4 * 6;  // From this thread's pair to its group.
 #pragma unroll

@@ -23,7 +23,7 @@ struct LinesInnermost {
   static constexpr int PANELS = LINES / PANEL;
   static constexpr int PANEL_BYTES = BLOCK_K * PANEL * 2;
   static constexpr int BYTES = PANELS * PANEL_BYTES;
-  static_assert(sizeof(T) == 2 && LINES % PANEL == 0);
+  static_assert(LINES % PANEL == 0);
 
   static __device__ u64 descriptor(const u8* start) {
     return Swizzled<2 * PANEL>::descriptor(start, PANEL_BYTES);
@@ -45,8 +45,8 @@ struct SharedMultiplier {
       : left(Left::descriptor(stages + Left::offset(first_row, 0))),
         right(Right::descriptor(stages + Left::BYTES)) {}
 
-  __device__ __forceinline__ void issue(Sums& sums, u32 stage_offset, bool add) const {
-    const u32 stage = stage_offset / 16;
+  __device__ __forceinline__ void issue(Sums& sums, const Step& step) const {
+    const u32 stage = step.stage_offset / 16;
     wgmma_fence();
 #pragma unroll
     for (int product = 0; product < BLOCK_K * sizeof(T) / 32; ++product) {
@@ -54,7 +54,7 @@ struct SharedMultiplier {
       for (int slab = 0; slab < SLABS; ++slab) {
         wgmma<T, BLOCK_N, Left::TRANSPOSED, Right::TRANSPOSED>(
             sums[slab], left + (stage + Left::offset(64 * slab, product) / 16),
-            right + (stage + Right::offset(0, product) / 16), add || product > 0);
+            right + (stage + Right::offset(0, product) / 16), step.adds || product > 0);
       }
     }
     wgmma_commit();

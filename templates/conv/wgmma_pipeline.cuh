@@ -13,7 +13,7 @@
 // A `Feed` has what `ConvFeed` has, and:
 //   STAGE_BYTES, row_tiles(conv), steps(conv, job)
 //   Loader{conv, maps, job, first step}.issue_next(stage, barrier)
-//   Multiplier{stages, first row}.issue(sums, stage offset, add), which commits its products and leaves at
+//   Multiplier{stages, first row}.issue(sums, step), which commits its products and leaves at
 //     most PENDING groups of them running
 //   Rows{conv, job, first row}, as its `Output` takes them
 #pragma once
@@ -28,7 +28,7 @@ constexpr int TEAM_THREADS = 128 * CONSUMERS;
 constexpr int THREADS = 128 * WARPGROUPS + 32;
 constexpr int SLABS = BLOCK_M / CONSUMERS / 64;
 
-static_assert(GROUPS == 1 && BLOCK_M % (64 * CONSUMERS) == 0 && BLOCK_N % 16 == 0);
+static_assert(GROUPS == 1 && BLOCK_M % (64 * CONSUMERS) == 0 && BLOCK_N % 8 == 0);
 static_assert(STAGES >= 2 && TEAMS <= 2 && (SPLIT_K == 1 || TEAMS == 1));
 
 using Sums = f32[SLABS][BLOCK_N / 2];
@@ -37,13 +37,23 @@ struct Job {
   u32 row_tile;
   int column;
   u32 pass;
+  u32 number;  // Among the block's jobs.
+};
+
+struct Step {
+  const Job& job;
+  u32 index;  // Among the job's steps.
+  u32 stage_offset;
+  bool adds;  // Whether there are sums already.
 };
 
 // For a product whose rows are pixels and whose columns are channels.
 struct ConvFeed {
   using Output = WarpgroupOutput<SLABS>;
+  static constexpr int COLUMN_STEP = BLOCK_N;
   static constexpr int COLUMN_TILES = ceil_div(OUT_CHANNELS, BLOCK_N);
   static constexpr int PASSES = 1;
+  static constexpr int EXTRA_BYTES = 0;  // Of its own, after the stages.
   static constexpr bool MAY_HAVE_NO_STEPS = false;
 };
 
@@ -58,7 +68,7 @@ struct WgmmaPipeline {
     Mbarrier filled[STAGES];
     Mbarrier emptied[STAGES];
   };
-  static constexpr int BUFFERS_AT = STAGES * Feed::STAGE_BYTES;
+  static constexpr int BUFFERS_AT = STAGES * Feed::STAGE_BYTES + Feed::EXTRA_BYTES;
   static constexpr int PARTS_AT = BUFFERS_AT + WARPGROUPS * Output::BUFFER_BYTES;
   static constexpr int CONTROL_AT = PARTS_AT + (SPLIT_K - 1) * BLOCK_M * BLOCK_N * sizeof(f32);
   static_assert(CONTROL_AT + sizeof(Control) <= SHARED_BYTES && Feed::STAGE_BYTES % 1024 == 0);
@@ -82,8 +92,8 @@ struct WgmmaPipeline {
   }
   __device__ __forceinline__ Job job_of(u32 number) const {
     const u32 tile = tile_of(number);
-    return {tile / Feed::COLUMN_TILES, static_cast<int>(tile % Feed::COLUMN_TILES * BLOCK_N),
-            number % Feed::PASSES};
+    return {tile / Feed::COLUMN_TILES, static_cast<int>(tile % Feed::COLUMN_TILES * Feed::COLUMN_STEP),
+            number % Feed::PASSES, number};
   }
   __device__ __forceinline__ u32 first_step_of(const Job& job, u32 share) const {
     return static_cast<u64>(share) * Feed::steps(conv, job) / SPLIT_K;
@@ -162,7 +172,7 @@ struct WgmmaPipeline {
         named_barrier_wait(FIRST_TURN_BARRIER + team, 2 * TEAM_THREADS);
       }
       Sums sums;
-      multiply(multiplier, sums, ring, steps_of(job), [&] {
+      multiply(multiplier, sums, ring, job, [&] {
         if (TEAMS > 1 && tile_of(number + 1) < tiles)
           named_barrier_arrive(FIRST_TURN_BARRIER + (team ^ 1), 2 * TEAM_THREADS);
       });
@@ -178,17 +188,20 @@ struct WgmmaPipeline {
   // a step later. `on_last_issued` is called once no more stages will be waited for.
   template <class Callback>
   __device__ __forceinline__ void multiply(const typename Feed::Multiplier& multiplier, Sums& sums,
-                                           Ring<STAGES>& ring, u32 steps, const Callback& on_last_issued) {
+                                           Ring<STAGES>& ring, const Job& job,
+                                           const Callback& on_last_issued) {
     constexpr bool LAGS = Feed::Multiplier::PENDING == 1;
     const auto give_back = [&](u32 stage) {
       if (threadIdx.x % 32 == 0) mbarrier_arrive(&control.emptied[stage]);
     };
+    const u32 first_step = first_step_of(job, part);
+    const u32 steps = steps_of(job);
     const bool is_empty = Feed::MAY_HAVE_NO_STEPS && steps == 0;
     u32 previous = 0;
 #pragma unroll 1
     for (u32 step = 0; step < steps; ++step, ring.advance()) {
       mbarrier_wait(&control.filled[ring.stage], ring.lap);
-      multiplier.issue(sums, ring.stage * Feed::STAGE_BYTES, step > 0);
+      multiplier.issue(sums, {job, first_step + step, ring.stage * Feed::STAGE_BYTES, step > 0});
       if (!LAGS || step > 0) give_back(LAGS ? previous : ring.stage);
       previous = ring.stage;
     }

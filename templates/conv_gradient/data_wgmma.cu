@@ -106,13 +106,12 @@ struct PhaseFeed : ConvFeed {
     }
   };
 
-  struct Rows {
-    const Conv& conv;
-    u32 first_pixel;  // The first cell, which with one phase is a pixel.
+  // A run of cells, which with one phase are pixels.
+  struct Rows : PixelRun {
     Pixel phase;
 
     __device__ Rows(const Conv& problem, const Job& job, int first_row)
-        : conv(problem), first_pixel(job.row_tile * BLOCK_M + first_row), phase(Phase(job.pass).at) {}
+        : PixelRun{problem, job.row_tile * BLOCK_M + first_row}, phase(Phase(job.pass).at) {}
 
     __device__ Pixel pixel(int row) const {
       const Pixel cell = cell_at(conv, first_pixel + row);

@@ -45,7 +45,7 @@ struct GradientOutput {
       const int first_channel = index % TAP_PANELS * PANEL;
 #pragma unroll
       for (int half = 0; half < 2 * SLABS; ++half) {
-        const int out_channel = rows.first + ConvFeed::Output::row_of(half);
+        const int out_channel = rows.first + wgmma_row(half);
         const bool holds_row = OUT_CHANNELS % BLOCK_M == 0 || out_channel < OUT_CHANNELS;
         const f32* row = &sums[half / 2][panel * PANEL / 2 + half % 2 * 2];
         const u32 tap = index / TAP_PANELS;
@@ -81,14 +81,13 @@ struct GradientOutput {
   }
 };
 
-struct PixelFeed {
+struct PixelFeed : ConvFeed {
   using Output = GradientOutput;
   using Gradients = LinesInnermost<BLOCK_M, 64>;
   using Inputs = LinesInnermost<BLOCK_N, PANEL>;
   using Multiplier = SharedMultiplier<Gradients, Inputs>;
   static constexpr int STAGE_BYTES = ceil_div(Multiplier::LOADED_BYTES, 1024) * 1024;
   static constexpr int COLUMN_TILES = ceil_div(ALL_PANELS, Inputs::PANELS);
-  static constexpr int PASSES = 1;
   static constexpr bool MAY_HAVE_NO_STEPS = true;
 
   static __device__ u32 parts(const Conv& conv) { return TO_PARTS ? conv.params.parts : 1; }

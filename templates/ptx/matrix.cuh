@@ -30,3 +30,10 @@ __device__ __forceinline__ void store_matrices(void* row, const Vector<u32, 4>& 
                "r"(m.at[0]), "r"(m.at[1]), "r"(m.at[2]), "r"(m.at[3])
                : "memory");
 }
+
+__device__ __forceinline__ void store_matrices_transposed(void* row, const Vector<u32, 4>& m) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+      "r"(m.at[0]), "r"(m.at[1]), "r"(m.at[2]), "r"(m.at[3])
+      : "memory");
+}

@@ -47,6 +47,15 @@ __device__ __forceinline__ void tma_load(void* to, const TensorMap& map, Mbarrie
       : "memory");
 }
 
+__device__ __forceinline__ void tma_load(void* to, const TensorMap& map, Mbarrier* done, int x, int y, int z,
+                                         int w, int v) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(shared_address(to)),
+      "l"(&map), "r"(shared_address(done)), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v)
+      : "memory");
+}
+
 // A position along the spatial axes; a map of lower rank leaves out d, then h.
 struct Spatial {
   int d, h, w;
@@ -85,6 +94,14 @@ __device__ __forceinline__ void tma_store(const TensorMap& map, const void* from
   asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];" ::"l"(&map),
                "r"(shared_address(from)), "r"(x), "r"(y)
                : "memory");
+}
+
+__device__ __forceinline__ void tma_store(const TensorMap& map, const void* from, int x, int y, int z, int w,
+                                          int v) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5, %6}], [%1];" ::"l"(&map),
+      "r"(shared_address(from)), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v)
+      : "memory");
 }
 
 // Closes a group of this thread's stores.

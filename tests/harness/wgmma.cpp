@@ -95,7 +95,7 @@ void accumulate(const Product& product, const Operands& operands) {
       const float lower = operands.a[row + 8][k];
       a[k] = Eight{upper, upper, lower, lower, upper, upper, lower, lower};
     }
-    for (int i = 0; i < product.width / 16; ++i) {
+    for (int i = 0; 16 * i < product.width; ++i) {
       Eight sums[4] = {};
       for (int k = 0; k < depth; ++k) {
 #pragma GCC unroll 4
@@ -103,8 +103,13 @@ void accumulate(const Product& product, const Operands& operands) {
       }
 #pragma GCC unroll 4
       for (int lane = 0; lane < 4; ++lane) {
-        Eight& d = reinterpret_cast<Eight*>(product.accumulators[4 * quad + lane])[i];
-        d = product.add ? d + sums[lane] : sums[lane];
+        float* const four = product.accumulators[4 * quad + lane] + 8 * i;
+        if (16 * i + 8 == product.width) {
+          for (int j = 0; j < 4; ++j) four[j] = product.add ? four[j] + sums[lane][j] : sums[lane][j];
+        } else {
+          Eight& d = *reinterpret_cast<Eight*>(four);
+          d = product.add ? d + sums[lane] : sums[lane];
+        }
       }
     }
   }
@@ -132,9 +137,10 @@ void complete(Product& product) {
   Operands& operands = *storage;
   const u8* row = product.at_issue.data();
   for (int i = 0; i < a_rows; ++i, row += row_bytes) widen_row(product.operand, row, operands.a[i]);
-  for (int i = 0; i < product.width / 16; ++i) {
-    float b[16][16];
-    for (int n = 0; n < 16; ++n, row += row_bytes) widen_row(product.operand, row, b[n]);
+  for (int i = 0; 16 * i < product.width; ++i) {
+    float b[16][16] = {};
+    for (int n = 0; n < 16 && 16 * i + n < product.width; ++n, row += row_bytes)
+      widen_row(product.operand, row, b[n]);
     for (int n = 0; n < 8; n += 2) {
       for (int k = 0; k < depth_of(product.operand); ++k) {
         const float b0 = b[n][k], b1 = b[n + 1][k], b8 = b[n + 8][k], b9 = b[n + 9][k];

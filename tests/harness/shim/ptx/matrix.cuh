@@ -18,3 +18,7 @@ inline Vector<u32, 4> load_matrices_transposed(const void* row) {
 inline void store_matrices(void* row, const Vector<u32, 4>& m) {
   kstamp::emulator::store_matrices(row, m.at, 4, false);
 }
+
+inline void store_matrices_transposed(void* row, const Vector<u32, 4>& m) {
+  kstamp::emulator::store_matrices(row, m.at, 4, true);
+}

@@ -29,6 +29,11 @@ inline void tma_load(void* to, const TensorMap& map, Mbarrier* done, int x, int 
   kstamp::emulator::tma_load(to, &map, done, 4, coordinates, nullptr);
 }
 
+inline void tma_load(void* to, const TensorMap& map, Mbarrier* done, int x, int y, int z, int w, int v) {
+  const int coordinates[] = {x, y, z, w, v};
+  kstamp::emulator::tma_load(to, &map, done, 5, coordinates, nullptr);
+}
+
 struct Spatial {
   int d, h, w;
 };
@@ -45,6 +50,11 @@ void tma_load_im2col(void* to, const TensorMap& map, Mbarrier* done, int channel
 inline void tma_store(const TensorMap& map, const void* from, int x, int y) {
   const int coordinates[] = {x, y};
   kstamp::emulator::tma_store(&map, from, 2, coordinates);
+}
+
+inline void tma_store(const TensorMap& map, const void* from, int x, int y, int z, int w, int v) {
+  const int coordinates[] = {x, y, z, w, v};
+  kstamp::emulator::tma_store(&map, from, 5, coordinates);
 }
 
 inline void tma_store_commit() { kstamp::emulator::tma_store_commit(); }

@@ -18,7 +18,7 @@ template <class T, int N, bool TRANSPOSE_A = false, bool TRANSPOSE_B = false>
 void wgmma(f32 (&d)[N / 2], u64 a, u64 b, u32 add) {
   static_assert(sizeof(T) == 2 || (!TRANSPOSE_A && !TRANSPOSE_B));
   using kstamp::emulator::transposed_operand;
-  static_assert(N % 16 == 0 && N >= 16 && N <= 256);
+  static_assert(N % 8 == 0 && N >= 8 && N <= 256);
   using kstamp::emulator::Operand;
   constexpr Operand operand = is_same<T, f32>    ? Operand::tf32
                               : is_same<T, bf16> ? Operand::bf16
@@ -29,6 +29,6 @@ void wgmma(f32 (&d)[N / 2], u64 a, u64 b, u32 add) {
 
 template <class T, int N>
 void wgmma(f32 (&d)[N / 2], Vector<u32, 4> a, u64 b, u32 add) {
-  static_assert(is_same<T, f32> && N % 16 == 0 && N >= 16 && N <= 256);
+  static_assert(is_same<T, f32> && N % 8 == 0 && N >= 8 && N <= 256);
   kstamp::emulator::wgmma(kstamp::emulator::Operand::tf32, N, d, 0, b, add != 0, a.at);
 }

@@ -1,0 +1,202 @@
+// The host side of templates/conv/halo_wgmma.cu.
+#include <algorithm>
+#include <optional>
+
+#include "api/conv/swapped.hpp"
+
+namespace kstamp::detail::conv {
+namespace {
+
+constexpr std::size_t step_taps_axis = 8;
+constexpr std::size_t block_ow_axis = 9;
+constexpr std::size_t block_oh_axis = 10;
+constexpr i64 max_box = 256;
+constexpr i64 max_columns = 256;
+constexpr i64 max_step_taps = 9;  // A step's products are unrolled.
+
+/// The output pixels of a tile, and the input under them.
+struct Patch {
+  Patch(const Geometry& g, i64 tile_height, i64 tile_width) : block_oh(tile_height), block_ow(tile_width) {
+    const i64 reach_h = (g.kernel[1] - 1) * g.dilation[1];
+    const i64 reach_w = (g.kernel[2] - 1) * g.dilation[2];
+    // Across a whole row, the padding before the next one also ends this one.
+    const bool is_whole_row = block_ow == g.out[2] && block_ow != 8 && block_oh > 2;
+    const i64 shared =
+        is_whole_row ? std::max<i64>(0, std::min({g.padding[2], g.padding_end[2], reach_w})) : 0;
+    width = block_ow + reach_w - shared;
+    height = block_oh + reach_h + (shared > 0 ? 1 : 0);
+    columns = round_up(block_ow == 8 ? 8 * block_oh : (block_oh - 1) * width + block_ow, 8);
+    last_tap = reach_h * width + reach_w;
+    per_plane = ceil_div(g.out[1], block_oh) * ceil_div(g.out[2], block_ow);
+  }
+
+  bool is_possible() const { return std::max(height, width) <= max_box && columns <= max_columns; }
+  /// The pixels that `block_n` columns reach.
+  i64 room(i64 block_n) const {
+    return std::max(height * width, last_tap + (block_ow == 8 ? (block_n / 8 - 1) * width + 8 : block_n));
+  }
+  /// For a plane, in products' columns. Each tile also costs its weights' way to the tensor cores.
+  i64 effort(i64 block_n) const { return per_plane * (block_n + 16 + height * width / 16); }
+
+  i64 block_oh, block_ow, height, width, columns, last_tap, per_plane;
+};
+
+/// The best shape for each count of columns, narrowest first.
+std::vector<Patch> best_patches(const Geometry& g) {
+  std::array<std::optional<Patch>, max_columns / 8 + 1> best;
+  // Only the least extent that makes so many tiles is worth it.
+  const auto is_tight = [](i64 whole, i64 part) { return ceil_div(whole, ceil_div(whole, part)) == part; };
+  for (i64 width = std::min<i64>(g.out[2], 8); width <= std::clamp<i64>(g.out[2], 8, max_columns); ++width) {
+    if (width != 8 && !is_tight(g.out[2], width)) continue;
+    for (i64 height = 1; height <= std::min(g.out[1], max_columns / width); ++height) {
+      const Patch patch(g, height, width);
+      if (!is_tight(g.out[1], height) || !patch.is_possible()) continue;
+      std::optional<Patch>& place = best[static_cast<std::size_t>(patch.columns / 8)];
+      if (!place || patch.effort(patch.columns) < place->effort(patch.columns)) place = patch;
+    }
+  }
+  std::vector<Patch> patches;
+  for (const std::optional<Patch>& patch : best) {
+    if (patch) patches.push_back(*patch);
+  }
+  return patches;
+}
+
+bool tma_can_store_patches(const Geometry& g) {
+  return g.element_bytes() == 2 && g.out_channels % 8 == 0 && tma_can_address(g.output) &&
+         (!g.has(EpilogueStep::Kind::residual) || tma_can_address(g.residual));
+}
+
+class HaloWgmma final : public SwappedStrategy {
+ public:
+  HaloWgmma(const Geometry& geometry, const Target& target, Filter filter)
+      : SwappedStrategy(geometry, target, filter, tma_can_store_patches(geometry)) {
+    if (refusal().empty()) patches_ = best_patches(g_);
+  }
+
+  std::string_view name() const override { return "halo_wgmma"; }
+
+  std::string refusal() const override {
+    if (std::string reason = wgmma_refusal(g_, target_); !reason.empty()) return reason;
+    if (g_.groups != 1) return text("takes no groups, but \"groups\" is {}", g_.groups);
+    if (g_.dynamic) return "takes no dynamic extents";
+    if (g_.stride[1] != 1 || g_.stride[2] != 1) return "takes only a stride of 1 along the last two axes";
+    if (volume(g_.in) == 0 || volume(g_.out) == 0) return "cannot load an empty input";
+    return {};
+  }
+
+  bool recommended() const override {
+    return plane_taps() > 1 && fills_tma_rows(g_) && (staged_output_ || g_.out_channels <= 8);
+  }
+
+  std::vector<TileAxis> axes() const override {
+    // Those that waste little, beside both the narrower and the wider ones.
+    std::vector<int> widths;
+    const auto columns_of = [](const Patch& patch) { return patch.per_plane * patch.columns; };
+    for (const Patch& patch : patches_) {
+      const bool is_beaten = std::any_of(patches_.begin(), patches_.end(), [&](const Patch& other) {
+        const bool is_near = other.columns * 4 >= patch.columns * 3 && other.columns * 3 <= patch.columns * 4;
+        return columns_of(other) * (is_near ? 107 : 130) < columns_of(patch) * 100;
+      });
+      if (!is_beaten && (patch.columns >= 48 || patch.per_plane == 1 || &patch == &patches_.back()))
+        widths.push_back(static_cast<int>(patch.columns));
+    }
+    if (widths.empty()) widths = {max_columns};
+    std::vector<int> step_taps;
+    for (const i64 taps : {i64{1}, g_.kernel[2], plane_taps()}) {
+      if (taps <= max_step_taps && (step_taps.empty() || taps > step_taps.back()))
+        step_taps.push_back(static_cast<int>(taps));
+    }
+    std::vector<TileAxis> axes = axes_with(std::move(widths));
+    axes.insert(axes.end(), {{"STEP_TAPS", step_taps}, {"BLOCK_OW", {0}}, {"BLOCK_OH", {0}}});
+    return axes;
+  }
+
+  bool worth_trying(const TileValues& values) const override {
+    const WgmmaTile t(values);
+    if (!is_sound(t) || (t.blocks_per_sm > 1 && t.warpgroups() > 1)) return false;
+    const i64 step_taps = values[step_taps_axis];
+    if (keeps_filter(t, step_taps)) return true;
+    // A step should outlast its barriers, and leave room for several stages.
+    const i64 tap_bytes = t.block_m * t.block_k * g_.element_bytes();
+    const bool likes_rows = g_.kernel[2] <= max_step_taps && tap_bytes * g_.kernel[2] <= 24 << 10 &&
+                            t.block_n * tap_bytes <= 128 * (8 << 10);
+    return step_taps == (likes_rows ? g_.kernel[2] : 1);
+  }
+
+  double cost(TileValues& values, Objection object) const override {
+    const WgmmaTile t(values);
+    const i64 step_taps = values[step_taps_axis];
+    if ((step_taps != 1 && step_taps != g_.kernel[2] && step_taps != plane_taps()) ||
+        step_taps > max_step_taps)
+      return object("STEP_TAPS must be one tap, a row or a plane of the filter, up to {}", max_step_taps);
+    const std::optional<Patch> patch = patch_for(t.block_n, values[block_oh_axis], values[block_ow_axis]);
+    if (!patch) {
+      return object("no BLOCK_OH x BLOCK_OW within BLOCK_N has a patch of at most {0} x {0}", max_box);
+    }
+    values[block_oh_axis] = static_cast<int>(patch->block_oh);
+    values[block_ow_axis] = static_cast<int>(patch->block_ow);
+    return fit(values, source_of(t, step_taps, *patch), object);
+  }
+
+  Recipe recipe(const TileValues& values) const override {
+    const WgmmaTile t(values);
+    const Patch patch(g_, values[block_oh_axis], values[block_ow_axis]);
+    Maps maps{[patch](const Geometry& g, const ConvParams& params, const Box& box) {
+                return patches_map(g, g.input, params.batch, patch.height, patch.width, box);
+              },
+              [patch](const Geometry& g, const Operand& operand, const ConvParams& params, const Box& box) {
+                return patches_map(g, operand, params.batch, patch.block_oh, patch.block_ow, box);
+              },
+              [patch](const ConvParams& params) { return params.batch * params.out[0] * patch.per_plane; }};
+    return recipe_of(
+        values, source_of(t, values[step_taps_axis], patch), std::move(maps), [&](const Geometry&) {
+          return std::vector{int_constant("PATCH_H", patch.height), int_constant("PATCH_W", patch.width),
+                             int_constant("PATCH_ROOM", patch.room(t.block_n))};
+        });
+  }
+
+ private:
+  i64 plane_taps() const { return g_.kernel[1] * g_.kernel[2]; }
+
+  bool keeps_filter(const WgmmaTile& t, i64 step_taps) const {
+    return step_taps == plane_taps() && can_keep_filter(t) &&
+           3 * filter_bytes(t) <= 2 * wgmma_room(target_, t);
+  }
+
+  /// A pin of 0 leaves that side free.
+  std::optional<Patch> patch_for(i64 block_n, i64 pinned_height, i64 pinned_width) const {
+    std::optional<Patch> best;
+    for (const Patch& shape : patches_) {
+      const Patch patch = pinned_height + pinned_width == 0
+                              ? shape
+                              : Patch(g_, pinned_height > 0 ? pinned_height : shape.block_oh,
+                                      pinned_width > 0 ? pinned_width : shape.block_ow);
+      if (patch.is_possible() && patch.columns <= block_n &&
+          (!best || patch.effort(block_n) < best->effort(block_n)))
+        best = patch;
+    }
+    return best;
+  }
+
+  SwappedSource source_of(const WgmmaTile& t, i64 step_taps, const Patch& patch) const {
+    return {.tiles = g_.batch * g_.out[0] * patch.per_plane,
+            .pixels = patch.block_oh * patch.block_ow,
+            .slices = g_.kernel[0],
+            .step_taps = step_taps,
+            .taps = plane_taps(),
+            .loaded_rows = patch.height * patch.width,
+            .room_rows = patch.room(t.block_n),
+            .keeps_filter = keeps_filter(t, step_taps)};
+  }
+
+  std::vector<Patch> patches_;
+};
+
+}  // namespace
+
+void add_halo_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target, Filter filter) {
+  strategies.push_back(std::make_unique<HaloWgmma>(geometry, target, filter));
+}
+
+}  // namespace kstamp::detail::conv

@@ -1,0 +1,79 @@
+// The host side of templates/conv/swapped_wgmma.cu.
+#include "api/conv/swapped.hpp"
+
+namespace kstamp::detail::conv {
+namespace {
+
+/// A kept filter must leave so many stages, and so many bytes in them.
+constexpr i64 least_stages = 4;
+constexpr i64 least_bytes_in_flight = 64 << 10;
+
+class SwappedWgmma final : public SwappedStrategy {
+ public:
+  SwappedWgmma(const Geometry& geometry, const Target& target, Filter filter)
+      : SwappedStrategy(geometry, target, filter, geometry.element_bytes() == 2 && tma_can_store(geometry)),
+        is_pointwise_(is_pointwise(geometry)) {}
+
+  std::string_view name() const override { return "swapped_wgmma"; }
+
+  std::string refusal() const override {
+    const std::string reason = wgmma_refusal(g_, target_);
+    return reason.empty() ? tma_refusal(g_, target_) : reason;
+  }
+
+  bool recommended() const override { return staged_output_ && g_.out_channels > 32 && fills_tma_rows(g_); }
+
+  std::vector<TileAxis> axes() const override {
+    return axes_with({16, 32, 56, 64, 80, 96, 104, 112, 128, 160, 192, 200, 224, 256});
+  }
+
+  bool worth_trying(const TileValues& values) const override {
+    const WgmmaTile t(values);
+    if (!is_sound(t)) return false;
+    // Narrow tiles are for problems too small to fill the GPU.
+    if (t.block_n < 64 && t.warpgroups() > 1) return false;
+    const i64 steps = g_.taps() * ceil_div(g_.in_channels, t.block_k);
+    return t.split_k == 1 || (steps >= 4 * t.split_k && t.block_n <= 112);
+  }
+
+  double cost(TileValues& values, Objection object) const override {
+    return fit(values, source_of(WgmmaTile(values)), object);
+  }
+
+  Recipe recipe(const TileValues& values) const override {
+    const WgmmaTile t(values);
+    const auto tiles = [t](const ConvParams& params) { return ceil_div(pixels_of(params), t.block_n); };
+    return recipe_of(values, source_of(t), {input_map, output_map, tiles}, [](const Geometry& g) {
+      return std::vector<jit::Constant>{{"POINTWISE", is_pointwise(g)}, int_constant("STEP_TAPS", 1)};
+    });
+  }
+
+ private:
+  SwappedSource source_of(const WgmmaTile& t) const {
+    SwappedSource source{.tiles = ceil_div(g_.pixels(), t.block_n),
+                         .pixels = t.block_n,
+                         .slices = g_.taps(),
+                         .loaded_rows = t.block_n,
+                         .room_rows = t.block_n,
+                         .is_im2col = !is_pointwise_,
+                         .keeps_filter = can_keep_filter(t)};
+    if (source.keeps_filter) {
+      const i64 stage_bytes = t.block_n * t.block_k * g_.element_bytes();
+      const i64 stages =
+          std::max(least_stages, ceil_div(least_bytes_in_flight / t.blocks_per_sm, stage_bytes));
+      source.keeps_filter = wgmma_shared_bytes(t, feed_of(t, source), stages) <= wgmma_room(target_, t);
+    }
+    return source;
+  }
+
+  bool is_pointwise_;
+};
+
+}  // namespace
+
+void add_swapped_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target,
+                       Filter filter) {
+  strategies.push_back(std::make_unique<SwappedWgmma>(geometry, target, filter));
+}
+
+}  // namespace kstamp::detail::conv

@@ -1,0 +1,116 @@
+// The epilogue of one warpgroup whose wgmma sums cover SLABS x 64 channels and BLOCK_N columns of pixels. A
+// thread has few channels, so their terms stay in registers.
+//
+// With STAGED_OUTPUT the results are transposed into an `OutputBuffer` of `Columns::PIXELS` rows, where
+// `place(column)` is a column's row, or PIXELS if it is no pixel. Without it each thread stores the columns
+// that `Columns` `holds`, to their `site`s.
+#pragma once
+
+#include "common/swizzle.cuh"
+#include "conv/warpgroup_output.cuh"
+
+template <int SLABS, class Columns>
+struct SwappedOutput {
+  static constexpr int PANEL = OUT_CHANNELS <= 16 ? 16 : OUT_CHANNELS <= 32 ? 32 : 64;
+  static constexpr bool HAS_SPARE_ROW = Columns::PIXELS != BLOCK_N;
+  static constexpr int PANEL_BYTES = ceil_div((Columns::PIXELS + HAS_SPARE_ROW) * PANEL * 2, 1024) * 1024;
+  using Buffer = OutputBuffer<SLABS, PANEL, Columns::PIXELS, PANEL_BYTES>;
+  static constexpr int BUFFER_BYTES = Buffer::BYTES;
+
+  using Half = Choose<sizeof(T) == 2, T, f16>;
+  using Sums = f32[SLABS][BLOCK_N / 2];
+
+  struct Shared {
+    Mbarrier residual_arrived;
+
+    __device__ void set_up() { mbarrier_init(&residual_arrived, 1); }
+  };
+
+  // A warpgroup's part of a tile.
+  struct Rows {
+    Columns columns;
+    int first_row;
+  };
+
+  const Conv& conv;
+  Buffer buffer;
+  int barrier;
+  int terms_channel = -1;
+  ChannelTerms terms[2 * SLABS];
+
+  __device__ SwappedOutput(const Conv& problem, const Maps& maps, u8* start, Shared& shared, int own_barrier,
+                           bool is_first)
+      : conv(problem), buffer{maps, start, shared.residual_arrived, is_first}, barrier(own_barrier) {}
+
+  __device__ __forceinline__ void prepare(const Rows& rows, int channel) {
+    buffer.fetch_residual(rows.columns, channel + rows.first_row);
+    if (channel != terms_channel) {
+      terms_channel = channel;
+#pragma unroll
+      for (int half = 0; half < 2 * SLABS; ++half)
+        terms[half] = load_terms(conv, channel + rows.first_row + wgmma_row(half));
+    }
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ void store(Sums& sums, const Rows& rows, int channel) {
+    channel += rows.first_row;
+    if constexpr (STAGED_OUTPUT) {
+      buffer.send(rows.columns, channel, barrier, [&] { fill_buffer(sums, channel); });
+    } else {
+      store_directly(sums, rows.columns, channel);
+      __syncwarp();
+    }
+  }
+
+  __device__ __forceinline__ void drain() const { buffer.drain(); }
+
+  // 16 x 16 results at a time: four matrices, of the upper and lower channels of two groups of columns.
+  __device__ __forceinline__ void fill_buffer(const Sums& sums, int channel) const {
+    const u32 warp = threadIdx.x / 32 % 4;
+    const u32 piece = 2 * warp + threadIdx.x / 8 % 2;
+    const u32 own_column = threadIdx.x % 8 + threadIdx.x % 32 / 16 * 8;
+#pragma unroll
+    for (int slab = 0; slab < SLABS; ++slab) {
+      if (OUT_CHANNELS % BLOCK_M != 0 && channel + 64 * slab + 16 * warp >= OUT_CHANNELS) break;
+#pragma unroll
+      for (int column = 0; column < BLOCK_N; column += 16) {
+        // A last group on its own is written twice.
+        const bool is_lone = column + 8 == BLOCK_N;
+        const u32 row = Columns::place(column + (is_lone ? own_column % 8 : own_column));
+        u8* place = buffer.start + slab * PANEL_BYTES + Swizzled<2 * PANEL>::offset(row, piece);
+        Vector<u32, 4> matrices{};
+        if constexpr (HAS_RESIDUAL) matrices = load_matrices_transposed(place);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          if (is_lone && i >= 2) {
+            matrices.at[i] = matrices.at[i - 2];
+            continue;
+          }
+          const Vector<f32, 2> residual = widen_pair<Half>(matrices.at[i]);
+          const f32* sum = &sums[slab][column / 2 + 2 * i];
+          const ChannelTerms& own = terms[2 * slab + i % 2];
+          matrices.at[i] =
+              narrow_pair<Half>(finish(sum[0], own, residual.at[0]), finish(sum[1], own, residual.at[1]));
+        }
+        store_matrices_transposed(place, matrices);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void store_directly(const Sums& sums, const Columns& columns,
+                                                 int channel) const {
+    if (channel + wgmma_row(0) >= OUT_CHANNELS) return;
+#pragma unroll
+    for (int i = 0; i < BLOCK_N / 4; ++i) {
+      const int column = i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
+      if (!columns.holds(column)) continue;
+      const Site site = columns.site(column);
+#pragma unroll
+      for (int half = 0; half < 2 * SLABS && 8 * half < OUT_CHANNELS; ++half) {
+        store_channels<1>(conv, site, channel + wgmma_row(half),
+                          &sums[half / 2][i / 2 * 4 + half % 2 * 2 + i % 2], &terms[half]);
+      }
+    }
+  }
+};

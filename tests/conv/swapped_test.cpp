@@ -1,0 +1,112 @@
+// The two strategies whose tiles are channels by pixels, forward and as data gradients.
+#include "api/access.hpp"
+#include "api/select.hpp"
+#include "tests/conv/problems.hpp"
+#include "tests/support/backends.hpp"
+#include "tests/support/throws.hpp"
+
+namespace kstamp::test {
+namespace {
+
+/// Every third is a data gradient.
+std::vector<Problem> random_problems(const Backend& backend, const std::string& strategy,
+                                     std::uint64_t seed) {
+  Random random(seed);
+  const ConvFamily family{.dtypes = {DType::f16, DType::f16, DType::bf16, DType::bf16, DType::f32},
+                          .tensor_cores = true,
+                          .groups = false,
+                          .most_channels = backend.pick(136, 280),
+                          .most_pixels = backend.pick(120, 3000)};
+  std::vector<Problem> problems;
+  while (problems.size() < backend.pick<std::size_t>(12, 120)) {
+    ConvDescriptor d = random_conv(random, family);
+    const bool is_gradient = problems.size() % 3 == 0 && d.dtype != DType::f32;
+    d.strategy = strategy;
+    if (strategy == "halo_wgmma" || is_gradient) {
+      if (strategy == "halo_wgmma") d.dynamic.clear();
+      d.stride = {1};
+      randomise_epilogue_and_views(random, d);
+    }
+    problems.push_back(is_gradient ? Problem(random_data_gradient(random, d)) : Problem(d));
+  }
+  return problems;
+}
+
+bool keeps_filter(const Plan& plan) {
+  return plan.source(0).find("KEEPS_FILTER = true") != std::string::npos;
+}
+
+}  // namespace
+
+HOPPER_TEST("halo_wgmma is right on random problems with random tiles") {
+  check_passes(backend.runtime(), random_problems(backend, "halo_wgmma", 1), Tiles::random);
+}
+
+HOPPER_TEST("swapped_wgmma is right on random problems with random tiles") {
+  check_passes(backend.runtime(), random_problems(backend, "swapped_wgmma", 2), Tiles::random);
+}
+
+HOPPER_TEST("the swapped kernels are right where a block takes many tiles, with and without its filter") {
+  const auto with = [&](const char* strategy, i64 channels, Dims kernel, Tile tile) {
+    tile.insert({{"BLOCK_M", 64}, {"BLOCKS_PER_SM", 1}, {"SPLIT_K", 1}, {"TEAMS", 2}});
+    return ConvDescriptor{.batch = backend.pick(2, 9),
+                          .in_channels = channels,
+                          .out_channels = 72,
+                          .input = {backend.pick(47, 131), 39},
+                          .kernel = kernel,
+                          .padding = {1},
+                          .epilogue = {scale_shift, residual, relu},
+                          .strategy = strategy,
+                          .tile = std::move(tile)};
+  };
+  const std::vector<Plan> plans = check_convs(
+      backend.runtime(),
+      {with("halo_wgmma", 24, {2, 3}, {{"BLOCK_N", 24}, {"BLOCK_OW", 8}, {"BLOCK_K", 16}, {"STEP_TAPS", 6}}),
+       with("halo_wgmma", 24, {2, 2},
+            {{"BLOCK_N", 24}, {"BLOCK_OW", 10}, {"BLOCK_K", 16}, {"STEP_TAPS", 1}, {"STAGES", 5}}),
+       with("swapped_wgmma", 24, {1, 2}, {{"BLOCK_N", 24}}),
+       with("swapped_wgmma", 24, {1, 2},
+            {{"BLOCK_N", 16}, {"BLOCK_M", 128}, {"BLOCKS_PER_SM", 3}, {"TEAMS", 1}})},
+      Tiles::first_choice);
+  CHECK(keeps_filter(plans[0]));
+  CHECK(!keeps_filter(plans[1]));
+  CHECK(keeps_filter(plans[2]));
+}
+
+HOPPER_TEST("halo_wgmma is right where one row's padding ends the row before") {
+  std::vector<ConvDescriptor> problems;
+  for (const auto& [padding, end, dilation] : {std::array<i64, 3>{1, 1, 1}, {5, 2, 2}, {4, 7, 1}}) {
+    problems.push_back({.batch = 3,
+                        .in_channels = 128,
+                        .out_channels = 16,
+                        .input = {9, 14},
+                        .kernel = {3},
+                        .padding = {padding},
+                        .padding_end = {end},
+                        .dilation = {dilation},
+                        .strategy = "halo_wgmma",
+                        .tile = {{"BLOCK_OH", 4},
+                                 {"BLOCK_OW", 14 + padding + end - 2 * dilation},
+                                 {"BLOCK_N", 104},
+                                 {"SPLIT_K", 2}}});
+  }
+  check_convs(backend.runtime(), problems, Tiles::first_choice);
+}
+
+TEST_CASE("halo_wgmma says why it cannot serve") {
+  const auto refuses = [](std::string_view why, const auto& change) {
+    ConvDescriptor d{
+        .in_channels = 16, .out_channels = 16, .input = {600, 600}, .kernel = {3}, .strategy = "halo_wgmma"};
+    change(d);
+    return throws(ErrorKind::unsupported, {"halo_wgmma", why},
+                  [&] { detail::first_choice(detail::Access::op(d), Target::named("h100")); });
+  };
+  CHECK(refuses("stride of 1", [](auto& d) { d.stride = {2}; }));
+  CHECK(refuses("\"groups\" is 2", [](auto& d) { d.groups = 2; }));
+  CHECK(refuses("dynamic", [](auto& d) { d.dynamic = {"input"}; }));
+  CHECK(refuses("256 x 256", [](auto& d) { d.dilation = {200}; }));
+  CHECK(refuses("multiple of 8", [](auto& d) { d.tile = {{"BLOCK_N", 100}}; }));
+  CHECK(refuses("STEP_TAPS", [](auto& d) { d.tile = {{"STEP_TAPS", 2}}; }));
+}
+
+}  // namespace kstamp::test
