@@ -21,6 +21,7 @@ test_files = [
   'conv/grouped_test.cpp',
   'conv/patch_wgmma_test.cpp',
   'conv/planning_test.cpp',
+  'conv/stem_test.cpp',
   'conv/swapped_test.cpp',
   'conv/wgmma_test.cpp',
   'conv_gradient/data_test.cpp',

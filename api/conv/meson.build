@@ -14,6 +14,7 @@ library_sources += files(
   'patch_wgmma.cpp',
   'reference.cpp',
   'repack.cpp',
+  'stem.cpp',
   'strategies.cpp',
   'strip.cpp',
   'swapped.cpp',

@@ -13,6 +13,7 @@ using Strategies = std::vector<std::unique_ptr<Strategy>>;
 
 void add_depthwise(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_grouped_mma(Strategies& strategies, const Geometry& geometry, const Target& target);
+void add_stem(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_patch_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_gemm_tma_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
 /// A flipped filter makes a data gradient of stride 1: the geometry is `reversed`, and the 16-bit weight is
