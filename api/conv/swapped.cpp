@@ -20,7 +20,9 @@ std::vector<TileAxis> SwappedStrategy::axes_with(std::vector<int> widths) const 
 bool SwappedStrategy::is_sound(const WgmmaTile& t) const {
   if (t.block_m % (64 * t.consumers) != 0 || t.block_m > 128 * t.consumers) return false;
   if (t.spare_registers() < (staged_output_ ? 40 : 64)) return false;
-  if (t.split_k > 1) return t.teams == 1 && t.block_m == 64 && (t.block_n <= 64 || t.blocks_per_sm == 1);
+  if (t.split_k > 1)
+    return t.teams == 1 && t.block_m == 64 * t.consumers && t.consumers <= 2 &&
+           (t.block_m * t.block_n <= 64 * 64 || t.blocks_per_sm == 1);
   // Two slabs for one warpgroup are for teams, and for the tallest tiles.
   if (t.block_m > 64 * t.consumers) return t.blocks_per_sm == 1 && (t.teams == 2 || t.block_m == 256);
   return t.blocks_per_sm == 1 || t.warpgroups() <= 2;

@@ -33,7 +33,8 @@ class SwappedWgmma final : public SwappedStrategy {
     // Narrow tiles are for problems too small to fill the GPU.
     if (t.block_n < 64 && t.warpgroups() > 1) return false;
     const i64 steps = g_.taps() * ceil_div(g_.in_channels, t.block_k);
-    return t.split_k == 1 || (steps >= 4 * t.split_k && t.block_n <= 112);
+    return t.split_k == 1 || (steps >= 4 * t.split_k &&
+                              (t.consumers == 1 ? t.block_n <= 112 : t.block_n >= 96 && t.split_k <= 4));
   }
 
   double cost(TileValues& values, Objection object) const override {

@@ -66,9 +66,8 @@ double smooth_activations(const Geometry& g) {
 }  // namespace
 
 double wgmma_cost(const Geometry& g, const Target& target, const WgmmaTile& t, const WgmmaFeed& feed) {
-  // Large clusters leave some SMs of each group unused.
   const i64 blocks = feed.tiles * t.split_k;
-  const i64 busiest = ceil_div(blocks, t.split_k > 2 ? target.sm_count * 10 / 11 : target.sm_count);
+  const i64 busiest = ceil_div(blocks, usable_sms(target, t));
   const double balance = real(blocks) / target.sm_count / real(busiest);
   const double together = real(std::min(busiest, t.blocks_per_sm));
 
@@ -102,7 +101,7 @@ double wgmma_cost(const Geometry& g, const Target& target, const WgmmaTile& t, c
   if (busiest >= t.blocks_per_sm) cycles += no_room_for_next_kernel;
   if (t.split_k > 1) {
     cycles += real(ceil_div(busiest, t.blocks_per_sm)) *
-              (split_latency + real(t.split_k - 1) * results * per_gathered_result);
+              (split_latency + real(t.gathered_results()) * per_gathered_result);
   }
   const double memory =
       (1 + ((feed.swapped ? real(feed.swapped->input_row_bytes) : row_bytes) < 128 ? short_row_share / slabs

@@ -12,20 +12,25 @@ constexpr i64 max_cluster = 8;
 // Beside its sums, a thread holds addresses and the epilogue's terms.
 constexpr i64 least_spare_registers = 40;
 
+/// Room of their own spares the parts of a split reduction a barrier across the cluster.
+bool parts_reuse_stages(const WgmmaTile& t) { return t.gathered_results() * 4 > 32 << 10; }
+
 }  // namespace
 
 i64 wgmma_shared_bytes(const WgmmaTile& t, const WgmmaFeed& feed, i64 stages) {
-  const i64 results = t.block_m * t.block_n;
-  const i64 parts_and_barriers = (t.split_k - 1) * results * 4 + 16 * (stages + t.warpgroups());
-  const i64 buffers = feed.staged_output ? t.teams : 0;
-  if (!feed.swapped) {
-    const i64 terms = t.warpgroups() * 12 * t.block_n;
-    return stages * round_up(feed.loaded_bytes, 1024) + buffers * results * 2 + parts_and_barriers + terms;
+  i64 loads = stages * round_up(feed.loaded_bytes, 1024);
+  i64 buffer = t.block_m * t.block_n * 2;
+  i64 control = 16 * (stages + t.warpgroups());
+  if (const auto& own = feed.swapped) {
+    const i64 slots = ceil_div(stages - 1, own->slot_steps) + 1;
+    loads = stages * own->stage_bytes + own->filter_bytes + slots * own->slot_bytes;
+    buffer = own->buffer_bytes;
+  } else {
+    control += t.warpgroups() * 12 * t.block_n;  // The epilogue's terms.
   }
-  const WgmmaFeed::Swapped& own = *feed.swapped;
-  return stages * own.stage_bytes + own.filter_bytes +
-         (ceil_div(stages - 1, own.slot_steps) + 1) * own.slot_bytes + buffers * own.buffer_bytes +
-         parts_and_barriers;
+  const i64 parts = t.gathered_results() * 4;
+  return (parts_reuse_stages(t) ? std::max(loads, parts) : loads + parts) +
+         (feed.staged_output ? t.teams * buffer : 0) + control;
 }
 
 i64 wgmma_room(const Target& target, const WgmmaTile& t) {
@@ -69,7 +74,7 @@ std::vector<TileAxis> wgmma_axes(const Geometry& g) {
           {"BLOCK_K", depths},
           {"CONSUMERS", {1, 2, 3}},
           {"TEAMS", {1, 2}},
-          {"SPLIT_K", {1, 2, 4, 8}},
+          {"SPLIT_K", {1, 2, 3, 4, 8}},
           {"BLOCKS_PER_SM", {1, 2, 3}},
           {"STAGES", {0}}};
 }
@@ -82,8 +87,14 @@ bool is_promising(const Geometry& g, const WgmmaTile& t, const WgmmaFeed& feed) 
   // Narrow tiles are for problems too small to fill the GPU, or for few channels.
   const bool is_narrow = t.block_n <= 32 && t.block_n < g.out_channels;
   const bool is_plain = t.consumers == 1 && t.teams == 1;
+  // Four slabs to a warpgroup, in two teams, spill.
+  if (t.block_m == 256 && t.consumers == 1 && t.teams == 2) return false;
   if (t.split_k > 1) {
-    if (!is_plain || feed.steps < 4 * t.split_k || t.blocks_per_sm > (t.block_m == 64 ? 2 : 1)) return false;
+    if (t.consumers == 2 && t.block_m == 128 && t.teams == 1)
+      return t.block_n >= 128 && t.split_k <= 4 && t.blocks_per_sm == 1 && feed.steps >= 8 * t.split_k;
+    if (!is_plain || t.split_k == 3 || feed.steps < 4 * t.split_k ||
+        t.blocks_per_sm > (t.block_m == 64 ? 2 : 1))
+      return false;
     return t.block_m == 64 || (t.block_m == 128 && !is_narrow && t.split_k == 2);
   }
   if (is_narrow) return is_plain && (t.block_m == 64 || (t.block_m == 128 && t.blocks_per_sm == 2));
@@ -130,6 +141,7 @@ double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& value
 
 Launch wgmma_launch(jit::KernelSpec kernel, const WgmmaTile& t, const WgmmaFeed& feed) {
   const i64 shared_bytes = wgmma_shared_bytes(t, feed, t.stages);
+  kernel.constants.push_back({"PARTS_REUSE_STAGES", parts_reuse_stages(t)});
   kernel.constants.push_back({"STAGED_OUTPUT", feed.staged_output});
   kernel.constants.push_back(int_constant("SHARED_BYTES", shared_bytes));
   return {std::move(kernel),

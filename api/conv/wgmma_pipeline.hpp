@@ -28,6 +28,10 @@ struct WgmmaTile {
   i64 threads() const { return 128 * warpgroups() + 32; }
   /// What is left of a consumer thread's registers beside its sums.
   i64 spare_registers() const;
+  /// What the busiest block of a split reduction gets from the others.
+  i64 gathered_results() const {
+    return ceil_div(consumers, split_k) * (split_k - 1) * block_m / consumers * block_n;
+  }
   /// The columns that one swizzle holds of a 16-bit tile.
   i64 panel() const { return std::min<i64>(lowest_bit(block_n), 64); }
   i64 channel_tiles(const Geometry& g) const { return ceil_div(g.out_channels, block_n); }
@@ -64,6 +68,11 @@ struct WgmmaFeed {
   };
   std::optional<Swapped> swapped{};
 };
+
+/// Large clusters leave some SMs of each group unused.
+inline i64 usable_sms(const Target& target, const WgmmaTile& tile) {
+  return tile.split_k > 2 ? target.sm_count * 10 / 11 : target.sm_count;
+}
 
 inline constexpr std::string_view wgmma_cost_model = "wgmma";
 

@@ -62,7 +62,7 @@ class WeightWgmma final : public Strategy {
     }
     if (widths.empty()) widths = {static_cast<int>(std::min<i64>(round_up(columns, panel), 8 * panel))};
     return {{"BLOCK_M", heights},      {"BLOCK_N", widths}, {"BLOCK_K", {64, 128}},
-            {"CONSUMERS", {1, 2, 3}},  {"TEAMS", {1}},      {"SPLIT_K", {1, 2}},
+            {"CONSUMERS", {1, 2, 3}},  {"TEAMS", {1}},      {"SPLIT_K", {1, 2, 3, 4}},
             {"BLOCKS_PER_SM", {1, 2}}, {"STAGES", {0}},     {"PARTS", {0, 1}}};
   }
 
@@ -70,7 +70,7 @@ class WeightWgmma final : public Strategy {
     const WgmmaTile t(values);
     if (t.block_k > 64 && t.block_m + t.block_n > 256 / t.blocks_per_sm) return false;
     if (t.consumers == 1 && t.block_m > 64 && t.block_n > 64) return false;
-    if (t.split_k > 1 && t.block_m * t.block_n * t.blocks_per_sm > 128 * 128) return false;
+    if (t.split_k > 1 && t.blocks_per_sm > 1) return false;
     // One part is the same tile again where the tiles fill the GPU. Else it suits few pixels.
     return values[parts_axis] != 1 || (filling_parts(t) > 1 && t.blocks_per_sm == 1 && t.block_k == 64);
   }
@@ -128,7 +128,8 @@ class WeightWgmma final : public Strategy {
 
   /// The most parts whose blocks all run at once.
   i64 filling_parts(const WgmmaTile& t) const {
-    return std::clamp<i64>(target_.sm_count * t.blocks_per_sm / t.split_k / tiles_of(t), 1, max_tile_value);
+    return std::clamp<i64>(usable_sms(target_, t) * t.blocks_per_sm / t.split_k / tiles_of(t), 1,
+                           max_tile_value);
   }
 
   /// Only the launch that adds the parts knows the filter that was folded.

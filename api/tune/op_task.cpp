@@ -12,7 +12,9 @@ namespace {
 void add_candidate(tuning::Task& task, const Choice& choice) {
   tuning::Candidate candidate{{choice.strategy, TuneValues(choice.tile.begin(), choice.tile.end())},
                               choice.estimated_microseconds};
-  const auto is_same = [&](const tuning::Candidate& earlier) { return earlier.setting == candidate.setting; };
+  const auto is_same = [&](const tuning::Candidate& earlier) {
+    return earlier.estimate == candidate.estimate && earlier.setting == candidate.setting;
+  };
   if (std::any_of(task.candidates.begin(), task.candidates.end(), is_same)) return;
   for (const Launch& launch : choice.recipe.launches) candidate.kernels.push_back(launch.kernel);
   task.candidates.push_back(std::move(candidate));

@@ -11,6 +11,7 @@
 
 #include "common/swizzle.cuh"
 #include "conv/wgmma_pipeline.cuh"
+#include "ptx/wgmma_registers.cuh"
 
 struct PatchFeed : ConvFeed {
   // A box starts on 16 bytes, so the patch begins a little left of the padding.

@@ -41,8 +41,7 @@ __device__ __forceinline__ void multiply(Sums& sums, const Windows& windows, con
     for (int i = 0; i < BURST; ++i) {
       const int step = first + i;
       if (step >= STEPS) break;
-      wgmma_from_registers<T, BLOCK_N>(sums, fragments[i],
-                                       filter + (step / 4 * PANEL_BYTES + step % 4 * 32) / 16, step > 0);
+      wgmma<T, BLOCK_N>(sums, fragments[i], filter + (step / 4 * PANEL_BYTES + step % 4 * 32) / 16, step > 0);
     }
     wgmma_commit();
     wgmma_wait<0>();

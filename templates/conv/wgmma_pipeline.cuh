@@ -6,9 +6,10 @@
 // pass over a tile. One producer warp keeps a ring of STAGES steps filled by TMA. CONSUMERS warpgroups share
 // a tile's rows and multiply with wgmma. With two TEAMS of consumers, each takes every other job, so that
 // one's epilogue runs beside the other's products. With SPLIT_K, a cluster of that many blocks shares one
-// tile's steps, and its first block adds their shares in a fixed order.
+// tile's steps, and its blocks take the consumers in turn to add their shares in a fixed order.
 //
-// Constants: those above, BLOCKS_PER_SM, SHARED_BYTES, and those of conv/warpgroup_output.cuh.
+// Constants: those above, PARTS_REUSE_STAGES, BLOCKS_PER_SM, SHARED_BYTES, and those of
+// conv/warpgroup_output.cuh.
 //
 // A `Feed` has what `ConvFeed` has, and:
 //   STAGE_BYTES, row_tiles(conv), steps(conv, job)
@@ -62,15 +63,17 @@ struct WgmmaPipeline {
   using Output = typename Feed::Output;
   static constexpr int FIRST_TURN_BARRIER = 1 + WARPGROUPS;
 
-  // Shared memory, in this order: the stages, the output buffers, the other blocks' parts, then this.
+  // Shared memory, in this order: the feed's, the other blocks' parts, the output buffers, then this.
   struct Control {
     typename Output::Shared output[WARPGROUPS];
     Mbarrier filled[STAGES];
     Mbarrier emptied[STAGES];
   };
-  static constexpr int BUFFERS_AT = STAGES * Feed::STAGE_BYTES + Feed::EXTRA_BYTES;
-  static constexpr int PARTS_AT = BUFFERS_AT + WARPGROUPS * Output::BUFFER_BYTES;
-  static constexpr int CONTROL_AT = PARTS_AT + (SPLIT_K - 1) * BLOCK_M * BLOCK_N * sizeof(f32);
+  static constexpr int PARTS_BYTES = ceil_div(CONSUMERS, SPLIT_K) * (SPLIT_K - 1) * 128 * sizeof(Sums);
+  static constexpr int FEED_BYTES = STAGES * Feed::STAGE_BYTES + Feed::EXTRA_BYTES;
+  static constexpr int PARTS_AT = PARTS_REUSE_STAGES ? 0 : FEED_BYTES;
+  static constexpr int BUFFERS_AT = larger(FEED_BYTES, PARTS_AT + PARTS_BYTES);
+  static constexpr int CONTROL_AT = BUFFERS_AT + WARPGROUPS * Output::BUFFER_BYTES;
   static_assert(CONTROL_AT + sizeof(Control) <= SHARED_BYTES && Feed::STAGE_BYTES % 1024 == 0);
   static_assert(SPLIT_K == 1 || Feed::PASSES == 1);
 
@@ -108,7 +111,7 @@ struct WgmmaPipeline {
     const bool is_producer = warp == 4 * WARPGROUPS;
     if (is_producer && elect_one()) set_up();
     __syncthreads();
-    if constexpr (SPLIT_K > 1) cluster_arrive();
+    if constexpr (SPLIT_K > 1 && !PARTS_REUSE_STAGES) cluster_arrive();
     wait_for_prior_kernel();
     // Not sooner: kernels would queue up several deep, and their blocks would spread unevenly over the SMs.
     release_next_kernel();
@@ -117,6 +120,7 @@ struct WgmmaPipeline {
       if (elect_one()) produce();
       if constexpr (SPLIT_K > 1) {
         __syncwarp();
+        if constexpr (PARTS_REUSE_STAGES) cluster_arrive();
         cluster_wait();
         cluster_arrive();
         cluster_wait();
@@ -159,12 +163,13 @@ struct WgmmaPipeline {
     u8* buffer = shared + BUFFERS_AT + warpgroup * Output::BUFFER_BYTES;
     Output output{conv, maps, buffer, control.output[warpgroup], 1 + warpgroup, warp % 4 == 0};
     const typename Feed::Multiplier multiplier(shared, first_row);
+    const bool is_owner = part == warpgroup % SPLIT_K;
     Ring<STAGES> ring;
 
     for (u32 number = team; tile_of(number) < tiles; number += TEAMS) {
       const Job job = job_of(number);
       const typename Feed::Rows rows(conv, job, first_row);
-      if (part == 0) output.prepare(rows, job.column);
+      if (is_owner) output.prepare(rows, job.column);
 
       // Teams take turns at the ring: one that ran ahead would mistake an earlier lap for its own.
       if (TEAMS > 1 && number > 0) {
@@ -177,8 +182,8 @@ struct WgmmaPipeline {
           named_barrier_arrive(FIRST_TURN_BARRIER + (team ^ 1), 2 * TEAM_THREADS);
       });
 
-      if constexpr (SPLIT_K > 1) gather_parts(sums);
-      if (part == 0) output.store(sums, rows, job.column);
+      if constexpr (SPLIT_K > 1) gather_parts(sums, warpgroup);
+      if (is_owner) output.store(sums, rows, job.column);
       if constexpr (SPLIT_K > 1) break;
     }
     output.drain();
@@ -218,30 +223,32 @@ struct WgmmaPipeline {
     }
   }
 
-  // Leaves the whole cluster's sums with its first block.
-  __device__ __forceinline__ void gather_parts(Sums& sums) {
+  // Leaves the whole cluster's sums of a consumer with the block that owns it.
+  __device__ __forceinline__ void gather_parts(Sums& sums, u32 consumer) {
     using Four = Vector<f32, 4>;
-    constexpr int FOURS = BLOCK_N / 8;
-    Four* parts = reinterpret_cast<Four*>(shared + PARTS_AT) + threadIdx.x;
-    cluster_wait();  // The first block has started.
-    if (part > 0) {
-      Four* mine = in_block(parts, 0) + (part - 1) * SLABS * FOURS * TEAM_THREADS;
+    constexpr int FOURS = SLABS * BLOCK_N / 8;
+    const auto sums_at = [&](int i) { return &sums[i / (BLOCK_N / 8)][i % (BLOCK_N / 8) * 4]; };
+    const u32 owner = consumer % SPLIT_K;
+    Four* parts = reinterpret_cast<Four*>(shared + PARTS_AT) +
+                  consumer / SPLIT_K * (SPLIT_K - 1) * FOURS * 128 + threadIdx.x % 128;
+    if constexpr (PARTS_REUSE_STAGES) cluster_arrive();
+    cluster_wait();  // The owner has started, and has room.
+    if (part != owner) {
+      Four* mine = in_block(parts, owner) + (part - (part > owner)) * FOURS * 128;
 #pragma unroll
-      for (int i = 0; i < SLABS * FOURS; ++i) {
-        const f32* sum = &sums[i / FOURS][i % FOURS * 4];
-        mine[i * TEAM_THREADS] = {{sum[0], sum[1], sum[2], sum[3]}};
-      }
+      for (int i = 0; i < FOURS; ++i)
+        mine[i * 128] = {{sums_at(i)[0], sums_at(i)[1], sums_at(i)[2], sums_at(i)[3]}};
     }
     cluster_arrive();
     cluster_wait();
-    if (part > 0) return;
+    if (part != owner) return;
 #pragma unroll 1
-    for (int other = 1; other < SPLIT_K; ++other, parts += SLABS * FOURS * TEAM_THREADS) {
+    for (int other = 1; other < SPLIT_K; ++other, parts += FOURS * 128) {
 #pragma unroll
-      for (int i = 0; i < SLABS * FOURS; ++i) {
-        const Four theirs = parts[i * TEAM_THREADS];
+      for (int i = 0; i < FOURS; ++i) {
+        const Four theirs = parts[i * 128];
 #pragma unroll
-        for (int j = 0; j < 4; ++j) sums[i / FOURS][i % FOURS * 4 + j] += theirs.at[j];
+        for (int j = 0; j < 4; ++j) sums_at(i)[j] += theirs.at[j];
       }
     }
   }

@@ -113,12 +113,11 @@ __device__ __forceinline__ void wgmma_pin(f32 (&d)[COUNT]) {
   CASE(168, "%91", "%92") CASE(176, "%95", "%96") CASE(184, "%99", "%100") CASE(192, "%103", "%104") \
   CASE(200, "%107", "%108") CASE(208, "%111", "%112") CASE(216, "%115", "%116") CASE(224, "%119", "%120") \
   CASE(232, "%123", "%124") CASE(240, "%127", "%128") CASE(248, "%131", "%132") CASE(256, "%135", "%136")
-#define KSTAMP_FROM_SHARED(WIDTH, A, B)                                                              \
-  if constexpr (N == WIDTH && is_same<T, f16>) KSTAMP_PRODUCT(WIDTH, "k16.f32.f16.f16", "%0", ", " A ", " B);    \
-  if constexpr (N == WIDTH && is_same<T, bf16>) KSTAMP_PRODUCT(WIDTH, "k16.f32.bf16.bf16", "%0", ", " A ", " B); \
-  if constexpr (N == WIDTH && is_same<T, f32>) KSTAMP_PRODUCT(WIDTH, "k8.f32.tf32.tf32", "%0", "");
-#define KSTAMP_FROM_REGISTERS(WIDTH, A, B)                                                           \
-  if constexpr (N == WIDTH) KSTAMP_PRODUCT(WIDTH, "k8.f32.tf32.tf32", "{%3, %4, %5, %6}", "");
+#define KSTAMP_EACH_TYPE(WIDTH, LEFT, TRANSPOSES)                                                    \
+  if constexpr (N == WIDTH && is_same<T, f16>) KSTAMP_PRODUCT(WIDTH, "k16.f32.f16.f16", LEFT, TRANSPOSES);    \
+  if constexpr (N == WIDTH && is_same<T, bf16>) KSTAMP_PRODUCT(WIDTH, "k16.f32.bf16.bf16", LEFT, TRANSPOSES); \
+  if constexpr (N == WIDTH && is_same<T, f32>) KSTAMP_PRODUCT(WIDTH, "k8.f32.tf32.tf32", LEFT, "");
+#define KSTAMP_FROM_SHARED(WIDTH, A, B) KSTAMP_EACH_TYPE(WIDTH, "%0", ", " A ", " B)
 
 // `a` and `b` are matrix descriptors of operands whose rows run along the reduction. T is f16, bf16, or f32 for
 // TF32, whose low 13 bits are ignored. A 16-bit operand may be transposed: its rows then run across the reduction.
@@ -127,14 +126,5 @@ __device__ __forceinline__ void wgmma(f32 (&d)[N / 2], u64 a, u64 b, u32 add) {
   static_assert(sizeof(T) == 2 || (!TRANSPOSE_A && !TRANSPOSE_B));
   Vector<u32, 4> r{};
   KSTAMP_EACH_WIDTH(KSTAMP_FROM_SHARED)
-}
-
-// For TF32, with the left operand in registers: each warp's 16 rows as `a` of ptx/mma.cuh.
-template <class T, int N>
-__device__ __forceinline__ void wgmma(f32 (&d)[N / 2], Vector<u32, 4> r, u64 b, u32 add) {
-  static_assert(is_same<T, f32>);
-  constexpr bool TRANSPOSE_A = false, TRANSPOSE_B = false;
-  u64 a = 0;
-  KSTAMP_EACH_WIDTH(KSTAMP_FROM_REGISTERS)
 }
 // clang-format on

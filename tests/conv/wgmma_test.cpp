@@ -66,6 +66,11 @@ HOPPER_TEST("gemm_tma_wgmma is right where its steps do not divide among the par
                                .epilogue = {bias, residual, silu},
                                .tile = {{"SPLIT_K", parts}}}));
   }
+  // Several consumers have several owners, and large parts take the stages' place.
+  for (const int parts : {2, 4}) {
+    problems.push_back(problems.back());
+    problems.back().tile = {{"SPLIT_K", parts}, {"BLOCK_M", 192}, {"BLOCK_N", 80}, {"CONSUMERS", 3}};
+  }
   for (const Plan& plan : check_convs(backend.runtime(), problems, Tiles::first_choice))
     CHECK(plan.workspace_size() == 0);
 }

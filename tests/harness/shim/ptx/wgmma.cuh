@@ -14,21 +14,15 @@ void wgmma_wait() {
 template <int COUNT>
 void wgmma_pin(f32 (&)[COUNT]) {}
 
+template <class T>
+inline constexpr auto wgmma_operand = is_same<T, f32>    ? kstamp::emulator::Operand::tf32
+                                      : is_same<T, bf16> ? kstamp::emulator::Operand::bf16
+                                                         : kstamp::emulator::Operand::f16;
+
 template <class T, int N, bool TRANSPOSE_A = false, bool TRANSPOSE_B = false>
 void wgmma(f32 (&d)[N / 2], u64 a, u64 b, u32 add) {
-  static_assert(sizeof(T) == 2 || (!TRANSPOSE_A && !TRANSPOSE_B));
+  static_assert(N % 8 == 0 && N >= 8 && N <= 256 && (sizeof(T) == 2 || (!TRANSPOSE_A && !TRANSPOSE_B)));
   using kstamp::emulator::transposed_operand;
-  static_assert(N % 8 == 0 && N >= 8 && N <= 256);
-  using kstamp::emulator::Operand;
-  constexpr Operand operand = is_same<T, f32>    ? Operand::tf32
-                              : is_same<T, bf16> ? Operand::bf16
-                                                 : Operand::f16;
-  kstamp::emulator::wgmma(operand, N, d, a | (TRANSPOSE_A ? transposed_operand : 0),
+  kstamp::emulator::wgmma(wgmma_operand<T>, N, d, a | (TRANSPOSE_A ? transposed_operand : 0),
                           b | (TRANSPOSE_B ? transposed_operand : 0), add != 0);
-}
-
-template <class T, int N>
-void wgmma(f32 (&d)[N / 2], Vector<u32, 4> a, u64 b, u32 add) {
-  static_assert(is_same<T, f32> && N % 8 == 0 && N >= 8 && N <= 256);
-  kstamp::emulator::wgmma(kstamp::emulator::Operand::tf32, N, d, 0, b, add != 0, a.at);
 }
