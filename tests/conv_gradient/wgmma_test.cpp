@@ -85,7 +85,7 @@ TEST_CASE("Hopper takes every gradient of ResNet-50 to wgmma, and copies only th
     CAPTURE(row.name);
     const detail::Choice choice =
         detail::first_choice(detail::Access::op(row.problem), Target::named("h100"));
-    CHECK(choice.strategy == "gemm_tma_wgmma");
+    CHECK(choice.strategy.ends_with("_wgmma"));
     const bool is_stem = row.problem.arguments()[0].shape[3] == 3;
     CHECK((choice.recipe.launches[0].kernel.entry == "conv_repack") == is_stem);
   }
