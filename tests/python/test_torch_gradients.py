@@ -223,6 +223,22 @@ def test_gradcheck(name, small_compiled):
     assert torch.autograd.gradcheck(function, doubles(*shapes), nondet_tol=1e-12, fast_mode=not ON_GPU)
 
 
+@pytest.mark.parametrize("name", SMALL)
+def test_gradients_that_lie_in_no_memory(name, small_compiled):
+    """`sgn` passes zeros back that have no address, and a vectorised Jacobian a batch that has none."""
+    function, shapes = SMALL[name]
+    tensors = doubles(*shapes)
+    for gradient in torch.autograd.grad(function(*tensors).sgn().sum(), tensors):
+        assert not gradient.any()
+
+    output = function(*tensors)
+    batch = uniform(2, *output.shape, dtype=torch.float64)
+    one_by_one = [torch.autograd.grad(output, tensors, each, retain_graph=True) for each in batch]
+    together = torch.autograd.grad(output, tensors, batch, is_grads_batched=True)
+    for got, *wanted in zip(together, *one_by_one, strict=True):
+        assert_close(got, torch.stack(wanted))
+
+
 @pytest.mark.parametrize("name", TWICE_DIFFERENTIABLE)
 def test_a_convolutions_double_backward(name, small_compiled):
     function, shapes = SMALL[name]

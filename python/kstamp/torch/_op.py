@@ -19,6 +19,7 @@ _is_autocasting = torch._C._is_any_autocast_enabled
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _is_tracing = torch._C._is_tracing
 _is_transforming = torch._C._are_functorch_transforms_active
+_is_batch_of_gradients = torch._C._functorch.is_legacy_batchedtensor
 wants_determinism: Callable[[], bool] = torch._C._get_deterministic_algorithms
 _library = torch.library.Library("kstamp", "DEF")
 # Without it, older releases of torch.compile may lay an input out otherwise than the fake kernel saw it.
@@ -35,11 +36,16 @@ def is_plain() -> bool:
     return is_eager() and not _is_autocasting()
 
 
+def _is_lazy(tensor: torch.Tensor) -> bool:
+    """Whether its values lie in no memory yet. Autograd makes such zeros, and such batches of gradients."""
+    return bool(tensor.is_neg() or tensor._is_zerotensor() or _is_batch_of_gradients(tensor))
+
+
 def needs_dispatcher(tensors: Tensors) -> bool:
     if _is_compiling() or _dispatch_modes() or _is_tracing() or _is_transforming():
         return True
     for tensor in tensors:
-        if tensor is not None and (type(tensor) not in _PLAIN_TYPES or tensor.is_neg()):
+        if tensor is not None and (type(tensor) not in _PLAIN_TYPES or _is_lazy(tensor)):
             return True
     return False
 
