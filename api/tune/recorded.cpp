@@ -76,7 +76,14 @@ bool for_each_recorded(const RuntimeState& runtime, const Problem& problem, cons
       if (offer(record, ChosenBy::near_record)) return true;
     }
   }
-  return false;
+
+  // A row can ask for determinism only by forcing a strategy, so that is how such a problem was tuned.
+  const bool is_forced = !preference.strategy.empty() || !op.forced_strategy().empty();
+  if (!preference.deterministic || is_forced) return false;
+  if (best_choice(runtime, problem, {}).recipe.precision.deterministic) return false;
+  Preference forced = preference;
+  forced.strategy = first_choice(op, runtime.target, {.deterministic = true}).strategy;
+  return for_each_recorded(runtime, problem, forced, take);
 }
 
 Choice best_choice(const RuntimeState& runtime, const Problem& problem, const Preference& preference) {

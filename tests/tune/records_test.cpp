@@ -138,6 +138,38 @@ TEST_CASE_FIXTURE(Recorded, "pins and the preference win over a record") {
   CHECK(heard.empty());
 }
 
+TEST_CASE_FIXTURE(Recorded, "a demand for determinism takes the record of the strategy that it leads to") {
+  struct Gradient {
+    std::string_view fields, unordered, ordered;
+  };
+  for (const Gradient& gradient :
+       {Gradient{R"("op": "roi_pool_backward", "channels": 8, "input": 9, "num_rois": 4, "pooled": 2)",
+                 "planes_atomic", "planes_ordered"},
+        Gradient{
+            R"("op": "embedding_bag_backward", "num_embeddings": 90, "embedding_dim": 8, "num_bags": 4, )"
+            R"("total_indices": 20, "mode": "max")",
+            "binned", "sorted"}}) {
+    const std::string row = text(R"({{"dtype": "f32", {}}})", gradient.fields);
+    const auto chosen = [&](bool deterministic) {
+      const Runtime runtime(options());
+      const detail::Choice choice = detail::best_choice(Access::state(runtime), Problem::from_json(row),
+                                                        {.deterministic = deterministic});
+      return text("{} {}", to_string(choice.chosen_by), choice.strategy);
+    };
+    const std::string fastest = Line{row, "{}", gradient.unordered}.str();
+    store(fastest);
+    CHECK(chosen(true) == text("cost_model {}", gradient.ordered));
+
+    // As capture writes it.
+    const std::string forced =
+        text(R"({{"dtype": "f32", {}, "strategy": "{}"}})", gradient.fields, gradient.ordered);
+    store(fastest + Line{forced, "{}", gradient.ordered}.str());
+    CHECK(chosen(true) == text("exact_record {}", gradient.ordered));
+    CHECK(chosen(false) == text("exact_record {}", gradient.unordered));
+  }
+  CHECK(heard.empty());
+}
+
 TEST_CASE_FIXTURE(Recorded, "a record that cannot serve is a warning with its place") {
   const std::pair<std::string, const char*> cases[] = {
       {Line{.strategy = "retired"}.str(), "no strategy \"retired\""},
