@@ -50,15 +50,35 @@ ConvDescriptor extreme_conv(Random& random) {
   return d;
 }
 
-EmbeddingBagDescriptor extreme_bag(Random& random) {
-  EmbeddingBagDescriptor d{.dtype = any_float(random),
-                           .num_embeddings = extreme(random, 0),
-                           .embedding_dim = extreme(random, 1),
-                           .num_bags = extreme(random, 1),
-                           .total_indices = extreme(random, 0) * (random.one_in(4) ? 1 << 17 : 1),
-                           .mode = random.among({BagMode::sum, BagMode::mean, BagMode::max})};
+ConvBackwardDataDescriptor extreme_data_gradient(Random& random) {
+  ConvBackwardDataDescriptor d = data_gradient(extreme_conv(random));
+  d.bias = random.one_in(2);
+  return d;
+}
+
+ConvBackwardWeightDescriptor extreme_weight_gradient(Random& random) {
+  return weight_gradient(extreme_conv(random));
+}
+
+template <class Descriptor>
+Descriptor extreme_bag(Random& random) {
+  Descriptor d{.dtype = any_float(random),
+               .num_embeddings = extreme(random, 0),
+               .embedding_dim = extreme(random, 1),
+               .num_bags = extreme(random, 1),
+               .total_indices = extreme(random, 0) * (random.one_in(4) ? 1 << 17 : 1),
+               .mode = random.among({BagMode::sum, BagMode::mean, BagMode::max})};
   d.argmax = d.mode == BagMode::max && random.one_in(2);
   if (random.one_in(5)) d.offset = BagOffset::none, d.total_indices = d.num_bags;
+  return d;
+}
+
+EmbeddingBagBackwardDescriptor extreme_bag_gradient(Random& random) {
+  auto d = extreme_bag<EmbeddingBagBackwardDescriptor>(random);
+  // The workspace grows with this product, and no GPU holds one much larger.
+  d.embedding_dim = std::min(d.embedding_dim, std::max<i64>((i64{1} << 34) / (d.total_indices + 1), 1));
+  d.per_sample_weights = d.grad_per_sample_weights = d.mode == BagMode::sum && random.one_in(2);
+  d.grad_table = !d.grad_per_sample_weights || random.one_in(2);
   return d;
 }
 
@@ -73,7 +93,15 @@ Descriptor extreme_roi(Random& random) {
           .pooled = {extreme(random, 1), extreme(random, 1)}};
 }
 
-/// Larger tensors are valid too, but no GPU holds them, so their grids may be refused.
+/// A block takes no more than a few planes, however small they are.
+template <class Descriptor>
+Descriptor extreme_roi_gradient(Random& random) {
+  auto d = extreme_roi<Descriptor>(random);
+  d.batch = std::min(d.batch, std::max<i64>((1 << 30) / d.channels, 1));
+  return d;
+}
+
+/// Larger tensors are valid too, but no GPU holds them, so they or their grids may be refused.
 bool fits_a_gpu(const Problem& problem) {
   const std::vector<Argument>& all = problem.arguments();
   return std::all_of(all.begin(), all.end(), [](const Argument& argument) {
@@ -95,7 +123,11 @@ std::string launch_fault(const detail::Op& op, const detail::Choice& choice, con
     if (i64{shape.shared_bytes} > runtime.target().shared_per_block)
       return text("{} bytes of shared memory", shape.shared_bytes);
     detail::Binding binding(device_of(runtime), {});
-    launch.bind(call, binding);
+    try {
+      launch.bind(call, binding);
+    } catch (const Error& error) {
+      return error.what();
+    }
     if (binding.grid().x % shape.cluster.x != 0) return "a grid of part of a cluster";
   }
   return {};
@@ -129,10 +161,26 @@ void check_extremes(Descriptor (*draw)(Random&)) {
       continue;
     }
     INFO(problem->to_json(), " for ", runtime.target().name);
-    const detail::Choice choice = detail::first_choice(Access::op(*problem), runtime.target());
+    const detail::Op& op = Access::op(*problem);
+    detail::Choice choice;
+    try {
+      choice = detail::first_choice(op, runtime.target());
+    } catch (const Error& error) {
+      CHECK_MESSAGE((error.kind() == ErrorKind::unsupported && !fits_a_gpu(*problem)),
+                    std::string(error.what()));
+    }
     if (!fits_a_gpu(*problem) || choice.tile.empty()) continue;
-    CHECK(launch_fault(Access::op(*problem), choice, runtime) == "");
+    CHECK(launch_fault(op, choice, runtime) == "");
     ++planned;
+
+    // The tuner, a workspace cap or a demand for determinism may take any other strategy.
+    const auto strategies = op.strategies(runtime.target());
+    const std::string other(strategies[random.between(0, std::ssize(strategies) - 1)]->name());
+    if (auto named = detail::named_choice(op, runtime.target(), other, {}); named.choice) {
+      CAPTURE(other);
+      choice = std::move(*named.choice);
+      CHECK(launch_fault(op, choice, runtime) == "");
+    }
 
     // A pin is either met, or refused by select.
     pin_oddly(random, choice, descriptor);
@@ -152,10 +200,21 @@ void check_extremes(Descriptor (*draw)(Random&)) {
 }  // namespace
 
 TEST_CASE("every valid convolution gets kernels that can be launched") { check_extremes(extreme_conv); }
-TEST_CASE("every valid embedding bag gets kernels that can be launched") { check_extremes(extreme_bag); }
+TEST_CASE("every valid data gradient gets kernels that can be launched") {
+  check_extremes(extreme_data_gradient);
+}
+TEST_CASE("every valid weight gradient gets kernels that can be launched") {
+  check_extremes(extreme_weight_gradient);
+}
+TEST_CASE("every valid embedding bag gets kernels that can be launched") {
+  check_extremes(extreme_bag<EmbeddingBagDescriptor>);
+  check_extremes(extreme_bag_gradient);
+}
 TEST_CASE("every valid RoI problem gets kernels that can be launched") {
   check_extremes(extreme_roi<RoiPoolDescriptor>);
   check_extremes(extreme_roi<RoiAlignDescriptor>);
+  check_extremes(extreme_roi_gradient<RoiPoolBackwardDescriptor>);
+  check_extremes(extreme_roi_gradient<RoiAlignBackwardDescriptor>);
 }
 
 TEST_CASE("an enum value that has no name is refused, with its field") {

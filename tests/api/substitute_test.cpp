@@ -6,6 +6,7 @@
 #include "jit/nvrtc.hpp"
 #include "kstamp/workload.hpp"
 #include "tests/cache/samples.hpp"
+#include "tests/conv/problems.hpp"
 #include "tests/support/repository.hpp"
 #include "tests/support/throws.hpp"
 
@@ -44,7 +45,8 @@ Problem resized(const Problem& problem, int size) {
 }
 
 TEST_CASE("a kernel warmed for one batch serves any other") {
-  for (const char* suite : {"resnet50", "yolov8s_nchw_f32", "grouped", "embedding_bag", "roi"}) {
+  for (const char* suite : {"resnet50", "yolov8s_nchw_f32", "grouped", "embedding_bag", "roi",
+                            "resnet50_backward", "embedding_bag_backward", "roi_backward"}) {
     const std::vector<WorkloadRow> rows = read_workload(repository_path(text("workloads/{}.jsonl", suite)));
     for (std::size_t i = 0; i < rows.size(); i += 1 + rows.size() / 10) {
       for (const char* gpu : {"h100", "l4"}) {
@@ -56,6 +58,19 @@ TEST_CASE("a kernel warmed for one batch serves any other") {
         }
       }
     }
+  }
+}
+
+TEST_CASE("a convolution's gradient of any shape, warmed for one batch, serves any other") {
+  Random random(7);
+  for (int left = 40; left > 0; --left) {
+    const ConvDescriptor forward = random_conv(random, {.most_pixels = random.among<i64>({1, 300, 5000})});
+    const Problem problem = left % 2 == 0 ? Problem(data_gradient(forward)) : weight_gradient(forward);
+    const std::pair<int, int> batches = random.among({std::pair{64, 1}, {1, 64}, {3, 1000}});
+    const Frozen frozen{Target::named(random.among({"h100", "l4"}))};
+    INFO(problem.to_json(), " on ", frozen.target.name, ", warmed for ", batches.first);
+    frozen.warm(resized(problem, batches.first));
+    CHECK_NOTHROW(Plan::select(frozen.runtime(), resized(problem, batches.second)));
   }
 }
 
