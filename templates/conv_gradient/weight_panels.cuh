@@ -151,7 +151,9 @@ class PanelLoader {
   }
 
  private:
+  // A lone channel may have any stride, but the rows past it need aligned addresses too.
   __device__ i64 channel_bytes() const {
+    if constexpr ((IS_INPUT ? IN_CHANNELS : OUT_CHANNELS) == 1) return 0;
     return (IS_INPUT ? conv_.input_channel_stride() : conv_.output_channel_stride()) * i64{sizeof(T)};
   }
   __device__ bool has_run(int run) const { return FILLS_PANEL || row_ + run * RUN_PITCH < P::ROWS; }

@@ -190,6 +190,21 @@ KERNEL_TEST("weight gradients are right with wide accesses, many parts, joined g
   check_passes(runtime, problems, Tiles::first_choice);
 }
 
+KERNEL_TEST("an operand of one channel, read several pixels at once, makes no misaligned access") {
+  const Descriptor to_one{
+      .dtype = DType::f32, .batch = 2, .in_channels = 24, .out_channels = 1, .input = {8, 8}, .kernel = {1}};
+  const Descriptor from_one =
+      changed(to_one, [](Descriptor& d) { std::swap(d.in_channels, d.out_channels); });
+  const Descriptor padded_rows = changed(to_one, [](Descriptor& d) {
+    d.dtype = DType::f16;
+    d.tensors["grad_output"].strides = {128, 16, 1, 1};
+  });
+  check_passes(
+      backend.runtime("a100"),
+      {forced(to_one, "direct_tiled"), forced(from_one, "direct_tiled"), forced(padded_rows, "gemm_mma")},
+      Tiles::first_choice);
+}
+
 GPU_TEST("weight gradients past 2^31 elements are right") {
   const Dims far_apart{(1LL << 30) + 64, 9 * 16, 16, 1};
   const Descriptor view{
