@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "api/conv/pixel_runs.hpp"
 #include "api/conv/swapped.hpp"
 
 namespace kstamp::detail::conv {
@@ -28,6 +29,9 @@ struct Patch {
     columns = round_up(block_ow == 8 ? 8 * block_oh : (block_oh - 1) * width + block_ow, 8);
     last_tap = reach_h * width + reach_w;
     per_plane = ceil_div(g.out[1], block_oh) * ceil_div(g.out[2], block_ow);
+    // A channels-first row that is cut short ends in a part of a sector, which a long reduction hides.
+    if (has_pixels_innermost(g.output) && block_ow < g.out[2])
+      for_cut_rows = block_oh * 1024 / std::max<i64>(128, g.in_channels * g.element_bytes());
   }
 
   bool is_possible() const { return std::max(height, width) <= max_box && columns <= max_columns; }
@@ -36,9 +40,10 @@ struct Patch {
     return std::max(height * width, last_tap + (block_ow == 8 ? (block_n / 8 - 1) * width + 8 : block_n));
   }
   /// For a plane, in products' columns. Each tile also costs its weights' way to the tensor cores.
-  i64 effort(i64 block_n) const { return per_plane * (block_n + 16 + height * width / 16); }
+  i64 effort(i64 block_n) const { return per_plane * (block_n + 16 + height * width / 16 + for_cut_rows); }
 
   i64 block_oh, block_ow, height, width, columns, last_tap, per_plane;
+  i64 for_cut_rows = 0;
 };
 
 /// The best shape for each count of columns, narrowest first.
@@ -86,7 +91,8 @@ class HaloWgmma final : public SwappedStrategy {
   }
 
   bool recommended() const override {
-    return plane_taps() > 1 && fills_tma_rows(g_) && (staged_output_ || g_.out_channels <= 8);
+    return plane_taps() > 1 && fills_tma_rows(g_) &&
+           (staged_output_ || g_.out_channels <= 8 || !fragments_fill_sectors(g_));
   }
 
   std::vector<TileAxis> axes() const override {
@@ -187,7 +193,8 @@ class HaloWgmma final : public SwappedStrategy {
             .taps = plane_taps(),
             .loaded_rows = patch.height * patch.width,
             .room_rows = patch.room(t.block_n),
-            .keeps_filter = keeps_filter(t, step_taps)};
+            .keeps_filter = keeps_filter(t, step_taps),
+            .row_run = patch.block_ow == 8 ? 8 : lowest_bit(patch.block_ow | patch.width)};
   }
 
   std::vector<Patch> patches_;

@@ -12,6 +12,7 @@ library_sources += files(
   'grouped_mma.cpp',
   'halo_wgmma.cpp',
   'patch_wgmma.cpp',
+  'planar_wgmma.cpp',
   'reference.cpp',
   'repack.cpp',
   'stem.cpp',

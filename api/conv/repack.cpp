@@ -1,13 +1,33 @@
 #include "api/conv/repack.hpp"
 
 #include <algorithm>
-#include <bit>
+
+#include "api/conv/pixel_runs.hpp"
 
 namespace kstamp::detail::conv {
 namespace {
 
 constexpr i64 vector_bytes = 16;
 constexpr i64 threads = 256;
+constexpr i64 thread_pixels = 4;
+
+/// How a block's threads share the copy of an operand.
+struct Copy {
+  Copy(const Operand& source, i64 channels, i64 pixel_run)
+      : vectors(ceil_div(channels * source.element_bytes, vector_bytes)), run(pixel_run) {
+    // The rest of a warp goes along the pixels, and should read a whole sector of a channel.
+    const i64 most = !has_pixels_innermost(source) ? 32 : run * source.element_bytes >= 4 ? 4 : 2;
+    across = vectors <= most ? std::max<i64>(vectors, 1)
+             : most <= 4     ? most
+                             : ceil_div(vectors, ceil_div(vectors, most));
+  }
+
+  i64 blocks(i64 pixels) const {
+    return ceil_div(pixels, threads / across * thread_pixels) * ceil_div(vectors, across);
+  }
+
+  i64 vectors, run, across;
+};
 
 /// Moves the operand to `offset`, and returns the offset after it.
 std::size_t pack(Operand& operand, std::size_t offset, unsigned dynamic_extents) {
@@ -71,34 +91,30 @@ Geometry add_repack(Recipe& recipe, const Geometry& geometry, Repack which) {
   if (which.weight) bytes = pack(packed.weight, bytes, 0);
   if (which.input) bytes = pack(packed.input, bytes, dynamic_extents(geometry));
 
-  // A warp's lanes along the pixels read one 32-byte sector of a channel.
-  const i64 width = vector_bytes / geometry.element_bytes();
-  const i64 vectors = ceil_div(which.input ? packed.in_channels : geometry.group_in(), width);
-  const i64 across = std::min<i64>(geometry.element_bytes(),
-                                   static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(vectors))));
-  const i64 unroll = std::min(ceil_div(vectors, across), 16 / width);
-  const auto blocks = [=](i64 pixels, i64 channels) {
-    return ceil_div(pixels, threads / across) * ceil_div(channels, width * across * unroll);
-  };
+  const bool has_runs = !which.fold_width && has_pixels_innermost(geometry.input);
+  const Copy input(
+      geometry.input, packed.in_channels,
+      has_runs ? std::min(thread_pixels, pixel_run(geometry, with_rows_joined(geometry.input))) : 1);
+  const Copy weight(geometry.weight, geometry.group_in(), 1);
 
   Launch launch{{jit::Template::builtin("conv/repack.cu"), "conv_repack", geometry.constants()},
                 {.block = {threads}, .overlap_prior = true},
                 {}};
-  launch.kernel.constants.insert(launch.kernel.constants.end(), {int_constant("THREADS", threads),
-                                                                 int_constant("LANES_ACROSS", across),
-                                                                 int_constant("UNROLL", unroll),
-                                                                 {"FOLD_WIDTH", which.fold_width}});
-  launch.bind = [geometry, which, blocks, channels = packed.in_channels,
-                 input_at = packed.input.workspace_offset.value_or(0),
+  launch.kernel.constants.insert(launch.kernel.constants.end(),
+                                 {int_constant("THREADS", threads),
+                                  int_constant("THREAD_PIXELS", thread_pixels),
+                                  int_constant("INPUT_ACROSS", which.input ? input.across : 0),
+                                  int_constant("INPUT_RUN", input.run),
+                                  int_constant("WEIGHT_ACROSS", which.weight ? weight.across : 0),
+                                  {"FOLD_WIDTH", which.fold_width}});
+  launch.bind = [geometry, which, input, weight, input_at = packed.input.workspace_offset.value_or(0),
                  weight_at = packed.weight.workspace_offset.value_or(0)](const Call& call, Binding& binding) {
     const ConvParams params = geometry.params(call);
-    const i64 input_blocks = which.input ? blocks(params.batch * params.in[0] * params.in[1] *
-                                                      (which.fold_width ? params.out[2] : params.in[2]),
-                                                  channels)
-                                         : 0;
-    binding.set_grid(
-        input_blocks +
-        (which.weight ? blocks(geometry.out_channels * geometry.taps(), geometry.group_in()) : 0));
+    const i64 width = which.fold_width ? params.out[2] : params.in[2];
+    const i64 input_blocks =
+        which.input ? input.blocks(params.batch * params.in[0] * params.in[1] * width) : 0;
+    binding.set_grid(input_blocks +
+                     (which.weight ? weight.blocks(geometry.out_channels * geometry.taps()) : 0));
     binding.pass(params);
     binding.pass(call.workspace + input_at);
     binding.pass(call.workspace + weight_at);

@@ -1,11 +1,34 @@
 #include "api/conv/swapped.hpp"
 
+#include "api/conv/pixel_runs.hpp"
+
 namespace kstamp::detail::conv {
 namespace {
+
+/// A kept filter must leave so many stages, and so many bytes in them.
+constexpr i64 least_stages = 4;
+constexpr i64 least_bytes_in_flight = 64 << 10;
 
 i64 channel_tiles(const Geometry& g, const WgmmaTile& t) { return ceil_div(g.out_channels, t.block_m); }
 
 i64 panel_of(const Geometry& g) { return g.out_channels <= 16 ? 16 : g.out_channels <= 32 ? 32 : 64; }
+
+/// `RelayedOutput::Buffer` of each consumer: a piece's padded lines, its sites, and the channels' terms.
+i64 relay_bytes(const Geometry& g, const WgmmaTile& t) {
+  const i64 channels = g.out_channels <= 8 ? 8 : panel_of(g);
+  const i64 sums = has_pixels_innermost(g.output) ? channels * (64 + 8) : 64 * (channels + 4);
+  return t.consumers * (4 * sums + 16 * 64) + 16 * t.block_m;
+}
+
+/// PIXEL_RUN of templates/conv/relayed_output.cuh.
+i64 output_run(const Geometry& g, const SwappedSource& source) {
+  if (!has_pixels_innermost(g.output)) return 0;
+  const auto run_of = [&](const Operand& operand) {
+    return source.row_run ? std::min(*source.row_run, pixel_run(g, operand))
+                          : pixel_run(g, with_rows_joined(operand));
+  };
+  return std::min(run_of(g.output), run_of(g.has(EpilogueStep::Kind::residual) ? g.residual : g.output));
+}
 
 }  // namespace
 
@@ -37,6 +60,16 @@ bool SwappedStrategy::can_keep_filter(const WgmmaTile& t) const {
   return t.split_k == 1 && blocks % channel_tiles(g_, t) * 25 <= blocks;
 }
 
+SwappedSource SwappedStrategy::keeping_filter_if_room(const WgmmaTile& t, SwappedSource source) const {
+  source.keeps_filter = can_keep_filter(t);
+  if (source.keeps_filter) {
+    const i64 stage_bytes = t.block_n * t.block_k * g_.element_bytes();
+    const i64 stages = std::max(least_stages, ceil_div(least_bytes_in_flight / t.blocks_per_sm, stage_bytes));
+    source.keeps_filter = wgmma_shared_bytes(t, feed_of(t, source), stages) <= wgmma_room(target_, t);
+  }
+  return source;
+}
+
 WgmmaFeed SwappedStrategy::feed_of(const WgmmaTile& t, const SwappedSource& source) const {
   const i64 row_bytes = t.block_k * g_.element_bytes();
   const i64 slice_steps = source.taps / source.step_taps;
@@ -56,7 +89,8 @@ WgmmaFeed SwappedStrategy::feed_of(const WgmmaTile& t, const SwappedSource& sour
               .filter_bytes = source.keeps_filter ? filter_bytes(t) : 0,
               .slot_bytes = source.keeps_filter ? 0 : slice_bytes,
               .slot_steps = slice_steps,
-              .buffer_bytes = t.block_m / 64 * round_up(buffer_rows * panel_of(g_) * 2, 1024),
+              .buffer_bytes = staged_output_ ? t.block_m / 64 * round_up(buffer_rows * panel_of(g_) * 2, 1024)
+                                             : relay_bytes(g_, t),
               .input_row_bytes = row_bytes}};
 }
 
@@ -78,7 +112,8 @@ Recipe SwappedStrategy::recipe_of(
   const WgmmaTile t(values);
   const bool is_flipped = filter_ == Filter::flipped;
   Recipe recipe{.precision = fixed_order(g_.dtype, g_.math)};
-  const Repack repack = tma_repack(g_);
+  Repack repack = tma_repack(g_);
+  if (source.reads_planes) repack.input = false;
   Geometry g =
       is_flipped
           ? reversed(add_repack(recipe, reversed(g_), {.weight = repack.weight, .output = repack.input}))
@@ -90,6 +125,7 @@ Recipe SwappedStrategy::recipe_of(
   for (jit::Constant& constant : constants(g)) kernel.constants.push_back(std::move(constant));
   kernel.constants.push_back({"KEEPS_FILTER", source.keeps_filter});
   kernel.constants.push_back({"FLIPPED_FILTER", is_flipped});
+  kernel.constants.push_back(int_constant("PIXEL_RUN", output_run(g, source)));
   recipe.launches.push_back(wgmma_launch(std::move(kernel), t, feed_of(t, source)));
 
   const i64 row_bytes = t.block_k * g.element_bytes();

@@ -20,11 +20,14 @@ struct SwappedSource {
   i64 room_rows = 0;
   bool is_im2col = false;
   bool keeps_filter = false;
+  bool reads_planes = false;  ///< Of a channels-first input, which then needs no copy.
+  /// Where the columns do not simply count pixels: this many, from a multiple of it, are neighbours in a row.
+  std::optional<i64> row_run{};
 };
 
 class SwappedStrategy : public Strategy {
  public:
-  std::string_view cost_model() const final { return wgmma_cost_model; }
+  std::string_view cost_model() const override { return wgmma_cost_model; }
 
  protected:
   /// One call's maps of the input and of the output or residual, and its tiles of pixels.
@@ -44,6 +47,8 @@ class SwappedStrategy : public Strategy {
   i64 filter_bytes(const WgmmaTile& tile) const;
   /// Whether every block can keep to one tile of channels, with few SMs left idle.
   bool can_keep_filter(const WgmmaTile& tile) const;
+  /// For a source of one tap a slice.
+  SwappedSource keeping_filter_if_room(const WgmmaTile& tile, SwappedSource source) const;
   WgmmaFeed feed_of(const WgmmaTile& tile, const SwappedSource& source) const;
   double fit(TileValues& values, const SwappedSource& source, Objection object) const;
   /// `constants` gives the kernel's own, for the geometry after layout correction.

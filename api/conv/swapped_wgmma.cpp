@@ -4,10 +4,6 @@
 namespace kstamp::detail::conv {
 namespace {
 
-/// A kept filter must leave so many stages, and so many bytes in them.
-constexpr i64 least_stages = 4;
-constexpr i64 least_bytes_in_flight = 64 << 10;
-
 class SwappedWgmma final : public SwappedStrategy {
  public:
   SwappedWgmma(const Geometry& geometry, const Target& target, Filter filter)
@@ -21,7 +17,9 @@ class SwappedWgmma final : public SwappedStrategy {
     return reason.empty() ? tma_refusal(g_, target_) : reason;
   }
 
-  bool recommended() const override { return staged_output_ && g_.out_channels > 32 && fills_tma_rows(g_); }
+  bool recommended() const override {
+    return (staged_output_ || !fragments_fill_sectors(g_)) && g_.out_channels > 32 && fills_tma_rows(g_);
+  }
 
   std::vector<TileAxis> axes() const override {
     return axes_with({16, 32, 56, 64, 80, 96, 104, 112, 128, 160, 192, 200, 224, 256});
@@ -51,20 +49,12 @@ class SwappedWgmma final : public SwappedStrategy {
 
  private:
   SwappedSource source_of(const WgmmaTile& t) const {
-    SwappedSource source{.tiles = ceil_div(g_.pixels(), t.block_n),
-                         .pixels = t.block_n,
-                         .slices = g_.taps(),
-                         .loaded_rows = t.block_n,
-                         .room_rows = t.block_n,
-                         .is_im2col = !is_pointwise_,
-                         .keeps_filter = can_keep_filter(t)};
-    if (source.keeps_filter) {
-      const i64 stage_bytes = t.block_n * t.block_k * g_.element_bytes();
-      const i64 stages =
-          std::max(least_stages, ceil_div(least_bytes_in_flight / t.blocks_per_sm, stage_bytes));
-      source.keeps_filter = wgmma_shared_bytes(t, feed_of(t, source), stages) <= wgmma_room(target_, t);
-    }
-    return source;
+    return keeping_filter_if_room(t, {.tiles = ceil_div(g_.pixels(), t.block_n),
+                                      .pixels = t.block_n,
+                                      .slices = g_.taps(),
+                                      .loaded_rows = t.block_n,
+                                      .room_rows = t.block_n,
+                                      .is_im2col = !is_pointwise_});
   }
 
   bool is_pointwise_;

@@ -95,6 +95,10 @@ bool tma_can_store(const Geometry& g) {
          (!g.has(EpilogueStep::Kind::residual) || is_matrix(g, g.residual));
 }
 
+bool fragments_fill_sectors(const Geometry& g) {
+  return lowest_bit(g.output.vector_width() | g.out_channels) >= (g.element_bytes() == 2 ? 8 : 2);
+}
+
 jit::TensorMapSpec input_map(const Geometry& g, const ConvParams& params, const Box& box) {
   return is_pointwise(g) ? matrix_map(g, g.input, params, box) : im2col_map(g, params, box);
 }
@@ -149,6 +153,18 @@ jit::TensorMapSpec patches_map(const Geometry& g, const Operand& operand, i64 ba
     spec.stride_bytes[i] = stride_bytes(g, operand.stride[axis]);
   }
   spec.box = {spec.box[0], static_cast<std::uint32_t>(width), static_cast<std::uint32_t>(height), 1, 1};
+  return spec;
+}
+
+jit::TensorMapSpec spans_map(const Geometry& g, const Operand& operand, i64 batch, const Box& box) {
+  const i64 channels = operand.extent[channel_axis];
+  jit::TensorMapSpec spec = start_map(g, 3, operand.extent[width_axis], box);
+  spec.extent[1] = static_cast<std::uint64_t>(channels);
+  spec.extent[2] = static_cast<std::uint64_t>(batch);
+  spec.stride_bytes[0] = stride_bytes(g, channels == 1 ? 0 : operand.stride[channel_axis]);
+  spec.stride_bytes[1] = stride_bytes(g, operand.stride[outer_axis]);
+  spec.box[1] = static_cast<std::uint32_t>(box.rows);
+  spec.box[2] = 1;
   return spec;
 }
 

@@ -31,6 +31,9 @@ bool is_matrix(const Geometry& geometry, const Operand& operand);
 /// whole 16 bytes, so a pixel's channels must end on them.
 bool tma_can_store(const Geometry& geometry);
 
+/// Whether a product whose rows are pixels writes whole sectors straight from its registers.
+bool fragments_fill_sectors(const Geometry& geometry);
+
 /// A box of `rows` by `columns` channels, swizzled over `swizzle_bytes`.
 struct Box {
   i64 rows = 0;
@@ -48,6 +51,8 @@ jit::TensorMapSpec planes_map(const Geometry& geometry, const ConvParams& params
 /// `height` by `width` pixels.
 jit::TensorMapSpec patches_map(const Geometry& geometry, const Operand& operand, i64 batch, i64 height,
                                i64 width, const Box& box);
+/// An operand with one row an image, as (pixel, channel, image). The box's rows are channels.
+jit::TensorMapSpec spans_map(const Geometry& geometry, const Operand& operand, i64 batch, const Box& box);
 /// Dense channels-first filters as a matrix of (channel and tap, output channel).
 jit::TensorMapSpec filter_rows_map(const Geometry& geometry, const Box& box);
 /// For the output or the residual, where it `is_matrix`.

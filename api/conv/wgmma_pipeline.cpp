@@ -19,7 +19,7 @@ bool parts_reuse_stages(const WgmmaTile& t) { return t.gathered_results() * 4 > 
 
 i64 wgmma_shared_bytes(const WgmmaTile& t, const WgmmaFeed& feed, i64 stages) {
   i64 loads = stages * round_up(feed.loaded_bytes, 1024);
-  i64 buffer = t.block_m * t.block_n * 2;
+  i64 buffer = feed.staged_output ? t.block_m * t.block_n * 2 : 0;
   i64 control = 16 * (stages + t.warpgroups());
   if (const auto& own = feed.swapped) {
     const i64 slots = ceil_div(stages - 1, own->slot_steps) + 1;
@@ -29,8 +29,7 @@ i64 wgmma_shared_bytes(const WgmmaTile& t, const WgmmaFeed& feed, i64 stages) {
     control += t.warpgroups() * 12 * t.block_n;  // The epilogue's terms.
   }
   const i64 parts = t.gathered_results() * 4;
-  return (parts_reuse_stages(t) ? std::max(loads, parts) : loads + parts) +
-         (feed.staged_output ? t.teams * buffer : 0) + control;
+  return (parts_reuse_stages(t) ? std::max(loads, parts) : loads + parts) + t.teams * buffer + control;
 }
 
 i64 wgmma_room(const Target& target, const WgmmaTile& t) {

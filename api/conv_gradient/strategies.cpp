@@ -13,14 +13,16 @@ double data_gradient_bytes(const Geometry& g) {
 
 Strategies data_gradient_strategies(const Geometry& geometry, const Target& target) {
   Strategies strategies;
+  const bool can_flip = geometry.element_bytes() == 2 && geometry.stride == Triple{1, 1, 1};
+  Geometry flipped = reversed(geometry);
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    const i64 reach = (geometry.kernel[axis] - 1) * geometry.dilation[axis];
+    flipped.padding[axis] = reach - geometry.padding[axis];
+    flipped.padding_end[axis] = reach - geometry.padding_end[axis];
+  }
+  if (can_flip) add_planar_wgmma(strategies, flipped, target, Filter::flipped);
   if (geometry.dtype != DType::f32) add_data_wgmma(strategies, geometry, target);
-  if (geometry.element_bytes() == 2 && geometry.stride == Triple{1, 1, 1}) {
-    Geometry flipped = reversed(geometry);
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      const i64 reach = (geometry.kernel[axis] - 1) * geometry.dilation[axis];
-      flipped.padding[axis] = reach - geometry.padding[axis];
-      flipped.padding_end[axis] = reach - geometry.padding_end[axis];
-    }
+  if (can_flip) {
     add_halo_wgmma(strategies, flipped, target, Filter::flipped);
     add_swapped_wgmma(strategies, flipped, target, Filter::flipped);
   }
@@ -36,7 +38,10 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
   as_forward(add_grouped_mma);
   if (is_thin && !is_strided) add_data_direct(strategies, geometry, target);
   as_forward(add_patch_wgmma, Layout::channels_first);
-  if (geometry.dtype == DType::f32) as_forward(add_gemm_tma_wgmma);
+  if (geometry.dtype == DType::f32) {
+    as_forward(add_gemm_tma_wgmma);
+    as_forward([](Strategies& all, const Geometry& g, const Target& t) { add_swapped_wgmma(all, g, t); });
+  }
   as_forward(add_gemm_mma);
   // It adds terms in the filter's order, which should be the order in which they lie in `grad_output`.
   as_forward(add_direct_tiled, nearest_layout(geometry.output));

@@ -21,9 +21,9 @@ __device__ __forceinline__ Pixel first_pixel_of(u32 tile) {
 }
 
 struct PatchSource {
+  using Layout = TermsInnermost<BLOCK_N, BLOCK_K * sizeof(T), BLOCK_OW == 8 ? PATCH_W : 8>;
   static constexpr int TAPS = KH * KW;
   static constexpr int SLICES = KD;
-  static constexpr int GROUP_ROWS = BLOCK_OW == 8 ? PATCH_W : 8;
   static constexpr int LOADED_BYTES = PATCH_H * PATCH_W * BLOCK_K * sizeof(T);
   static constexpr int BYTES = PATCH_ROOM * BLOCK_K * sizeof(T);
 

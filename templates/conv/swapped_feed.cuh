@@ -10,17 +10,20 @@
 // With FLIPPED_FILTER this is a data gradient: the taps go backwards, and wgmma transposes the weights.
 //
 // A `Source` has:
-//   TAPS, SLICES for each BLOCK_K channels, LOADED_BYTES and BYTES of a slice, GROUP_ROWS from 8 columns to
-//   the next tiles(conv), tap_rows(tap), and Source{conv, tile}.load(to, map, barrier, slice, channel)
-//   Columns{conv, tile}, as `SwappedOutput` takes them
+//   TAPS, SLICES for each BLOCK_K channels, and the LOADED_BYTES, BYTES and `Layout` of a slice
+//   tiles(conv), tap_rows(tap), and Source{conv, tile}.load(to, map, barrier, slice, channel)
+//   Columns{conv, tile}, as `SwappedOutput` takes them with STAGED_OUTPUT, and `RelayedOutput` without
 #pragma once
 
+#include "conv/relayed_output.cuh"
 #include "conv/swapped_output.cuh"
 #include "conv/wgmma_operands.cuh"
 
 template <class Source>
 struct SwappedFeed : ConvFeed {
-  using Output = SwappedOutput<SLABS, typename Source::Columns>;
+  using Pixels = typename Source::Layout;
+  using Output = Choose<STAGED_OUTPUT, SwappedOutput<SLABS, typename Source::Columns, Pixels::TRANSPOSED>,
+                        RelayedOutput<SLABS, typename Source::Columns>>;
   using Weights = Choose<FLIPPED_FILTER, LinesInnermost<BLOCK_M, 64>, TermsInnermost<BLOCK_M>>;
   static constexpr int COLUMN_STEP = BLOCK_M;
   static constexpr int COLUMN_TILES = ceil_div(OUT_CHANNELS, BLOCK_M);
@@ -99,7 +102,7 @@ struct SwappedFeed : ConvFeed {
 
     __device__ Multiplier(const u8* stages, int first_row)
         : weights(Weights::descriptor(stages + Weights::offset(first_row, 0))),
-          pixels(Swizzled<ROW_BYTES>::descriptor(stages, 16, Source::GROUP_ROWS)) {}
+          pixels(Pixels::descriptor(stages)) {}
 
     __device__ __forceinline__ void issue(Sums& sums, const Step& step) const {
       const Places places(step.job, step.index, step.stage_offset);
@@ -115,10 +118,10 @@ struct SwappedFeed : ConvFeed {
         for (int product = 0; product < ROW_BYTES / 32; ++product) {
 #pragma unroll
           for (int slab = 0; slab < SLABS; ++slab) {
-            wgmma<T, BLOCK_N, FLIPPED_FILTER>(
+            wgmma<T, BLOCK_N, FLIPPED_FILTER, Pixels::TRANSPOSED>(
                 sums[slab],
                 weights + (left + (tap * Weights::BYTES + Weights::offset(64 * slab, product)) / 16),
-                pixels + (right + (Source::tap_rows(tap) * ROW_BYTES + 32 * product) / 16),
+                pixels + (right + (Source::tap_rows(tap) * ROW_BYTES + Pixels::offset(0, product)) / 16),
                 step.adds || tap > 0 || product > 0);
           }
         }

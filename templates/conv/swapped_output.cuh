@@ -1,17 +1,18 @@
 // The epilogue of one warpgroup whose wgmma sums cover SLABS x 64 channels and BLOCK_N columns of pixels. A
 // thread has few channels, so their terms stay in registers.
 //
-// With STAGED_OUTPUT the results are transposed into an `OutputBuffer` of `Columns::PIXELS` rows, where
-// `place(column)` is a column's row, or PIXELS if it is no pixel. Without it each thread stores the columns
-// that `Columns` `holds`, to their `site`s.
+// The results are transposed into an `OutputBuffer` of `Columns::PIXELS` rows, where `place(column)` is a
+// column's row, or PIXELS if it is no pixel. With PLANAR a row is 64 columns of a channel instead.
 #pragma once
 
 #include "common/swizzle.cuh"
 #include "conv/warpgroup_output.cuh"
 
-template <int SLABS, class Columns>
+constexpr int OUTPUT_PANEL = OUT_CHANNELS <= 16 ? 16 : OUT_CHANNELS <= 32 ? 32 : 64;
+
+template <int SLABS, class Columns, bool PLANAR>
 struct SwappedOutput {
-  static constexpr int PANEL = OUT_CHANNELS <= 16 ? 16 : OUT_CHANNELS <= 32 ? 32 : 64;
+  static constexpr int PANEL = OUTPUT_PANEL;
   static constexpr bool HAS_SPARE_ROW = Columns::PIXELS != BLOCK_N;
   static constexpr int PANEL_BYTES = ceil_div((Columns::PIXELS + HAS_SPARE_ROW) * PANEL * 2, 1024) * 1024;
   using Buffer = OutputBuffer<SLABS, PANEL, Columns::PIXELS, PANEL_BYTES>;
@@ -55,12 +56,7 @@ struct SwappedOutput {
 
   __device__ __forceinline__ void store(Sums& sums, const Rows& rows, int channel) {
     channel += rows.first_row;
-    if constexpr (STAGED_OUTPUT) {
-      buffer.send(rows.columns, channel, barrier, [&] { fill_buffer(sums, channel); });
-    } else {
-      store_directly(sums, rows.columns, channel);
-      __syncwarp();
-    }
+    buffer.send(rows.columns, channel, barrier, [&] { fill_buffer(sums, channel); });
   }
 
   __device__ __forceinline__ void drain() const { buffer.drain(); }
@@ -77,10 +73,17 @@ struct SwappedOutput {
       for (int column = 0; column < BLOCK_N; column += 16) {
         // A last group on its own is written twice.
         const bool is_lone = column + 8 == BLOCK_N;
-        const u32 row = Columns::place(column + (is_lone ? own_column % 8 : own_column));
-        u8* place = buffer.start + slab * PANEL_BYTES + Swizzled<2 * PANEL>::offset(row, piece);
+        u8* place = buffer.start + slab * PANEL_BYTES;
+        if constexpr (PLANAR) {
+          place += column / 64 * PANEL * 128 +
+                   Swizzled<128>::offset(16 * warp + threadIdx.x % 16, (column % 64 + own_column) / 8);
+        } else {
+          const u32 row = Columns::place(column + (is_lone ? own_column % 8 : own_column));
+          place += Swizzled<2 * PANEL>::offset(row, piece);
+        }
         Vector<u32, 4> matrices{};
-        if constexpr (HAS_RESIDUAL) matrices = load_matrices_transposed(place);
+        if constexpr (HAS_RESIDUAL)
+          matrices = PLANAR ? load_matrices(place) : load_matrices_transposed(place);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           if (is_lone && i >= 2) {
@@ -93,23 +96,7 @@ struct SwappedOutput {
           matrices.at[i] =
               narrow_pair<Half>(finish(sum[0], own, residual.at[0]), finish(sum[1], own, residual.at[1]));
         }
-        store_matrices_transposed(place, matrices);
-      }
-    }
-  }
-
-  __device__ __forceinline__ void store_directly(const Sums& sums, const Columns& columns,
-                                                 int channel) const {
-    if (channel + wgmma_row(0) >= OUT_CHANNELS) return;
-#pragma unroll
-    for (int i = 0; i < BLOCK_N / 4; ++i) {
-      const int column = i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
-      if (!columns.holds(column)) continue;
-      const Site site = columns.site(column);
-#pragma unroll
-      for (int half = 0; half < 2 * SLABS && 8 * half < OUT_CHANNELS; ++half) {
-        store_channels<1>(conv, site, channel + wgmma_row(half),
-                          &sums[half / 2][i / 2 * 4 + half % 2 * 2 + i % 2], &terms[half]);
+        PLANAR ? store_matrices(place, matrices) : store_matrices_transposed(place, matrices);
       }
     }
   }

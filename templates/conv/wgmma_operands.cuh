@@ -5,13 +5,15 @@
 #include "common/swizzle.cuh"
 #include "conv/wgmma_pipeline.cuh"
 
-// Each line's terms are neighbours.
-template <int LINES, int LINE_BYTES = BLOCK_K * sizeof(T)>
+// Each line's terms are neighbours. A product takes 8 lines of every GROUP_LINES.
+template <int LINES, int LINE_BYTES = BLOCK_K * sizeof(T), int GROUP_LINES = 8>
 struct TermsInnermost {
   static constexpr bool TRANSPOSED = false;
   static constexpr int BYTES = LINES * LINE_BYTES;
 
-  static __device__ u64 descriptor(const u8* start) { return Swizzled<LINE_BYTES>::descriptor(start); }
+  static __device__ u64 descriptor(const u8* start) {
+    return Swizzled<LINE_BYTES>::descriptor(start, 16, GROUP_LINES);
+  }
   // Of a product's first element, where each product takes 32 bytes of terms.
   static __device__ constexpr int offset(int line, int product) { return line * LINE_BYTES + product * 32; }
 };

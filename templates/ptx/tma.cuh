@@ -96,6 +96,12 @@ __device__ __forceinline__ void tma_store(const TensorMap& map, const void* from
                : "memory");
 }
 
+__device__ __forceinline__ void tma_store(const TensorMap& map, const void* from, int x, int y, int z) {
+  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];" ::"l"(&map),
+               "r"(shared_address(from)), "r"(x), "r"(y), "r"(z)
+               : "memory");
+}
+
 __device__ __forceinline__ void tma_store(const TensorMap& map, const void* from, int x, int y, int z, int w,
                                           int v) {
   asm volatile(

@@ -1,4 +1,4 @@
-// The two strategies whose tiles are channels by pixels, forward and as data gradients.
+// The strategies whose tiles are channels by pixels, forward and as data gradients.
 #include "api/access.hpp"
 #include "api/select.hpp"
 #include "tests/conv/problems.hpp"
@@ -91,6 +91,88 @@ HOPPER_TEST("halo_wgmma is right where one row's padding ends the row before") {
                                  {"SPLIT_K", 2}}});
   }
   check_convs(backend.runtime(), problems, Tiles::first_choice);
+}
+
+HOPPER_TEST("the swapped kernels are right on outputs that TMA cannot store") {
+  struct Case {
+    const char* strategy;
+    DType dtype;
+    Layout layout;
+    i64 in_channels, out_channels;
+    Dims input;
+    i64 block_m, block_n;
+  };
+  constexpr Layout first = Layout::channels_first;
+  constexpr Layout last = Layout::channels_last;
+  std::vector<ConvDescriptor> problems;
+  for (const Case& c : {Case{"swapped_wgmma", DType::f16, last, 21, 127, {9, 11}, 128, 80},
+                        Case{"swapped_wgmma", DType::bf16, last, 58, 58, {9, 11}, 64, 136},
+                        Case{"swapped_wgmma", DType::f16, first, 44, 70, {14, 14}, 128, 72},
+                        Case{"swapped_wgmma", DType::f32, first, 19, 64, {7, 7}, 64, 104},
+                        Case{"halo_wgmma", DType::bf16, first, 24, 20, {9, 22}, 64, 128},
+                        Case{"halo_wgmma", DType::f32, first, 12, 66, {10, 8}, 64, 80}}) {
+    const i64 kernel = c.strategy == std::string_view("halo_wgmma") ? 3 : 1;
+    problems.push_back({.dtype = c.dtype,
+                        .layout = c.layout,
+                        .batch = backend.pick(3, 300),
+                        .in_channels = c.in_channels,
+                        .out_channels = c.out_channels,
+                        .input = c.input,
+                        .kernel = {kernel},
+                        .padding = {kernel / 2},
+                        .math = c.dtype == DType::f32 ? Math::tf32 : Math::exact,
+                        .epilogue = {bias, scale_shift, residual, relu},
+                        .strategy = c.strategy,
+                        .tile = {{"BLOCK_M", c.block_m}, {"BLOCK_N", c.block_n}, {"CONSUMERS", 1}}});
+  }
+  check_convs(backend.runtime(), problems, Tiles::first_choice);
+}
+
+HOPPER_TEST("planar_wgmma is right on random problems with random tiles, and copies no input") {
+  Random random(3);
+  std::vector<Problem> problems;
+  while (problems.size() < backend.pick<std::size_t>(6, 60)) {
+    const i64 most_channels = backend.pick(136, 600);
+    ConvDescriptor d{.dtype = random.among<DType>({DType::f16, DType::bf16}),
+                     .layout = Layout::channels_first,
+                     .batch = random.between(1, backend.pick(3, 40)),
+                     .in_channels = 8 * random.between(1, most_channels / 8),
+                     .out_channels = random.between(1, random.one_in(3) ? 32 : most_channels),
+                     .input = {2 * random.between(1, backend.pick(5, 20)), 4 * random.between(1, 7)},
+                     .kernel = {1},
+                     .strategy = "planar_wgmma"};
+    if (problems.size() % 3 == 2) {
+      problems.emplace_back(data_gradient(d));
+      continue;
+    }
+    randomise_epilogue_and_views(random, d);
+    d.tensors.erase("input");
+    d.tensors.erase("weight");
+    if (problems.size() % 3 == 0) {
+      d.epilogue = {scale_shift, residual, relu};
+      d.tensors.clear();
+    } else if (problems.size() % 2 == 0) {
+      d.tensors["output"].align = 4;
+    }
+    problems.emplace_back(d);
+  }
+  for (const Plan& plan : check_passes(backend.runtime(), problems, Tiles::random))
+    CHECK(plan.source(0).find("conv_planar_wgmma") != std::string::npos);
+}
+
+TEST_CASE("outputs that TMA cannot store, and channels-first planes, go to the swapped kernels") {
+  const auto strategy = [](Layout layout, i64 out_channels, i64 side) {
+    const ConvDescriptor d{.layout = layout,
+                           .batch = 16,
+                           .in_channels = 128,
+                           .out_channels = out_channels,
+                           .input = {side, side},
+                           .kernel = {1}};
+    return detail::first_choice(detail::Access::op(d), Target::named("h100")).strategy;
+  };
+  CHECK(strategy(Layout::channels_last, 75, 20) == "swapped_wgmma");
+  CHECK(strategy(Layout::channels_first, 64, 20) == "planar_wgmma");
+  CHECK(strategy(Layout::channels_first, 64, 14) == "swapped_wgmma");
 }
 
 TEST_CASE("halo_wgmma says why it cannot serve") {

@@ -52,6 +52,11 @@ inline void tma_store(const TensorMap& map, const void* from, int x, int y) {
   kstamp::emulator::tma_store(&map, from, 2, coordinates);
 }
 
+inline void tma_store(const TensorMap& map, const void* from, int x, int y, int z) {
+  const int coordinates[] = {x, y, z};
+  kstamp::emulator::tma_store(&map, from, 3, coordinates);
+}
+
 inline void tma_store(const TensorMap& map, const void* from, int x, int y, int z, int w, int v) {
   const int coordinates[] = {x, y, z, w, v};
   kstamp::emulator::tma_store(&map, from, 5, coordinates);
