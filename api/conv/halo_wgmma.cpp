@@ -29,9 +29,6 @@ struct Patch {
     columns = round_up(block_ow == 8 ? 8 * block_oh : (block_oh - 1) * width + block_ow, 8);
     last_tap = reach_h * width + reach_w;
     per_plane = ceil_div(g.out[1], block_oh) * ceil_div(g.out[2], block_ow);
-    // A channels-first row that is cut short ends in a part of a sector, which a long reduction hides.
-    if (has_pixels_innermost(g.output) && block_ow < g.out[2])
-      for_cut_rows = block_oh * 1024 / std::max<i64>(128, g.in_channels * g.element_bytes());
   }
 
   bool is_possible() const { return std::max(height, width) <= max_box && columns <= max_columns; }
@@ -40,10 +37,9 @@ struct Patch {
     return std::max(height * width, last_tap + (block_ow == 8 ? (block_n / 8 - 1) * width + 8 : block_n));
   }
   /// For a plane, in products' columns. Each tile also costs its weights' way to the tensor cores.
-  i64 effort(i64 block_n) const { return per_plane * (block_n + 16 + height * width / 16 + for_cut_rows); }
+  i64 effort(i64 block_n) const { return per_plane * (block_n + 16 + height * width / 16); }
 
   i64 block_oh, block_ow, height, width, columns, last_tap, per_plane;
-  i64 for_cut_rows = 0;
 };
 
 /// The best shape for each count of columns, narrowest first.
@@ -51,7 +47,10 @@ std::vector<Patch> best_patches(const Geometry& g) {
   std::array<std::optional<Patch>, max_columns / 8 + 1> best;
   // Only the least extent that makes so many tiles is worth it.
   const auto is_tight = [](i64 whole, i64 part) { return ceil_div(whole, ceil_div(whole, part)) == part; };
-  for (i64 width = std::min<i64>(g.out[2], 8); width <= std::clamp<i64>(g.out[2], 8, max_columns); ++width) {
+  // A channels-first tile writes each of its rows on its own, and short ones fill their sectors badly.
+  const i64 narrowest = has_pixels_innermost(g.output) ? 48 / g.element_bytes() : 8;
+  for (i64 width = std::min(g.out[2], narrowest); width <= std::clamp<i64>(g.out[2], 8, max_columns);
+       ++width) {
     if (width != 8 && !is_tight(g.out[2], width)) continue;
     for (i64 height = 1; height <= std::min(g.out[1], max_columns / width); ++height) {
       const Patch patch(g, height, width);

@@ -25,7 +25,9 @@ struct RelayedOutput {
                        HAS_RESIDUAL ? ACCESS_WIDTH<RESIDUAL, 4> : 4 > ;
   static constexpr int LINE_THREADS = LENGTH / WIDTH;
   static constexpr int LINE_STEP = 128 / LINE_THREADS;
-  static constexpr int BATCH = smaller(LINES / LINE_STEP, WIDTH == 4 ? 4 : 8);
+  // Each batch waits for its residual. Lines of pixels share one address, which leaves registers for more.
+  static constexpr int BATCH =
+      smaller(LINES / LINE_STEP, (WIDTH == 4 ? 4 : 8) * (ALONG_PIXELS && HAS_RESIDUAL ? 2 : 1));
 
   struct Buffer {
     f32 lines[LINES][LENGTH + (ALONG_PIXELS ? 8 : 4)];  // Padded, so that a warp's sums meet in no bank.
