@@ -20,6 +20,7 @@ test_files = [
   'conv/gemm_mma_test.cpp',
   'conv/grouped_test.cpp',
   'conv/patch_wgmma_test.cpp',
+  'conv/planes_test.cpp',
   'conv/planning_test.cpp',
   'conv/stem_test.cpp',
   'conv/swapped_test.cpp',

@@ -1,6 +1,7 @@
 library_sources += files(
   'conv.cpp',
   'depthwise.cpp',
+  'depthwise_planes.cpp',
   'descriptor.cpp',
   'direct_access.cpp',
   'direct_cost.cpp',

@@ -7,6 +7,7 @@ Strategies all_strategies(const Geometry& geometry, const Target& target) {
   add_stem(strategies, geometry, target);
   add_depthwise(strategies, geometry, target);
   add_grouped_mma(strategies, geometry, target);
+  add_depthwise_planes(strategies, geometry, target);
   add_patch_wgmma(strategies, geometry, target);
   add_planar_wgmma(strategies, geometry, target);
   add_gemm_tma_wgmma(strategies, geometry, target);

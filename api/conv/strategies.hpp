@@ -12,6 +12,7 @@ namespace kstamp::detail::conv {
 using Strategies = std::vector<std::unique_ptr<Strategy>>;
 
 void add_depthwise(Strategies& strategies, const Geometry& geometry, const Target& target);
+void add_depthwise_planes(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_grouped_mma(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_stem(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_patch_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);

@@ -36,6 +36,7 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
   if (is_thin && is_strided) add_data_direct(strategies, geometry, target);
   as_forward(add_depthwise);
   as_forward(add_grouped_mma);
+  as_forward(add_depthwise_planes);
   if (is_thin && !is_strided) add_data_direct(strategies, geometry, target);
   as_forward(add_patch_wgmma, Layout::channels_first);
   if (geometry.dtype == DType::f32) {

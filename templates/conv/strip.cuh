@@ -10,10 +10,10 @@
 //   FILTER_VECTOR  weights in one access; more than 1 only where they are dense
 #pragma once
 
+#include "conv/copy.cuh"
 #include "conv/geometry.cuh"
 #include "conv/lattice.cuh"
 #include "conv/strip_grid.cuh"
-#include "ptx/async_copy.cuh"
 
 // A step's lines serve this many output rows: the one that it finishes, and those that follow.
 constexpr int OPEN_ROWS = ceil_div(KH, Rows::STEP);
@@ -82,22 +82,6 @@ struct Strip {
 __device__ __forceinline__ Site moved(const Conv& conv, Site site, int steps, int columns) {
   const Site by = conv.site({0, 0, steps * STEP_H, steps * STEP_W + columns * Columns::PHASES});
   return {site.output + by.output, site.residual + by.residual};
-}
-
-constexpr bool HAS_ASYNC_COPY = __CUDA_ARCH__ >= 800;
-
-// N elements, or zeros, to shared memory; asynchronously where the GPU and the size allow.
-template <int N>
-__device__ __forceinline__ void copy_to_shared(u8* to, const T* from, bool valid) {
-  constexpr int BYTES = N * sizeof(T);
-  if constexpr (HAS_ASYNC_COPY && BYTES >= 4) {
-    copy_async<BYTES>(to, from, valid);
-  } else {
-    using Bits = Choose<BYTES == 2, u16, Vector<u32, ceil_div(BYTES, 4)>>;
-    Bits bits{};
-    if (valid) bits = *reinterpret_cast<const Bits*>(from);
-    *reinterpret_cast<Bits*>(to) = bits;
-  }
 }
 
 // Feeds a block its strip's input. A stage is [LINES][Columns::inputs][BLOCK_N], with zeros for the padding

@@ -227,7 +227,8 @@ TEST_CASE("a data gradient's first choice suits its groups, stride and workspace
   const auto strategy = [](const Gradient& gradient) { return choice_for(gradient, "a100").strategy; };
   CHECK(strategy(layer(DType::f16, Layout::channels_last, 96, 96, 3, 1, 96)) == "depthwise");
   CHECK(strategy(layer(DType::f16, Layout::channels_last, 96, 96, 3, 2, 96)) == "direct");
-  CHECK(strategy(layer(DType::f32, Layout::channels_first, 96, 96, 3, 1, 96)) == "direct");
+  CHECK(strategy(layer(DType::f32, Layout::channels_first, 96, 96, 3, 1, 96)) == "depthwise_planes");
+  CHECK(strategy(layer(DType::f32, Layout::channels_first, 96, 96, 3, 2, 96)) == "direct");
   CHECK(strategy(layer(DType::f16, Layout::channels_last, 128, 128, 3, 1, 32)) == "grouped_mma");
   CHECK(strategy(layer(DType::f16, Layout::channels_last, 3, 64, 7, 2)) == "gemm_async_mma");
   CHECK(strategy(layer(DType::f32, Layout::channels_first, 64, 64, 3, 2)) == "direct_tiled");
