@@ -51,6 +51,10 @@ class Op {
   /// target.
   virtual std::vector<std::unique_ptr<Strategy>> strategies(const Target& target) const = 0;
 
+  /// The same problem at the round sizes next to its own; none if those are round. Where a cost model tells
+  /// many tiles apart, their winners are offered first, so that all sizes between them share a few kernels.
+  virtual std::vector<std::unique_ptr<Op>> at_round_sizes() const { return {}; }
+
   // For trials.
   virtual Work work() const = 0;
   virtual Sample sample(std::size_t slot, const Sizes& sizes, std::uint64_t seed) const = 0;

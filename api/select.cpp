@@ -184,6 +184,26 @@ const std::string& forced_strategy(const Op& op, const Preference& preference) {
   return preference.strategy.empty() ? op.forced_strategy() : preference.strategy;
 }
 
+/// The winners at the round sizes, the cheapest at this problem's own first.
+std::vector<Choice> winners_nearby(const Op& op, const Target& target, const Preference& preference) {
+  std::vector<Choice> choices;
+  try {
+    for (const std::unique_ptr<Op>& round : op.at_round_sizes()) {
+      const Choice winner = first_choice(*round, target, preference);
+      NamedChoice named = named_choice(op, target, winner.strategy, winner.tile);
+      if (named.choice && is_allowed(*named.choice, op, preference))
+        choices.push_back(std::move(*named.choice));
+    }
+  } catch (const Error&) {
+    // The larger size may pass a limit that this one keeps.
+    return {};
+  }
+  std::stable_sort(choices.begin(), choices.end(), [](const Choice& a, const Choice& b) {
+    return a.estimated_microseconds < b.estimated_microseconds;
+  });
+  return choices;
+}
+
 /// Ranks each mix of swept values as if it were pinned, so that none is passed over as not worth trying.
 std::vector<Candidate> rank_swept(const Strategy& strategy, std::vector<TileAxis> axes,
                                   const SweptAxes& swept, std::size_t from = 0) {
@@ -218,6 +238,15 @@ void for_each_choice(const Op& op, const Target& target, const Preference& prefe
   }
 
   bool offered = false;
+  const auto first =
+      std::find_if(strategies.begin(), strategies.end(), [](const auto& s) { return s->refusal().empty(); });
+  if (first != strategies.end() && !(*first)->cost_model().empty() && pins.empty()) {
+    for (Choice& choice : winners_nearby(op, target, preference)) {
+      offered = true;
+      if (take(choice)) return;
+    }
+  }
+
   std::vector<std::string> reasons;
   for (std::size_t next = 0; next < strategies.size();) {
     // A pin means the first strategy that has its constant.

@@ -44,8 +44,9 @@ bool is_allowed(const Choice& choice, const Op& op, const Preference& preference
 /// Values in place of some axes' own.
 using SweptAxes = std::map<std::string, std::vector<i64>>;
 
-/// What is worth timing: every tile of the first strategy, and the best few of the other recommended ones.
-/// Where a strategy has one of the `swept` axes, the first such strategy is the one that is taken whole.
+/// What is worth timing: every tile of the first strategy and of those ranked with it, and the best few of
+/// the other recommended ones. Where a strategy has one of the `swept` axes, the first such strategy is the
+/// one that is taken whole.
 std::vector<Choice> tuning_choices(const Op& op, const Target& target, const Preference& preference,
                                    const SweptAxes& swept);
 

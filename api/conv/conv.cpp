@@ -60,6 +60,12 @@ class ConvOp final : public Op {
 
   Strategies strategies(const Target& target) const override { return all_strategies(geometry_, target); }
 
+  std::vector<std::unique_ptr<Op>> at_round_sizes() const override {
+    std::vector<std::unique_ptr<Op>> ops;
+    for (const ConvDescriptor& d : at_round_batches(descriptor_)) ops.push_back(std::make_unique<ConvOp>(d));
+    return ops;
+  }
+
   Work work() const override { return {geometry_.operations(), geometry_.least_bytes()}; }
 
   /// Sums spread over about [-4, 4], so that every bend of an activation is met.

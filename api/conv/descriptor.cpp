@@ -1,6 +1,7 @@
 #include "api/conv/descriptor.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "api/epilogue.hpp"
 
@@ -208,6 +209,17 @@ ConvDescriptor normalised(ConvDescriptor d) {
   if (!d.dynamic.empty()) d.dynamic = {"input"};
   check_epilogue(d.epilogue);
   return d;
+}
+
+std::vector<ConvDescriptor> at_round_batches(const ConvDescriptor& d) {
+  // Beyond this, tiles are too many for their number to matter.
+  constexpr i64 largest = 1 << 20;
+  const i64 unit = static_cast<i64>(std::bit_floor(static_cast<std::uint64_t>(d.batch))) / 2;
+  if (d.batch <= 4 || d.batch > largest || d.batch % unit == 0) return {};
+  std::vector<ConvDescriptor> both(2, d);
+  both[0].batch = d.batch / unit * unit;
+  both[1].batch = both[0].batch + unit;
+  return both;
 }
 
 void derive_output(const Geometry& g, Sizes& sizes) {

@@ -22,6 +22,9 @@ ConvDescriptor normalised(ConvDescriptor descriptor);
 /// For a normalised descriptor. Fills `signature` in too.
 Geometry make_geometry(const ConvDescriptor& descriptor, Pass pass, Signature& signature);
 
+/// For `Op::at_round_sizes`. A round batch is a power of two, or three times one.
+std::vector<ConvDescriptor> at_round_batches(const ConvDescriptor& descriptor);
+
 /// `Op::derive`. Throws if the filter is larger than the padded input.
 void derive_output(const Geometry& geometry, Sizes& sizes);
 

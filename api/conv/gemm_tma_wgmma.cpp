@@ -12,7 +12,8 @@ class GemmTmaWgmma final : public Strategy {
       : g_(geometry),
         target_(target),
         staged_output_(geometry.element_bytes() == 2 && tma_can_store(geometry)),
-        is_pointwise_(is_pointwise(geometry)) {}
+        is_pointwise_(is_pointwise(geometry)),
+        repack_microseconds_(repack_microseconds(geometry, tma_repack(geometry))) {}
 
   std::string_view name() const override { return "gemm_tma_wgmma"; }
 
@@ -61,11 +62,13 @@ class GemmTmaWgmma final : public Strategy {
     const i64 row_bytes = t.block_k * g_.element_bytes();
     return {.tiles = ceil_div(g_.pixels(), t.block_m) * t.channel_tiles(g_),
             .memory_bytes = g_.least_bytes(),
+            .other_microseconds = repack_microseconds_,
             .steps = g_.taps() * ceil_div(g_.in_channels, t.block_k),
             .reduction_bytes = row_bytes,
             .loaded_bytes = (t.block_m + t.block_n) * row_bytes,
             .tma_rows = t.block_m + t.block_n,
             .im2col_pixels = is_pointwise_ ? 0 : t.block_m,
+            .empty_rows = real(t.block_n * row_bytes) / 128 * empty_share(g_.out_channels, t.block_n),
             .staged_output = staged_output_};
   }
 
@@ -96,6 +99,7 @@ class GemmTmaWgmma final : public Strategy {
   const Target& target_;
   bool staged_output_;
   bool is_pointwise_;
+  double repack_microseconds_;
 };
 
 }  // namespace

@@ -28,8 +28,7 @@ class HaloWgmma final : public SwappedStrategy {
   std::string_view name() const override { return "halo_wgmma"; }
 
   std::string refusal() const override {
-    if (std::string reason = wgmma_refusal(g_, target_); !reason.empty()) return reason;
-    if (g_.groups != 1) return text("takes no groups, but \"groups\" is {}", g_.groups);
+    if (std::string reason = shared_refusal(); !reason.empty()) return reason;
     if (g_.dynamic) return "takes no dynamic extents";
     if (g_.stride[1] != 1 || g_.stride[2] != 1) return "takes only a stride of 1 along the last two axes";
     if (volume(g_.in) == 0 || volume(g_.out) == 0) return "cannot load an empty input";

@@ -84,6 +84,8 @@ class PatchWgmma final : public Strategy {
     return {};
   }
 
+  std::string_view cost_model() const override { return wgmma_cost_model; }
+
   std::vector<TileAxis> axes() const override {
     std::vector<int> depths{16};
     if (g_.taps() <= 3 && g_.in_channels > 16) depths = {32};
@@ -152,7 +154,9 @@ class PatchWgmma final : public Strategy {
   std::optional<Patch> best_patch(i64 pixels, i64 pinned_height, i64 pinned_width) const {
     std::optional<Patch> best;
     const auto effort = [&](const Patch& p) {
-      return p.per_image * (4 * g_.taps() * pixels + p.height * p.width);
+      // Rows that end inside a sector or a cache line are slower to load and to store.
+      const i64 penalty = p.block_ow >= g_.out[2] || p.block_ow % 32 == 0 ? 0 : p.block_ow % 8 == 0 ? 1 : 4;
+      return p.per_image * (4 * g_.taps() * pixels + p.height * p.width + penalty * pixels / 2);
     };
     const i64 widest = pinned_width > 0 ? pinned_width : std::min(pixels, round_up(g_.out[2], unit));
     for (i64 width = pinned_width > 0 ? pinned_width : unit; width <= widest; width += unit) {
@@ -174,6 +178,7 @@ class PatchWgmma final : public Strategy {
         .reduction_bytes = terms * g_.element_bytes(),
         .loaded_bytes = (t.block_n * terms + t.block_k * patch.height * patch.width) * g_.element_bytes(),
         .tma_rows = t.block_n * terms / panel_terms(t) + t.block_k * patch.height * ceil_div(patch.width, 32),
+        .empty_rows = real(t.block_n * terms) / 32 * empty_share(g_.out_channels, t.block_n),
         .operand_in_registers = true};
   }
 

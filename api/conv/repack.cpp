@@ -79,6 +79,16 @@ std::size_t room_for(const Operand& dense) {
       dense.extent[outer_axis] * dense.stride[outer_axis] * dense.element_bytes, workspace_alignment));
 }
 
+double repack_microseconds(const Geometry& g, Repack which) {
+  constexpr double launch_microseconds = 2;
+  constexpr double bytes_per_microsecond = 2e6;
+  if (!which.input && !which.weight && !which.output) return 0;
+  const double elements = (which.input ? real(g.batch) * real(volume(g.in)) * real(g.in_channels) : 0) +
+                          (which.output ? real(g.pixels()) * real(g.out_channels) : 0) +
+                          (which.weight ? real(g.out_channels) * real(g.taps() * g.group_in()) : 0);
+  return launch_microseconds + elements * real(g.element_bytes()) / bytes_per_microsecond;
+}
+
 Geometry add_repack(Recipe& recipe, const Geometry& geometry, Repack which) {
   if (which.output) {
     const Geometry rest = add_repack(recipe, geometry, {which.input, which.weight, false, which.fold_width});

@@ -16,6 +16,9 @@ struct Repack {
   bool fold_width = false;
 };
 
+/// An estimate for the largest call.
+double repack_microseconds(const Geometry& geometry, Repack which);
+
 /// Adds the copies' launches and workspace to a recipe; nothing, if nothing is copied. Returns the problem as
 /// it is after them: those operands lie in the workspace, dense and channels-last, and each pixel is padded
 /// with zeros to a multiple of 16 bytes.

@@ -30,6 +30,17 @@ i64 output_run(const Geometry& g, const SwappedSource& source) {
   return std::min(run_of(g.output), run_of(g.has(EpilogueStep::Kind::residual) ? g.residual : g.output));
 }
 
+i64 SwappedStrategy::weight_rows(const WgmmaTile& t) const {
+  return filter_ == Filter::flipped ? t.block_m : std::min(t.block_m, round_up(g_.out_channels, 8));
+}
+
+std::string SwappedStrategy::shared_refusal() const {
+  if (std::string reason = wgmma_refusal(g_, target_); !reason.empty() || g_.groups == 1) return reason;
+  if (filter_ == Filter::flipped) return text("takes no groups, but \"groups\" is {}", g_.groups);
+  if (g_.group_out() % 64 == 0 && g_.group_in() * g_.element_bytes() % 32 == 0) return {};
+  return text("needs groups of whole 32 bytes in and 64 channels out, but \"groups\" is {}", g_.groups);
+}
+
 std::vector<TileAxis> SwappedStrategy::axes_with(std::vector<int> widths) const {
   std::vector<TileAxis> axes = wgmma_axes(g_);
   std::erase_if(axes[0].values, [&](int height) { return round_up(g_.out_channels, 64) % height != 0; });
@@ -50,7 +61,7 @@ bool SwappedStrategy::is_sound(const WgmmaTile& t) const {
 }
 
 i64 SwappedStrategy::filter_bytes(const WgmmaTile& t) const {
-  return t.block_m * g_.taps() * round_up(g_.in_channels, t.block_k) * g_.element_bytes();
+  return weight_rows(t) * g_.taps() * round_up(g_.group_in(), t.block_k) * g_.element_bytes();
 }
 
 bool SwappedStrategy::can_keep_filter(const WgmmaTile& t) const {
@@ -72,24 +83,28 @@ WgmmaFeed SwappedStrategy::feed_of(const WgmmaTile& t, const SwappedSource& sour
   const i64 row_bytes = t.block_k * g_.element_bytes();
   const i64 slice_steps = source.taps / source.step_taps;
   const i64 slice_bytes = round_up(source.room_rows * row_bytes, 1024);
-  const i64 weight_rows = source.keeps_filter ? 0 : source.step_taps * t.block_m;
+  const i64 step_rows = source.keeps_filter ? 0 : source.step_taps * weight_rows(t);
   const i64 buffer_rows = source.pixels + (source.pixels == t.block_n ? 0 : 1);
-  return {.tiles = source.tiles * channel_tiles(g_, t),
-          .memory_bytes = g_.least_bytes(),
-          .steps = source.slices * ceil_div(g_.in_channels, t.block_k) * slice_steps,
-          .reduction_bytes = source.step_taps * row_bytes,
-          .loaded_bytes = weight_rows * row_bytes + source.loaded_rows * row_bytes / slice_steps,
-          .tma_rows = weight_rows + source.loaded_rows / slice_steps,
-          .im2col_pixels = source.is_im2col ? source.loaded_rows : 0,
-          .staged_output = staged_output_,
-          .swapped = WgmmaFeed::Swapped{
-              .stage_bytes = source.keeps_filter ? slice_bytes : weight_rows * row_bytes,
-              .filter_bytes = source.keeps_filter ? filter_bytes(t) : 0,
-              .slot_bytes = source.keeps_filter ? 0 : slice_bytes,
-              .slot_steps = slice_steps,
-              .buffer_bytes = staged_output_ ? t.block_m / 64 * round_up(buffer_rows * panel_of(g_) * 2, 1024)
-                                             : relay_bytes(g_, t),
-              .input_row_bytes = row_bytes}};
+  return {
+      .tiles = source.tiles * channel_tiles(g_, t),
+      .memory_bytes = g_.least_bytes(),
+      .other_microseconds = repack_microseconds_,
+      .steps = source.slices * ceil_div(g_.group_in(), t.block_k) * slice_steps,
+      .reduction_bytes = source.step_taps * row_bytes,
+      .loaded_bytes = step_rows * row_bytes + source.loaded_rows * row_bytes / slice_steps,
+      .tma_rows = step_rows + source.loaded_rows / slice_steps,
+      .im2col_pixels = source.is_im2col ? source.loaded_rows : 0,
+      .empty_rows = real(step_rows) * empty_share(g_.out_channels, weight_rows(t)),
+      .staged_output = staged_output_,
+      .swapped = WgmmaFeed::Swapped{
+          .stage_bytes = source.keeps_filter ? slice_bytes : round_up(step_rows * row_bytes, 1024),
+          .filter_bytes = round_up(
+              (source.keeps_filter ? filter_bytes(t) : 0) + (t.block_m - weight_rows(t)) * row_bytes, 1024),
+          .keeps_filter = source.keeps_filter,
+          .slot_bytes = source.keeps_filter ? 0 : slice_bytes,
+          .slot_steps = slice_steps,
+          .buffer_bytes = staged_output_ ? t.block_m / 64 * round_up(buffer_rows * panel_of(g_) * 2, 1024) : relay_bytes(g_, t),
+          .input_row_bytes = row_bytes}};
 }
 
 double SwappedStrategy::fit(TileValues& values, const SwappedSource& source, Objection object) const {
@@ -98,7 +113,9 @@ double SwappedStrategy::fit(TileValues& values, const SwappedSource& source, Obj
   if (row_bytes != 32 && row_bytes != 64 && row_bytes != 128)
     return object("BLOCK_K must make rows of 32, 64 or 128 bytes, but makes {}", row_bytes);
   if (t.block_m > 64 && g_.out_channels <= 32) return object("BLOCK_M must be 64 for so few channels");
-  const i64 slices = source.slices * ceil_div(g_.in_channels, t.block_k);
+  if (g_.groups > 1 && (g_.group_out() % t.block_m != 0 || g_.group_in() % t.block_k != 0))
+    return object("BLOCK_M and BLOCK_K must divide a group's channels");
+  const i64 slices = source.slices * ceil_div(g_.group_in(), t.block_k);
   if (source.taps > source.step_taps && slices % t.split_k != 0)
     return object("SPLIT_K must divide the {} patches of a tile", slices);
   return fit_wgmma_tile(g_, target_, values, feed_of(t, source), object);
@@ -121,6 +138,7 @@ Recipe SwappedStrategy::recipe_of(
                          g.constants()};
   stamp_tile(values, kernel);
   for (jit::Constant& constant : constants(g)) kernel.constants.push_back(std::move(constant));
+  kernel.constants.push_back(int_constant("WEIGHT_ROWS", weight_rows(t)));
   kernel.constants.push_back({"KEEPS_FILTER", source.keeps_filter});
   kernel.constants.push_back({"FLIPPED_FILTER", is_flipped});
   kernel.constants.push_back(int_constant("PIXEL_RUN", output_run(g, source)));
@@ -130,7 +148,7 @@ Recipe SwappedStrategy::recipe_of(
   const Box input_box{t.block_n, t.block_k, row_bytes};
   const Box output_box{t.block_n, panel_of(g), 2 * panel_of(g)};
   const jit::TensorMapSpec weight = is_flipped ? weight_map(reversed(g), {t.block_k, 64, 128})
-                                               : weight_map(g, {t.block_m, t.block_k, row_bytes});
+                                               : weight_map(g, {weight_rows(t), t.block_k, row_bytes});
   const bool stores = staged_output_;
   const bool loads_residual = stores && g.has(EpilogueStep::Kind::residual);
   const i64 across = channel_tiles(g, t);

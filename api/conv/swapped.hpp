@@ -43,12 +43,19 @@ class SwappedStrategy : public Strategy {
   };
 
   SwappedStrategy(Geometry geometry, const Target& target, Filter filter, bool staged_output)
-      : g_(std::move(geometry)), target_(target), filter_(filter), staged_output_(staged_output) {}
+      : g_(std::move(geometry)),
+        target_(target),
+        filter_(filter),
+        staged_output_(staged_output),
+        repack_microseconds_(repack_microseconds(g_, tma_repack(g_))) {}
 
   /// The pipeline's axes, with these values of BLOCK_N.
   std::vector<TileAxis> axes_with(std::vector<int> widths) const;
   /// Whether the consumers, teams, split and blocks suit each other and the tile.
   bool is_sound(const WgmmaTile& tile) const;
+  /// What both strategies refuse.
+  std::string shared_refusal() const;
+  i64 weight_rows(const WgmmaTile& tile) const;
   i64 filter_bytes(const WgmmaTile& tile) const;
   /// Whether every block can keep to one tile of channels, with few SMs left idle.
   bool can_keep_filter(const WgmmaTile& tile) const;
@@ -64,6 +71,7 @@ class SwappedStrategy : public Strategy {
   const Target& target_;
   Filter filter_;
   bool staged_output_;
+  double repack_microseconds_;
 };
 
 }  // namespace kstamp::detail::conv

@@ -13,8 +13,8 @@ class SwappedWgmma final : public SwappedStrategy {
   std::string_view name() const override { return "swapped_wgmma"; }
 
   std::string refusal() const override {
-    const std::string reason = wgmma_refusal(g_, target_);
-    return reason.empty() ? tma_refusal(g_, target_) : reason;
+    const std::string reason = shared_refusal();
+    return reason.empty() ? im2col_refusal(g_) : reason;
   }
 
   bool recommended() const override {
@@ -22,6 +22,8 @@ class SwappedWgmma final : public SwappedStrategy {
   }
 
   std::vector<TileAxis> axes() const override {
+    // The odd widths fit a known number of pixels to the SMs.
+    if (g_.dynamic) return axes_with({32, 64, 128, 192});
     return axes_with({16, 32, 56, 64, 80, 96, 104, 112, 128, 160, 192, 200, 224, 256});
   }
 
@@ -30,7 +32,7 @@ class SwappedWgmma final : public SwappedStrategy {
     if (!is_sound(t)) return false;
     // Narrow tiles are for problems too small to fill the GPU.
     if (t.block_n < 64 && t.warpgroups() > 1) return false;
-    const i64 steps = g_.taps() * ceil_div(g_.in_channels, t.block_k);
+    const i64 steps = g_.taps() * ceil_div(g_.group_in(), t.block_k);
     return t.split_k == 1 || (steps >= 4 * t.split_k &&
                               (t.consumers == 1 ? t.block_n <= 112 : t.block_n >= 96 && t.split_k <= 4));
   }

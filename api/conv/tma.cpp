@@ -46,6 +46,10 @@ std::string tma_refusal(const Geometry& g, const Target& target) {
   if (target.compute_capability < 90)
     return text("needs sm_90 or later for TMA, but the target is {}", target.architecture());
   if (g.groups != 1) return text("takes no groups, but \"groups\" is {}", g.groups);
+  return im2col_refusal(g);
+}
+
+std::string im2col_refusal(const Geometry& g) {
   if (volume(g.in) == 0) return "cannot load an empty input";
   constexpr i64 max_pixels = max_int32 - 1024;
   if (g.pixels() > max_pixels)
@@ -130,7 +134,7 @@ jit::TensorMapSpec im2col_map(const Geometry& g, const ConvParams& params, const
 
 jit::TensorMapSpec weight_map(const Geometry& g, const Box& box) {
   // The taps are an axis of their own, so that a box past the last channel reads zeros and not the next tap.
-  jit::TensorMapSpec spec = start_map(g, 3, g.in_channels, box);
+  jit::TensorMapSpec spec = start_map(g, 3, g.group_in(), box);
   spec.extent[1] = static_cast<std::uint64_t>(g.taps());
   spec.extent[2] = static_cast<std::uint64_t>(g.out_channels);
   spec.stride_bytes[0] = stride_bytes(g, g.weight.pixel_stride(false, false));

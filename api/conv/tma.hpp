@@ -10,6 +10,9 @@ namespace kstamp::detail::conv {
 /// Why no layout would let TMA load this problem, continuing "strategy NAME ..."; empty if one would.
 std::string tma_refusal(const Geometry& geometry, const Target& target);
 
+/// The same, leaving the target and the groups aside.
+std::string im2col_refusal(const Geometry& geometry);
+
 /// Whether the operand is contiguous along `inner_axis`, with every other stride a multiple of 16 bytes.
 bool tma_can_address(const Operand& operand, std::size_t inner_axis = channel_axis);
 

@@ -9,37 +9,53 @@
 namespace kstamp::detail::conv {
 namespace {
 
-// In cycles, or in bytes a cycle, of one SM.
-constexpr double port_bytes = 129;
-constexpr double l2_bytes = 63.2;
-constexpr double shared_bytes = 187;
-constexpr double gathered_row_weight = 2;
-constexpr double gather_latency = 52;  // Of one product's operand, which its warpgroup waits for.
-constexpr double tma_per_step = 71.9;
-constexpr double tma_per_row = 0.48;
-constexpr double tma_per_im2col_pixel = 1.09;
-constexpr double load_latency = 1400;
-constexpr double step_latency = 189;
-constexpr double epilogue_latency = 322;
-constexpr double per_result = 0.011;
-constexpr double per_smooth_activation = 0.0242;
-constexpr double per_direct_store = 0.05;
-constexpr double per_last_result = 0.0892;
-constexpr double per_last_activation = 0.159;
-constexpr double lone_warpgroup_share = 1.89;
-constexpr double residual_latency = 928;
-constexpr double split_latency = 1150;
-constexpr double per_gathered_result = 0.168;
-constexpr double no_room_for_next_kernel = 320;
-constexpr double per_extra_team = 63.7;
-constexpr double per_extra_block = 16.4;
+// In cycles, or in bytes a cycle, of one SM. A share is what something adds to the time that it applies to.
+// Of a step.
+constexpr double port_bytes = 180;
+constexpr double l2_bytes = 71;
+constexpr double shared_bytes = 181;
+constexpr double gathered_row_weight = 2.21;
+constexpr double gather_latency = 47.1;  // Of one product's operand, which its warpgroup waits for.
+constexpr double per_drained_step = 110;
+constexpr double tma_per_byte = 0.00393;
+constexpr double tma_per_row = 0.813;
+constexpr double tma_per_transposed_row = 0.0854;
+constexpr double tma_per_plane_row = 1.52;
+constexpr double tma_per_empty_row = 6.23;
+constexpr double tma_per_im2col_pixel = 1.08;
+constexpr double load_latency = 1270;
+constexpr double lone_load_bytes = 69.6;
+constexpr double step_latency = 215;
+constexpr double four_warpgroups_share = 0.0452;
+constexpr double cluster_share_of_gradient = 0.263;
+constexpr double wide_share_of_gradient = 0.125;
+// Of a tile.
+constexpr double epilogue_latency = 564;
+constexpr double per_result = 0.00736;
+constexpr double per_swapped_result = 0.00121;
+constexpr double per_smooth_activation = 0.0713;
+constexpr double per_direct_store = 0.00211;
+constexpr double lone_warpgroup_share = 0.647;
+constexpr double residual_latency = 1590;
+constexpr double split_latency = 867;
+constexpr double per_gathered_result = 0.181;
+// Of a block.
+constexpr double first_load_bytes = 135;
+constexpr double filling_bytes = 68.7;
+constexpr double per_last_result = 0.109;
+constexpr double per_last_activation = 0.0685;
+constexpr double no_room_for_next_kernel = 115;
+constexpr double per_extra_team = 16.9;
+constexpr double crowded_clusters_share = 0.166;
 // Of the whole GPU.
 constexpr double cycles_per_microsecond = 1700;
-constexpr double memory_bytes_per_microsecond = 3.85e6;
-constexpr double imbalance_exponent = 0.11;
-constexpr double bytes_in_flight_for_half_rate = 2140;
-constexpr double short_row_share = 0.255;  // Of rows under 128 bytes, in a tile of 64.
-constexpr double launch_microseconds = 1.34;
+constexpr double memory_bytes_per_microsecond = 4.32e6;
+constexpr double imbalance_exponent = 0.24;
+constexpr double bytes_in_flight_for_half_rate = 4740;
+constexpr double short_row_share = 0.082;      // Of rows under 128 bytes, in a tile of 64 pixels.
+constexpr double reread_share = 0.114;         // For each doubling of the bytes that the SMs load.
+constexpr double narrow_store_share = 0.0163;  // For each doubling of the tiles across a pixel's channels.
+constexpr double launch_microseconds = 1.12;
 
 /// The largest, raised where others come close to it: limits that are near each other overlap imperfectly.
 template <int power>
@@ -63,55 +79,118 @@ double smooth_activations(const Geometry& g) {
   return count;
 }
 
+class Model {
+ public:
+  Model(const Geometry& g, const Target& target, const WgmmaTile& t, const WgmmaFeed& feed)
+      : g_(g),
+        target_(target),
+        t_(t),
+        feed_(feed),
+        blocks_(feed.tiles * t.split_k),
+        busiest_(ceil_div(blocks_, usable_sms(target, t))),
+        balance_(real(blocks_) / target.sm_count / real(busiest_)),
+        together_(real(std::min(busiest_, t.blocks_per_sm))),
+        loaded_(real(feed.loaded_bytes)),
+        results_(real(t.block_m * t.block_n)) {}
+
+  double microseconds() const {
+    // The last tiles' results leave after every load has ended.
+    const double tail =
+        together_ * results_ * (per_last_result + per_last_activation * smooth_activations(g_));
+    return feed_.other_microseconds + launch_microseconds + tail / cycles_per_microsecond +
+           soft_max<3>({busiest_sm_cycles() / cycles_per_microsecond, memory_microseconds()});
+  }
+
+ private:
+  double step_cycles() const {
+    const bool gathers = feed_.operand_in_registers;
+    const bool is_gradient = feed_.is_weight_gradient;
+    const double row_bytes = real(feed_.reduction_bytes);
+    const double slabs = real(t_.block_m) / 64;
+    const double products = slabs * row_bytes / 32 * real(t_.block_n) / 2;
+    const double left_rows = gathers ? 64 * gathered_row_weight : 64;
+    const double shared = (slabs * (left_rows + real(t_.block_n)) * row_bytes + loaded_) / shared_bytes;
+    const double per_row = is_gradient ? tma_per_transposed_row : gathers ? tma_per_plane_row : tma_per_row;
+    const double tma = loaded_ * tma_per_byte + real(feed_.tma_rows) * per_row +
+                       feed_.empty_rows * tma_per_empty_row +
+                       real(feed_.im2col_pixels) * tma_per_im2col_pixel;
+    const double latency = (load_latency + loaded_ / lone_load_bytes) / real(t_.stages - 1);
+    const double issuing = gathers ? row_bytes / 32 * (real(t_.block_n) / 2 + gather_latency) : 0;
+
+    double cycles = soft_max<8>({products, shared, tma, loaded_ / port_bytes, loaded_ * balance_ / l2_bytes,
+                                 latency / together_, std::max(step_latency, issuing) / together_});
+    if (gathers) cycles += per_drained_step / together_;
+    if (is_gradient && t_.split_k > 1) cycles *= 1 + cluster_share_of_gradient * balance_;
+    if (is_gradient && t_.block_n > t_.block_m) cycles *= 1 + wide_share_of_gradient;
+    return t_.warpgroups() > 3 ? cycles * (1 + four_warpgroups_share) : cycles;
+  }
+
+  /// Before the first product, and while the first tile waits for a filter that it keeps.
+  double start_cycles(double reduction) const {
+    const WgmmaFeed::Swapped own = feed_.swapped.value_or(WgmmaFeed::Swapped{});
+    const double kept = own.keeps_filter ? real(own.filter_bytes) : 0;
+    const double first_step = std::max(loaded_, real(own.slot_bytes)) + kept / real(feed_.steps);
+    const double filling =
+        own.keeps_filter ? (kept + loaded_ * real(feed_.steps)) * together_ / filling_bytes : 0;
+    return first_step * together_ / first_load_bytes + std::max(0.0, filling - reduction);
+  }
+
+  double busiest_sm_cycles() const {
+    const double reduction = real(ceil_div(feed_.steps, t_.split_k)) * step_cycles();
+    const double epilogue =
+        real(feed_.passes) * results_ *
+        ((feed_.swapped ? per_swapped_result : per_result) + per_smooth_activation * smooth_activations(g_) +
+         (feed_.staged_output ? 0 : per_direct_store));
+    double first_tile = reduction + real(feed_.passes) * epilogue_latency +
+                        epilogue * (1 + lone_warpgroup_share / real(t_.consumers));
+    if (g_.has(EpilogueStep::Kind::residual)) first_tile += residual_latency * std::exp(-reduction / 1000);
+    const double later_tile = soft_max<4>(
+        {reduction, epilogue, first_tile / real(std::min(busiest_, t_.blocks_per_sm * t_.teams))});
+
+    double cycles = start_cycles(reduction) + first_tile + real(busiest_ - 1) * later_tile +
+                    real(t_.teams - 1) * per_extra_team;
+    const i64 block_bytes =
+        wgmma_shared_bytes(t_, feed_, t_.stages) + target_.shared_per_sm - target_.shared_per_block;
+    if ((together_ + 1) * real(block_bytes) > target_.shared_per_sm) cycles += no_room_for_next_kernel;
+    if (t_.split_k > 1) {
+      cycles += real(ceil_div(busiest_, t_.blocks_per_sm)) *
+                (split_latency + real(t_.gathered_results()) * per_gathered_result);
+    }
+    // Whether so many large clusters fit at once differs from chip to chip.
+    return t_.split_k > 2 && blocks_ * 6 > target_.sm_count * 5 ? cycles * (1 + crowded_clusters_share)
+                                                                : cycles;
+  }
+
+  double memory_microseconds() const {
+    double time = feed_.memory_bytes / memory_bytes_per_microsecond / std::pow(balance_, imbalance_exponent) *
+                  (1 + bytes_in_flight_for_half_rate / (real(t_.stages) * together_ * loaded_));
+    if ((feed_.swapped ? feed_.swapped->input_row_bytes : feed_.reduction_bytes) < 128)
+      time *= 1 + short_row_share * 64 / real(feed_.swapped ? t_.block_n : t_.block_m);
+    if (feed_.is_weight_gradient) return time;
+    const auto doublings = [](double ratio) { return std::log2(std::max(1.0, ratio)); };
+    const double all_loaded = real(feed_.tiles) * real(feed_.steps) * loaded_;
+    const double across = real(g_.out_channels) / real(feed_.swapped ? t_.block_m : t_.block_n);
+    return time * (1 + reread_share * doublings(all_loaded / feed_.memory_bytes)) *
+           (1 + narrow_store_share * doublings(across));
+  }
+
+  const Geometry& g_;
+  const Target& target_;
+  const WgmmaTile& t_;
+  const WgmmaFeed& feed_;
+  i64 blocks_;
+  i64 busiest_;  ///< The most blocks' tiles that one SM takes.
+  double balance_;
+  double together_;  ///< Blocks at once on that SM.
+  double loaded_;
+  double results_;
+};
+
 }  // namespace
 
 double wgmma_cost(const Geometry& g, const Target& target, const WgmmaTile& t, const WgmmaFeed& feed) {
-  const i64 blocks = feed.tiles * t.split_k;
-  const i64 busiest = ceil_div(blocks, usable_sms(target, t));
-  const double balance = real(blocks) / target.sm_count / real(busiest);
-  const double together = real(std::min(busiest, t.blocks_per_sm));
-
-  const double row_bytes = real(feed.reduction_bytes);
-  const double loaded = real(feed.loaded_bytes);
-  const double slabs = real(t.block_m) / 64;
-  const double products = slabs * row_bytes / 32 * real(t.block_n) / 2;
-  const double left_rows = feed.operand_in_registers ? 64 * gathered_row_weight : 64;
-  const double shared = (slabs * (left_rows + real(t.block_n)) * row_bytes + loaded) / shared_bytes;
-  const double tma =
-      tma_per_step + real(feed.tma_rows) * tma_per_row + real(feed.im2col_pixels) * tma_per_im2col_pixel;
-  const double issuing =
-      feed.operand_in_registers ? row_bytes / 32 * (real(t.block_n) / 2 + gather_latency) : 0;
-  const double step = soft_max<8>({products, shared, tma, loaded / port_bytes, loaded * balance / l2_bytes,
-                                   load_latency / (real(t.stages - 1) * together),
-                                   std::max(step_latency, issuing) / together});
-  const double reduction = real(ceil_div(feed.steps, t.split_k)) * step;
-
-  const double results = real(t.block_m * t.block_n);
-  const double epilogue = real(feed.passes) * results *
-                          (per_result + per_smooth_activation * smooth_activations(g) +
-                           (feed.staged_output ? 0 : per_direct_store));
-  double first_tile = reduction + real(feed.passes) * epilogue_latency +
-                      epilogue * (1 + lone_warpgroup_share / real(t.consumers));
-  if (g.has(EpilogueStep::Kind::residual)) first_tile += residual_latency * std::exp(-reduction / 1000);
-  const double later_tile =
-      soft_max<4>({reduction, epilogue, first_tile / real(std::min(busiest, t.blocks_per_sm * t.teams))});
-
-  double cycles = first_tile + real(busiest - 1) * later_tile + real(t.teams - 1) * per_extra_team +
-                  (together - 1) * per_extra_block;
-  if (busiest >= t.blocks_per_sm) cycles += no_room_for_next_kernel;
-  if (t.split_k > 1) {
-    cycles += real(ceil_div(busiest, t.blocks_per_sm)) *
-              (split_latency + real(t.gathered_results()) * per_gathered_result);
-  }
-  const double memory =
-      (1 + ((feed.swapped ? real(feed.swapped->input_row_bytes) : row_bytes) < 128 ? short_row_share / slabs
-                                                                                   : 0)) *
-      feed.memory_bytes / memory_bytes_per_microsecond / std::pow(balance, imbalance_exponent) *
-      (1 + bytes_in_flight_for_half_rate / (real(t.stages) * together * loaded));
-  // The last tiles' results leave after every load has ended.
-  const double tail = together * results * (per_last_result + per_last_activation * smooth_activations(g));
-  return launch_microseconds + tail / cycles_per_microsecond +
-         soft_max<3>({cycles / cycles_per_microsecond, memory});
+  // A weight gradient of no pixels only writes zeros.
+  return feed.steps == 0 ? launch_microseconds : Model(g, target, t, feed).microseconds();
 }
 
 }  // namespace kstamp::detail::conv

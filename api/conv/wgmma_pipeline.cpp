@@ -61,7 +61,7 @@ std::vector<int> wgmma_widths(const Geometry& g, int widest) {
 
 std::vector<TileAxis> wgmma_axes(const Geometry& g) {
   std::vector<int> depths;
-  const i64 channel_bytes = g.in_channels * g.element_bytes();
+  const i64 channel_bytes = g.group_in() * g.element_bytes();
   for (const i64 bytes : {128, 64, 32}) {
     const bool pads_less =
         bytes == 128 || round_up(channel_bytes, bytes) < round_up(channel_bytes, 2 * bytes);
@@ -111,7 +111,7 @@ double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& value
   if (t.stages == 1) return object("STAGES must be at least 2");
   if (t.teams > 2) return object("TEAMS must be 1 or 2");
   if (t.blocks_per_sm > 4) return object("BLOCKS_PER_SM must be at most 4");
-  if (t.split_k > max_cluster || (t.split_k > feed.steps && !feed.steps_follow_batch)) {
+  if (t.split_k > max_cluster || (t.split_k > feed.steps && !feed.is_weight_gradient)) {
     return object("SPLIT_K must be at most {}, and at most the problem's steps", max_cluster);
   }
   if (t.block_m % (64 * t.consumers) != 0)
@@ -125,7 +125,7 @@ double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& value
   const auto fits = [&] { return wgmma_shared_bytes(t, feed, t.stages) <= wgmma_room(target, t); };
   if (t.stages == 0) {
     const i64 useful =
-        t.split_k > 1 && !feed.steps_follow_batch ? ceil_div(feed.steps, t.split_k) : max_stages;
+        t.split_k > 1 && !feed.is_weight_gradient ? ceil_div(feed.steps, t.split_k) : max_stages;
     t.stages = std::clamp<i64>(useful, 2, max_stages);
     while (t.stages > 2 && !fits()) --t.stages;
     values[WgmmaTile::stages_axis] = static_cast<int>(t.stages);

@@ -46,15 +46,17 @@ struct WgmmaFeed {
   // Of the largest call.
   i64 tiles = 0;
   double memory_bytes = 0;
+  double other_microseconds = 0;  ///< Of the layout correction.
   // Of one tile.
   i64 steps = 0;
   i64 passes = 1;
-  bool steps_follow_batch = false;
+  bool is_weight_gradient = false;  ///< Its steps follow the batch.
   // Of one step.
   i64 reduction_bytes = 0;
   i64 loaded_bytes = 0;
   i64 tma_rows = 0;
   i64 im2col_pixels = 0;
+  double empty_rows = 0;  ///< Of the weights, on average: those past the last channel.
   bool operand_in_registers = false;
   bool staged_output = false;
 
@@ -62,6 +64,7 @@ struct WgmmaFeed {
   struct Swapped {
     i64 stage_bytes = 0;
     i64 filter_bytes = 0;
+    bool keeps_filter = false;
     i64 slot_bytes = 0;
     i64 slot_steps = 1;
     i64 buffer_bytes = 0;  ///< Of one team.
@@ -69,6 +72,9 @@ struct WgmmaFeed {
   };
   std::optional<Swapped> swapped{};
 };
+
+/// The share of whole tiles that lies past the last of `count`.
+inline double empty_share(i64 count, i64 tile) { return 1 - real(count) / real(round_up(count, tile)); }
 
 /// Large clusters leave some SMs of each group unused.
 inline i64 usable_sms(const Target& target, const WgmmaTile& tile) {

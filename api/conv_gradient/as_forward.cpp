@@ -19,6 +19,7 @@ class AsForward final : public Strategy {
   }
 
   bool recommended() const override { return forward_->recommended(); }
+  std::string_view cost_model() const override { return forward_->cost_model(); }
   std::vector<TileAxis> axes() const override { return forward_->axes(); }
   bool worth_trying(const TileValues& tile) const override { return forward_->worth_trying(tile); }
 

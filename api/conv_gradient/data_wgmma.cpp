@@ -101,12 +101,14 @@ class DataWgmma final : public Strategy {
     for (std::size_t axis = 0; axis < 3; ++axis) cells *= ceil_div(g_.out[axis], g_.stride[axis]);
     return {.tiles = ceil_div(cells, t.block_m) * t.channel_tiles(g_),
             .memory_bytes = data_gradient_bytes(forward_),
+            .other_microseconds = repack_microseconds(g_, tma_repack(g_)),
             .steps = g_.taps() * ceil_div(g_.in_channels, t.block_k),
             .passes = volume(g_.stride),
             .reduction_bytes = 2 * t.block_k,
             .loaded_bytes = (t.block_m + t.block_n) * 2 * t.block_k,
             .tma_rows = t.block_m + t.block_n / t.panel() * t.block_k,
             .im2col_pixels = g_.taps() == 1 ? 0 : t.block_m,
+            .empty_rows = real(t.block_n / t.panel() * t.block_k) * empty_share(g_.in_channels, t.block_k),
             .staged_output = staged_output_};
   }
 

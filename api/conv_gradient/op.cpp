@@ -93,6 +93,13 @@ class GradientOp final : public Op {
                      : weight_gradient_strategies(geometry_, target);
   }
 
+  std::vector<std::unique_ptr<Op>> at_round_sizes() const override {
+    std::vector<std::unique_ptr<Op>> ops;
+    for (const ConvDescriptor& d : at_round_batches(descriptor_))
+      ops.push_back(std::make_unique<GradientOp>(pass_, d));
+    return ops;
+  }
+
   Work work() const override {
     return {geometry_.operations(), is_data() ? data_gradient_bytes(geometry_) : geometry_.least_bytes()};
   }

@@ -13,8 +13,9 @@ constexpr std::size_t parts_axis = 8;
 constexpr i64 max_panels = 8;  // The producer keeps each one's channel and tap in registers.
 constexpr i64 least_pixels_of_a_block = 256;
 // Of the parts' way through the L2 cache, and of the launch that adds them.
-constexpr double part_bytes_per_microsecond = 2.5e6;
-constexpr double adding_microseconds = 1.5;
+constexpr double part_bytes_per_microsecond = 1.10e6;
+constexpr double adding_microseconds = 0.162;
+constexpr double several_consumers_microseconds = 2.84;  // Measured, and only where there are parts.
 
 /// A stem's few channels would leave TMA's rows and the panels nearly empty.
 bool folds_width(const Geometry& g) { return g.in_channels <= 8 && g.kernel[2] > 1 && !g.dynamic; }
@@ -46,6 +47,8 @@ class WeightWgmma final : public Strategy {
     return reason.empty() ? tma_refusal(g_, target_) : reason;
   }
 
+  std::string_view cost_model() const override { return wgmma_cost_model; }
+
   std::vector<TileAxis> axes() const override {
     std::vector<int> heights;
     for (const int height : {64, 128, 192, 256}) {
@@ -70,9 +73,13 @@ class WeightWgmma final : public Strategy {
     const WgmmaTile t(values);
     if (t.block_k > 64 && t.block_m + t.block_n > 256 / t.blocks_per_sm) return false;
     if (t.consumers == 1 && t.block_m > 64 && t.block_n > 64) return false;
-    if (t.split_k > 1 && t.blocks_per_sm > 1) return false;
+    // Clusters gain only in place of parts, or where a tile has very many of them.
+    if (t.split_k > 1 &&
+        (t.blocks_per_sm > 1 || t.spare_registers() < 64 || (filling_parts(t) > 1 && tiles_of(t) > 1)))
+      return false;
     // One part is the same tile again where the tiles fill the GPU. Else it suits few pixels.
-    return values[parts_axis] != 1 || (filling_parts(t) > 1 && t.blocks_per_sm == 1 && t.block_k == 64);
+    return values[parts_axis] != 1 ||
+           (t.split_k == 1 && filling_parts(t) > 1 && t.blocks_per_sm == 1 && t.block_k == 64);
   }
 
   double cost(TileValues& values, Objection object) const override {
@@ -86,7 +93,8 @@ class WeightWgmma final : public Strategy {
     const double products = fit_wgmma_tile(g_, target_, values, feed_of(t, most_parts), object);
     if (!goes_to_parts(most_parts)) return products;
     const double part_bytes = real(parts_of(g_.pixels(), most_parts, t.split_k)) * real(weight_count(g_)) * 4;
-    return products + adding_microseconds + part_bytes / part_bytes_per_microsecond;
+    return products + adding_microseconds + part_bytes / part_bytes_per_microsecond +
+           (t.consumers > 1 ? several_consumers_microseconds : 0);
   }
 
   Recipe recipe(const TileValues& values) const override {
@@ -98,7 +106,8 @@ class WeightWgmma final : public Strategy {
                              .output = !is_matrix(g_, g_.output),
                              .fold_width = folds_});
     const bool to_parts = goes_to_parts(most_parts);
-    if (to_parts) g.weight.workspace_offset = reserve_parts(recipe, g_, most_parts);
+    if (to_parts)
+      g.weight.workspace_offset = reserve_parts(recipe, g_, parts_of(g_.pixels(), most_parts, t.split_k));
 
     jit::KernelSpec kernel{jit::Template::builtin("conv_gradient/weight_wgmma.cu"),
                            "conv_backward_weight_wgmma", g.constants()};
@@ -141,7 +150,7 @@ class WeightWgmma final : public Strategy {
     return {.tiles = parts * tiles_of(t),
             .memory_bytes = g_.least_bytes(),
             .steps = ceil_div(ceil_div(g_.pixels(), t.block_k), parts),
-            .steps_follow_batch = true,
+            .is_weight_gradient = true,
             .reduction_bytes = 2 * t.block_k,
             .loaded_bytes = (t.block_m + t.block_n) * 2 * t.block_k,
             .tma_rows = t.block_m / 64 * t.block_k + input_rows,

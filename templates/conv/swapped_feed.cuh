@@ -7,6 +7,9 @@
 // STEP_TAPS taps' weights, and the slices take turns in slots of their own. A slot needs no barrier: it comes
 // with its first step, and there are so many that this step's stage is free only once the slot is.
 //
+// TMA is slow to fill in rows that a tensor lacks, so only WEIGHT_ROWS of a tap are loaded. The tile's other
+// rows read what follows them, and are thrown away.
+//
 // With FLIPPED_FILTER this is a data gradient: the taps go backwards, and wgmma transposes the weights.
 //
 // A `Source` has:
@@ -24,19 +27,23 @@ struct SwappedFeed : ConvFeed {
   using Pixels = typename Source::Layout;
   using Output = Choose<STAGED_OUTPUT, SwappedOutput<SLABS, typename Source::Columns, Pixels::TRANSPOSED>,
                         RelayedOutput<SLABS, typename Source::Columns>>;
-  using Weights = Choose<FLIPPED_FILTER, LinesInnermost<BLOCK_M, 64>, TermsInnermost<BLOCK_M>>;
+  using Weights = Choose<FLIPPED_FILTER, LinesInnermost<BLOCK_M, 64>, TermsInnermost<WEIGHT_ROWS>>;
   static constexpr int COLUMN_STEP = BLOCK_M;
   static constexpr int COLUMN_TILES = ceil_div(OUT_CHANNELS, BLOCK_M);
 
   static constexpr int ROW_BYTES = BLOCK_K * sizeof(T);
-  static constexpr int CHANNEL_STEPS = ceil_div(IN_CHANNELS, BLOCK_K);
+  static constexpr int CHANNEL_STEPS = ceil_div(GROUP_IN, BLOCK_K);
   static constexpr int SLICES = Source::SLICES * CHANNEL_STEPS;
   static constexpr int SLICE_STEPS = Source::TAPS / STEP_TAPS;
   static constexpr int SLICE_BYTES = ceil_div(Source::BYTES, 1024) * 1024;
   static constexpr int STEP_BYTES = STEP_TAPS * Weights::BYTES;
   static constexpr int SLOTS = ceil_div(STAGES - 1, SLICE_STEPS) + 1;
-  static constexpr int STAGE_BYTES = KEEPS_FILTER ? SLICE_BYTES : STEP_BYTES;
-  static constexpr int EXTRA_BYTES = KEEPS_FILTER ? SLICES * STEP_BYTES : SLOTS * SLICE_BYTES;
+  static constexpr int STAGE_BYTES = KEEPS_FILTER ? SLICE_BYTES : ceil_div(STEP_BYTES, 1024) * 1024;
+  static constexpr int EXTRA_BYTES = ceil_div((KEEPS_FILTER ? SLICES * STEP_BYTES : SLOTS * SLICE_BYTES) +
+                                                  (BLOCK_M - WEIGHT_ROWS) * ROW_BYTES,
+                                              1024) *
+                                     1024;
+  static_assert(GROUPS == 1 || (GROUP_OUT % BLOCK_M == 0 && GROUP_IN % BLOCK_K == 0));
   static_assert(Source::TAPS % STEP_TAPS == 0 && (SLICE_STEPS == 1 || SLICES % SPLIT_K == 0));
   static_assert(!KEEPS_FILTER || SLICE_STEPS == 1);
 
@@ -72,7 +79,9 @@ struct SwappedFeed : ConvFeed {
       const bool loads_slice = step % SLICE_STEPS == 0;
       const bool loads_weights = !KEEPS_FILTER || job.number == 0;
       mbarrier_expect(filled, (loads_slice ? Source::LOADED_BYTES : 0) + (loads_weights ? STEP_BYTES : 0));
-      if (loads_slice) source.load(stages + places.slice, maps.input, filled, slice, channel);
+      if (loads_slice)
+        source.load(stages + places.slice, maps.input, filled, slice,
+                    (GROUPS == 1 ? 0 : job.column / GROUP_OUT * GROUP_IN) + channel);
       if (loads_weights) {
 #pragma unroll
         for (int i = 0; i < STEP_TAPS; ++i) {

@@ -34,7 +34,7 @@ constexpr int TEAM_THREADS = 128 * CONSUMERS;
 constexpr int THREADS = 128 * WARPGROUPS + 32;
 constexpr int SLABS = BLOCK_M / CONSUMERS / 64;
 
-static_assert(GROUPS == 1 && BLOCK_M % (64 * CONSUMERS) == 0 && BLOCK_N % 8 == 0);
+static_assert(BLOCK_M % (64 * CONSUMERS) == 0 && BLOCK_N % 8 == 0);
 static_assert(STAGES >= 2 && TEAMS <= 2 && (SPLIT_K == 1 || TEAMS == 1));
 
 using Sums = f32[SLABS][BLOCK_N / 2];

@@ -53,7 +53,9 @@ Thrown refuses(const ConvPlan& plan, ErrorKind kind, std::initializer_list<std::
 TEST_CASE("a plan reports its SKU, its arguments and its kernels") {
   const ConvPlan plan = ConvPlan::select(offline(), layer());
   CHECK(to_string(plan.sku())
-            .starts_with("convolution conv f16 channels_last bias+relu sm_90a gemm_tma_wgmma BLOCK"));
+            .starts_with("convolution conv f16 channels_last bias+relu sm_90a " + plan.sku().strategy +
+                         " BLOCK"));
+  CHECK(plan.sku().strategy.ends_with("_wgmma"));
   CHECK(plan.workspace_size() == 0);
   REQUIRE(plan.arguments().size() == 4);
   const Argument& output = plan.arguments().back();

@@ -86,7 +86,8 @@ TEST_CASE("a wrong convolution descriptor is refused with its field and its valu
 }
 
 TEST_CASE("select picks the family that suits the GPU and the type") {
-  CHECK(choice_for(layer()).strategy == "gemm_tma_wgmma");
+  CHECK(choice_for(layer()).strategy == "halo_wgmma");
+  CHECK(choice_for(layer_with([](auto& d) { d.tile = {{"BLOCK_M", 128}}; })).strategy == "gemm_tma_wgmma");
   CHECK(choice_for(layer(), {}, "a100").strategy == "gemm_async_mma");
   CHECK(choice_for(layer(), {}, "t4").strategy == "gemm_sync_mma");
   CHECK(choice_for(layer_with([](auto& d) { d.dtype = DType::bf16; }), {}, "t4").strategy == "direct_tiled");
@@ -94,7 +95,7 @@ TEST_CASE("select picks the family that suits the GPU and the type") {
   CHECK(choice_for(layer_with([](auto& d) {
           d.dtype = DType::f32, d.math = Math::tf32;
         })).recipe.precision.math == Math::tf32);
-  CHECK(choice_for(layer_with([](auto& d) { d.tile = {{"BLOCK_OW", 32}}; })).strategy == "direct_tiled");
+  CHECK(choice_for(layer_with([](auto& d) { d.tile = {{"THREAD_OW", 4}}; })).strategy == "direct_tiled");
   CHECK(choice_for(layer_with([](auto& d) { d.tile = {{"BLOCK_N", 112}}; })).tile.at("BLOCK_N") == 112);
   CHECK(choice_for(layer_with([](auto& d) { d.strategy = "direct_tiled"; }), {.strategy = "gemm_sync_cmma"})
             .strategy == "gemm_sync_cmma");
@@ -115,7 +116,7 @@ TEST_CASE("the preferred pitch spares the layout correction") {
   CHECK(dense.arguments()[0].preferred_strides == Dims{28 * 28 * 48, 28 * 48, 48, 1});
   for (const Argument& argument : dense.arguments())
     odd.tensors[argument.name].strides = argument.preferred_strides;
-  CHECK(choice_for(odd).strategy == "gemm_tma_wgmma");
+  CHECK(choice_for(odd).strategy == "halo_wgmma");
   CHECK(choice_for(odd).recipe.workspace_bytes == 0);
 }
 

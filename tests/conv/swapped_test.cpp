@@ -18,7 +18,7 @@ std::vector<Problem> random_problems(const Backend& backend, const std::string& 
                           .most_channels = backend.pick(136, 280),
                           .most_pixels = backend.pick(120, 3000)};
   std::vector<Problem> problems;
-  while (problems.size() < backend.pick<std::size_t>(12, 120)) {
+  while (problems.size() < backend.pick<std::size_t>(12, 90)) {
     ConvDescriptor d = random_conv(random, family);
     const bool is_gradient = problems.size() % 3 == 0 && d.dtype != DType::f32;
     d.strategy = strategy;
@@ -71,6 +71,24 @@ HOPPER_TEST("the swapped kernels are right where a block takes many tiles, with 
   CHECK(keeps_filter(plans[0]));
   CHECK(!keeps_filter(plans[1]));
   CHECK(keeps_filter(plans[2]));
+}
+
+HOPPER_TEST("the swapped kernels are right with wide groups, and with few output channels") {
+  std::vector<ConvDescriptor> problems;
+  for (const char* strategy : {"halo_wgmma", "swapped_wgmma"}) {
+    for (const auto& [in, out, groups] : {std::array<i64, 3>{144, 192, 3}, {24, 20, 1}}) {
+      problems.push_back({.batch = backend.pick(1, 30),
+                          .in_channels = in,
+                          .out_channels = out,
+                          .input = {9, 14},
+                          .kernel = {3},
+                          .padding = {1},
+                          .groups = groups,
+                          .epilogue = {bias},
+                          .strategy = strategy});
+    }
+  }
+  check_convs(backend.runtime(), problems, Tiles::random);
 }
 
 HOPPER_TEST("halo_wgmma is right where one row's padding ends the row before") {

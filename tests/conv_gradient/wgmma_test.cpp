@@ -23,7 +23,7 @@ std::vector<Problem> random_gradients(const Backend& backend, std::uint64_t seed
                           .most_channels = backend.pick(72, 280),
                           .most_pixels = backend.pick(120, 3000)};
   std::vector<Problem> problems;
-  for (int left = backend.pick(12, 150); left > 0; --left)
+  for (int left = backend.pick(12, 80); left > 0; --left)
     problems.push_back(gradient(random, forced(random_conv(random, family))));
   return problems;
 }

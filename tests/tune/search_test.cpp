@@ -184,11 +184,13 @@ std::set<i64> values_in(const tuning::Task& task, const std::string& constant) {
   return values;
 }
 
-TEST_CASE("one strategy is swept whole, and the others' best two tiles") {
+TEST_CASE("the first cost model's strategies are swept whole, and the others' best two tiles") {
   std::map<std::string, int> counts;
   for (const tuning::Candidate& candidate : task_of(conv()).candidates) ++counts[candidate.setting.strategy];
-  CHECK(counts["gemm_tma_wgmma"] > 30);
-  counts.erase("gemm_tma_wgmma");
+  for (const char* strategy : {"gemm_tma_wgmma", "swapped_wgmma"}) {
+    CHECK(counts[strategy] > 30);
+    counts.erase(strategy);
+  }
   CHECK_FALSE(counts.empty());
   for (const auto& [strategy, count] : counts) CHECK(count <= 2);
   for (const tuning::Candidate& candidate : task_of(conv(), {.strategy = "direct_tiled"}).candidates)
