@@ -23,9 +23,7 @@ class GemmTmaWgmma final : public Strategy {
   }
 
   /// The swapped kernels store the other outputs better, given channels enough for their rows.
-  bool recommended() const override {
-    return fills_tma_rows(g_) && (fragments_fill_sectors(g_) || g_.out_channels <= 32);
-  }
+  bool recommended() const override { return fills_tma_rows(g_); }
   std::string_view cost_model() const override { return wgmma_cost_model; }
 
   std::vector<TileAxis> axes() const override { return wgmma_axes(g_); }

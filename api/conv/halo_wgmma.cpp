@@ -35,10 +35,7 @@ class HaloWgmma final : public SwappedStrategy {
     return {};
   }
 
-  bool recommended() const override {
-    return plane_taps() > 1 && fills_tma_rows(g_) &&
-           (staged_output_ || g_.out_channels <= 8 || !fragments_fill_sectors(g_));
-  }
+  bool recommended() const override { return plane_taps() > 1 && fills_tma_rows(g_); }
 
   std::vector<TileAxis> axes() const override {
     std::vector<int> step_taps;

@@ -24,9 +24,6 @@ class PlanarWgmma final : public SwappedStrategy {
 
   std::string_view name() const override { return "planar_wgmma"; }
 
-  /// It is not ranked with the others, which would first copy this input.
-  std::string_view cost_model() const override { return {}; }
-
   std::string refusal() const override {
     if (std::string reason = wgmma_refusal(g_, target_); !reason.empty()) return reason;
     if (g_.element_bytes() != 2) return "takes only f16 and bf16";

@@ -103,7 +103,8 @@ WgmmaFeed SwappedStrategy::feed_of(const WgmmaTile& t, const SwappedSource& sour
           .keeps_filter = source.keeps_filter,
           .slot_bytes = source.keeps_filter ? 0 : slice_bytes,
           .slot_steps = slice_steps,
-          .buffer_bytes = staged_output_ ? t.block_m / 64 * round_up(buffer_rows * panel_of(g_) * 2, 1024) : relay_bytes(g_, t),
+          .buffer_bytes = staged_output_ ? t.block_m / 64 * round_up(buffer_rows * panel_of(g_) * 2, 1024)
+                                         : relay_bytes(g_, t),
           .input_row_bytes = row_bytes}};
 }
 

@@ -32,7 +32,7 @@ i64 output_run(const Geometry& geometry, const SwappedSource& source);
 
 class SwappedStrategy : public Strategy {
  public:
-  std::string_view cost_model() const override { return wgmma_cost_model; }
+  std::string_view cost_model() const final { return wgmma_cost_model; }
 
  protected:
   /// One call's maps of the input and of the output or residual, and its tiles of pixels.

@@ -17,9 +17,7 @@ class SwappedWgmma final : public SwappedStrategy {
     return reason.empty() ? im2col_refusal(g_) : reason;
   }
 
-  bool recommended() const override {
-    return (staged_output_ || !fragments_fill_sectors(g_)) && g_.out_channels > 32 && fills_tma_rows(g_);
-  }
+  bool recommended() const override { return g_.out_channels > 32 && fills_tma_rows(g_); }
 
   std::vector<TileAxis> axes() const override {
     // The odd widths fit a known number of pixels to the SMs.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/conv/tma.hpp"
 #include "api/conv/wgmma_pipeline.hpp"
 
 namespace kstamp::detail::conv {
@@ -35,6 +36,8 @@ constexpr double per_result = 0.00736;
 constexpr double per_swapped_result = 0.00121;
 constexpr double per_smooth_activation = 0.0713;
 constexpr double per_direct_store = 0.00211;
+constexpr double per_scattered_store = 0.5;
+constexpr double per_relayed_store = 0.08;
 constexpr double lone_warpgroup_share = 0.647;
 constexpr double residual_latency = 1590;
 constexpr double split_latency = 867;
@@ -135,12 +138,19 @@ class Model {
     return first_step * together_ / first_load_bytes + std::max(0.0, filling - reduction);
   }
 
+  double per_store() const {
+    if (feed_.staged_output) return 0;
+    if (feed_.swapped) return per_relayed_store * std::min(1.0, real(g_.out_channels) / real(t_.block_m));
+    const bool scatters =
+        !feed_.is_weight_gradient && !feed_.operand_in_registers && !fragments_fill_sectors(g_);
+    return scatters ? per_scattered_store : per_direct_store;
+  }
+
   double busiest_sm_cycles() const {
     const double reduction = real(ceil_div(feed_.steps, t_.split_k)) * step_cycles();
-    const double epilogue =
-        real(feed_.passes) * results_ *
-        ((feed_.swapped ? per_swapped_result : per_result) + per_smooth_activation * smooth_activations(g_) +
-         (feed_.staged_output ? 0 : per_direct_store));
+    const double epilogue = real(feed_.passes) * results_ *
+                            ((feed_.swapped ? per_swapped_result : per_result) +
+                             per_smooth_activation * smooth_activations(g_) + per_store());
     double first_tile = reduction + real(feed_.passes) * epilogue_latency +
                         epilogue * (1 + lone_warpgroup_share / real(t_.consumers));
     if (g_.has(EpilogueStep::Kind::residual)) first_tile += residual_latency * std::exp(-reduction / 1000);

@@ -41,7 +41,10 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
   as_forward(add_patch_wgmma, Layout::channels_first);
   if (geometry.dtype == DType::f32) {
     as_forward(add_gemm_tma_wgmma);
-    as_forward([](Strategies& all, const Geometry& g, const Target& t) { add_swapped_wgmma(all, g, t); });
+    as_forward([](Strategies& all, const Geometry& g, const Target& t) {
+      add_halo_wgmma(all, g, t);
+      add_swapped_wgmma(all, g, t);
+    });
   }
   as_forward(add_gemm_mma);
   // It adds terms in the filter's order, which should be the order in which they lie in `grad_output`.
