@@ -35,14 +35,6 @@ Geometry with_planes_as_rows(Geometry g) {
   return g;
 }
 
-/// Whether each filter is one run of channels, with each channel's taps together.
-bool has_plain_filters(const Geometry& g) {
-  const Operand& w = g.weight;
-  return (g.taps() == 1 || w.pixel_stride(false, false) == 1) &&
-         (g.in_channels == 1 || w.stride[channel_axis] == g.taps()) && w.align >= 16 &&
-         w.stride[outer_axis] > 0 && w.stride[outer_axis] % unit == 0;
-}
-
 /// The output pixels of a tile, and the input under them.
 struct Patch {
   Patch(const Geometry& g, i64 tile_height, i64 tile_width)
@@ -79,7 +71,7 @@ class PatchWgmma final : public Strategy {
     if (volume(g_.in) == 0 || !tma_can_address(g_.input, width_axis)) {
       return "needs a channels-first input whose rows start on multiples of 16 bytes";
     }
-    if (!has_plain_filters(g_))
+    if (!tma_can_load_filter_rows(g_))
       return "needs dense channels-first filters that start on multiples of 16 bytes";
     return {};
   }

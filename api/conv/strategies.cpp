@@ -9,11 +9,11 @@ Strategies all_strategies(const Geometry& geometry, const Target& target) {
   add_grouped_mma(strategies, geometry, target);
   add_depthwise_planes(strategies, geometry, target);
   add_patch_wgmma(strategies, geometry, target);
-  add_planar_wgmma(strategies, geometry, target);
-  add_planes_wgmma(strategies, geometry, target);
   add_gemm_tma_wgmma(strategies, geometry, target);
   add_halo_wgmma(strategies, geometry, target);
   add_swapped_wgmma(strategies, geometry, target);
+  add_planar_wgmma(strategies, geometry, target);
+  add_planes_wgmma(strategies, geometry, target);
   add_gemm_mma(strategies, geometry, target);
   add_direct_tiled(strategies, geometry, target);
   return strategies;

@@ -20,11 +20,11 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
     flipped.padding[axis] = reach - geometry.padding[axis];
     flipped.padding_end[axis] = reach - geometry.padding_end[axis];
   }
-  if (can_flip) add_planar_wgmma(strategies, flipped, target, Filter::flipped);
   if (geometry.dtype != DType::f32) add_data_wgmma(strategies, geometry, target);
   if (can_flip) {
     add_halo_wgmma(strategies, flipped, target, Filter::flipped);
     add_swapped_wgmma(strategies, flipped, target, Filter::flipped);
+    add_planar_wgmma(strategies, flipped, target, Filter::flipped);
   }
   const auto as_forward = [&](AddForward add, Layout filter = Layout::channels_last) {
     add_as_forward(strategies, geometry, target, add, filter);
@@ -46,6 +46,7 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
       add_swapped_wgmma(all, g, t);
     });
   }
+  as_forward(add_planes_wgmma, Layout::channels_first);
   as_forward(add_gemm_mma);
   // It adds terms in the filter's order, which should be the order in which they lie in `grad_output`.
   as_forward(add_direct_tiled, nearest_layout(geometry.output));
