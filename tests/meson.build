@@ -21,7 +21,6 @@ test_files = [
   'conv/grouped_test.cpp',
   'conv/patch_wgmma_test.cpp',
   'conv/planes_test.cpp',
-  'conv/planes_wgmma_test.cpp',
   'conv/planning_test.cpp',
   'conv/stem_test.cpp',
   'conv/swapped_test.cpp',

@@ -35,6 +35,14 @@ Geometry with_planes_as_rows(Geometry g) {
   return g;
 }
 
+/// Whether each filter is one run of channels, with each channel's taps together.
+bool has_plain_filters(const Geometry& g) {
+  const Operand& w = g.weight;
+  return (g.taps() == 1 || w.pixel_stride(false, false) == 1) &&
+         (g.in_channels == 1 || w.stride[channel_axis] == g.taps()) && w.align >= 16 &&
+         w.stride[outer_axis] > 0 && w.stride[outer_axis] % unit == 0;
+}
+
 /// The output pixels of a tile, and the input under them.
 struct Patch {
   Patch(const Geometry& g, i64 tile_height, i64 tile_width)
@@ -71,7 +79,7 @@ class PatchWgmma final : public Strategy {
     if (volume(g_.in) == 0 || !tma_can_address(g_.input, width_axis)) {
       return "needs a channels-first input whose rows start on multiples of 16 bytes";
     }
-    if (!tma_can_load_filter_rows(g_))
+    if (!has_plain_filters(g_))
       return "needs dense channels-first filters that start on multiples of 16 bytes";
     return {};
   }
@@ -85,7 +93,7 @@ class PatchWgmma final : public Strategy {
     return {{"BLOCK_M", {64, 128, 192}}, {"BLOCK_N", wgmma_widths(g_, 128)},
             {"BLOCK_K", depths},         {"CONSUMERS", {0}},
             {"TEAMS", {1, 2}},           {"SPLIT_K", {1, 2, 4}},
-            {"BLOCKS_PER_SM", {1, 2}},   {"STAGES", {0}},
+            {"BLOCKS_PER_SM", {1, 2, 3}},   {"STAGES", {0}},
             {"BLOCK_OW", {0}},           {"BLOCK_OH", {0}}};
   }
 
@@ -95,6 +103,7 @@ class PatchWgmma final : public Strategy {
     const WgmmaTile t(whole);
     // Two groups of operands, and the offsets of each tap for two pixels.
     if (t.spare_registers() < 48 + t.block_k + 5 * g_.taps()) return false;
+    if (t.blocks_per_sm > 2 && g_.taps() > 1) return false;
     if (t.block_n == 16 && g_.out_channels > 16) return false;
     return t.split_k == 1 || (t.block_m <= 128 && ceil_div(g_.in_channels, t.block_k) >= 2 * t.split_k);
   }

@@ -16,7 +16,6 @@ void add_depthwise_planes(Strategies& strategies, const Geometry& geometry, cons
 void add_grouped_mma(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_stem(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_patch_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
-void add_planes_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_gemm_tma_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
 /// A flipped filter makes a data gradient of stride 1: the geometry is `reversed`, and the 16-bit weight is
 /// still the forward problem's.

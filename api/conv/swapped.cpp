@@ -13,14 +13,14 @@ i64 channel_tiles(const Geometry& g, const WgmmaTile& t) { return ceil_div(g.out
 
 i64 panel_of(const Geometry& g) { return g.out_channels <= 16 ? 16 : g.out_channels <= 32 ? 32 : 64; }
 
-}  // namespace
-
+/// `RelayedOutput::Buffer` of each consumer: a piece's padded lines, its sites, and the channels' terms.
 i64 relay_bytes(const Geometry& g, const WgmmaTile& t) {
   const i64 channels = g.out_channels <= 8 ? 8 : panel_of(g);
   const i64 sums = has_pixels_innermost(g.output) ? channels * (64 + 8) : 64 * (channels + 4);
   return t.consumers * (4 * sums + 16 * 64) + 16 * t.block_m;
 }
 
+/// PIXEL_RUN of templates/conv/relayed_output.cuh.
 i64 output_run(const Geometry& g, const SwappedSource& source) {
   if (!has_pixels_innermost(g.output)) return 0;
   const auto run_of = [&](const Operand& operand) {
@@ -29,6 +29,8 @@ i64 output_run(const Geometry& g, const SwappedSource& source) {
   };
   return std::min(run_of(g.output), run_of(g.has(EpilogueStep::Kind::residual) ? g.residual : g.output));
 }
+
+}  // namespace
 
 i64 SwappedStrategy::weight_rows(const WgmmaTile& t) const {
   return filter_ == Filter::flipped ? t.block_m : std::min(t.block_m, round_up(g_.out_channels, 8));

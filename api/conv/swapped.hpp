@@ -25,11 +25,6 @@ struct SwappedSource {
   std::optional<i64> row_run{};
 };
 
-/// `RelayedOutput::Buffer` of each consumer: a piece's padded lines, its sites, and the channels' terms.
-i64 relay_bytes(const Geometry& geometry, const WgmmaTile& tile);
-/// PIXEL_RUN of templates/conv/relayed_output.cuh.
-i64 output_run(const Geometry& geometry, const SwappedSource& source);
-
 class SwappedStrategy : public Strategy {
  public:
   std::string_view cost_model() const final { return wgmma_cost_model; }

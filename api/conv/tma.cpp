@@ -81,14 +81,6 @@ bool tma_can_address(const Operand& operand, std::size_t inner_axis) {
   return operand.vector_width(inner_axis) * operand.element_bytes == unit_bytes;
 }
 
-bool tma_can_load_filter_rows(const Geometry& g) {
-  const Operand& w = g.weight;
-  const i64 row_bytes = w.stride[outer_axis] * g.element_bytes();
-  return (g.taps() == 1 || w.pixel_stride(false, false) == 1) &&
-         (g.in_channels == 1 || w.stride[channel_axis] == g.taps()) && w.align >= unit_bytes &&
-         row_bytes > 0 && row_bytes < max_stride_bytes && row_bytes % unit_bytes == 0;
-}
-
 Repack tma_repack(const Geometry& g) {
   const bool taps_are_one_axis = g.taps() == 1 || g.weight.pixel_stride(false, false) > 0;
   return {!tma_can_address(g.input), !tma_can_address(g.weight) || !taps_are_one_axis};

@@ -16,9 +16,6 @@ std::string im2col_refusal(const Geometry& geometry);
 /// Whether the operand is contiguous along `inner_axis`, with every other stride a multiple of 16 bytes.
 bool tma_can_address(const Operand& operand, std::size_t inner_axis = channel_axis);
 
-/// Whether each filter is one run of channels, with each channel's taps together, as `filter_rows_map` needs.
-bool tma_can_load_filter_rows(const Geometry& geometry);
-
 /// A step is at least 32 bytes of one tap, so with a stem's few channels it is mostly zeros.
 inline bool fills_tma_rows(const Geometry& g) {
   return g.in_channels * g.element_bytes() > 16 || g.taps() == 1;

@@ -106,7 +106,7 @@ class Model {
 
  private:
   double step_cycles() const {
-    const bool gathers = feed_.operand_in_registers && !feed_.swapped;
+    const bool gathers = feed_.operand_in_registers;
     const bool is_gradient = feed_.is_weight_gradient;
     const double row_bytes = real(feed_.reduction_bytes);
     const double slabs = real(t_.block_m) / 64;

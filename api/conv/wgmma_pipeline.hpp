@@ -23,10 +23,9 @@ struct WgmmaTile {
   static constexpr std::size_t blocks_per_sm_axis = 6;
   static constexpr std::size_t stages_axis = 7;
   i64 block_m, block_n, block_k, consumers, teams, split_k, blocks_per_sm, stages;
-  i64 loader_warps = 1;
 
   i64 warpgroups() const { return consumers * teams; }
-  i64 threads() const { return 128 * warpgroups() + 32 * loader_warps; }
+  i64 threads() const { return 128 * warpgroups() + 32; }
   /// What is left of a consumer thread's registers beside its sums.
   i64 spare_registers() const;
   /// What the busiest block of a split reduction gets from the others.

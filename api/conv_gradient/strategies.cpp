@@ -46,7 +46,6 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
       add_swapped_wgmma(all, g, t);
     });
   }
-  as_forward(add_planes_wgmma, Layout::channels_first);
   as_forward(add_gemm_mma);
   // It adds terms in the filter's order, which should be the order in which they lie in `grad_output`.
   as_forward(add_direct_tiled, nearest_layout(geometry.output));

@@ -23,9 +23,3 @@ struct Swizzled {
            group_rows * ROW_BYTES / 16 << 32 | LAYOUT << 62;
   }
 };
-
-// wgmma's descriptor of a matrix with no swizzle: the 16-byte pieces of 8 rows lie together, `piece_bytes`
-// from those rows' next pieces and `group_bytes` from the next 8 rows.
-__device__ __forceinline__ u64 unswizzled_descriptor(const void* start, u64 piece_bytes, u64 group_bytes) {
-  return (shared_address(start) & 0x3ffff) >> 4 | piece_bytes / 16 << 16 | group_bytes / 16 << 32;
-}

@@ -17,11 +17,6 @@
 //   Multiplier{stages, first row}.issue(sums, step), which commits its products and leaves at
 //     most PENDING groups of them running
 //   Rows{conv, job, first row}, as its `Output` takes them
-//
-// A feed with CREWS has that many crews of CREW_WARPS warps in place of the producer. They take the steps in
-// turn, and may fill a stage with ordinary stores: every thread of a crew calls
-//   Loader{conv, maps, job}.fill(stage, barrier, step), which arrives once for each warp and once more.
-// Its `issue` has a third argument, to call as soon as the step before has ended.
 #pragma once
 
 #include "common/ring.cuh"
@@ -61,8 +56,6 @@ struct ConvFeed {
   static constexpr int PASSES = 1;
   static constexpr int EXTRA_BYTES = 0;  // Of its own, after the stages.
   static constexpr bool MAY_HAVE_NO_STEPS = false;
-  static constexpr int CREWS = 0;
-  static constexpr int CREW_WARPS = 0;
 };
 
 template <class Feed>
@@ -83,8 +76,6 @@ struct WgmmaPipeline {
   static constexpr int CONTROL_AT = BUFFERS_AT + WARPGROUPS * Output::BUFFER_BYTES;
   static_assert(CONTROL_AT + sizeof(Control) <= SHARED_BYTES && Feed::STAGE_BYTES % 1024 == 0);
   static_assert(SPLIT_K == 1 || Feed::PASSES == 1);
-  // Or a crew could mistake an earlier lap for its own. Two teams may give stages back out of order.
-  static_assert(Feed::CREWS <= STAGES && (TEAMS == 1 || STAGES % larger(Feed::CREWS, 1) == 0));
 
   const Conv& conv;
   const Maps& maps;
@@ -125,12 +116,8 @@ struct WgmmaPipeline {
     // Not sooner: kernels would queue up several deep, and their blocks would spread unevenly over the SMs.
     release_next_kernel();
 
-    if (Feed::CREWS > 0 ? warp >= 4 * WARPGROUPS : is_producer) {
-      if constexpr (Feed::CREWS > 0) {
-        fill_in_turn((warp - 4 * WARPGROUPS) / Feed::CREW_WARPS);
-      } else {
-        if (elect_one()) produce();
-      }
+    if (is_producer) {
+      if (elect_one()) produce();
       if constexpr (SPLIT_K > 1) {
         __syncwarp();
         if constexpr (PARTS_REUSE_STAGES) cluster_arrive();
@@ -149,7 +136,7 @@ struct WgmmaPipeline {
     if constexpr (STAGED_OUTPUT) tma_prefetch_map(maps.output);
     if constexpr (STAGED_OUTPUT && HAS_RESIDUAL) tma_prefetch_map(maps.residual);
     for (int stage = 0; stage < STAGES; ++stage) {
-      mbarrier_init(&control.filled[stage], 1 + Feed::CREW_WARPS);
+      mbarrier_init(&control.filled[stage], 1);
       mbarrier_init(&control.emptied[stage], 4 * CONSUMERS);
     }
     for (auto& output : control.output) output.set_up();
@@ -166,23 +153,6 @@ struct WgmmaPipeline {
         mbarrier_wait(&control.emptied[ring.stage], ring.lap ^ 1);
         loader.issue_next(shared + ring.stage * Feed::STAGE_BYTES, &control.filled[ring.stage]);
       }
-    }
-  }
-
-  __device__ __forceinline__ void fill_in_turn(u32 crew) {
-    Ring<STAGES> ring;
-    ring.skip(crew);
-    u32 step = crew;
-    for (u32 number = 0; tile_of(number) < tiles; ++number) {
-      const Job job = job_of(number);
-      const typename Feed::Loader loader(conv, maps, job);
-#pragma unroll 1
-      for (; step < steps_of(job); step += Feed::CREWS, ring.skip(Feed::CREWS)) {
-        mbarrier_wait(&control.emptied[ring.stage], ring.lap ^ 1);
-        loader.fill(shared + ring.stage * Feed::STAGE_BYTES, &control.filled[ring.stage],
-                    first_step_of(job, part) + step);
-      }
-      step -= steps_of(job);
     }
   }
 
@@ -236,15 +206,8 @@ struct WgmmaPipeline {
 #pragma unroll 1
     for (u32 step = 0; step < steps; ++step, ring.advance()) {
       mbarrier_wait(&control.filled[ring.stage], ring.lap);
-      const Step current{job, first_step + step, ring.stage * Feed::STAGE_BYTES, step > 0};
-      if constexpr (Feed::CREWS > 0) {
-        multiplier.issue(sums, current, [&] {
-          if (step > 0) give_back(previous);
-        });
-      } else {
-        multiplier.issue(sums, current);
-        if (!LAGS || step > 0) give_back(LAGS ? previous : ring.stage);
-      }
+      multiplier.issue(sums, {job, first_step + step, ring.stage * Feed::STAGE_BYTES, step > 0});
+      if (!LAGS || step > 0) give_back(LAGS ? previous : ring.stage);
       previous = ring.stage;
     }
     on_last_issued();

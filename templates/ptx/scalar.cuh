@@ -43,13 +43,6 @@ __device__ __forceinline__ u32 round_to_tf32(f32 value) {
   return bits;
 }
 
-// The same with ties to even, in one instruction where that takes three. Needs sm_90.
-__device__ __forceinline__ u32 round_to_even_tf32(f32 value) {
-  u32 bits;
-  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-  return bits;
-}
-
 // Within 2 ulp; results below 2^-126 become zero.
 __device__ __forceinline__ f32 approximate_exp2(f32 x) {
   f32 y;

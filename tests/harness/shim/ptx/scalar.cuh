@@ -21,11 +21,6 @@ inline u32 round_to_tf32(f32 value) {
   return (value != value ? 0x7fffffffu : __float_as_uint(value) + 0x1000u) & ~0x1fffu;
 }
 
-inline u32 round_to_even_tf32(f32 value) {
-  const u32 bits = __float_as_uint(value);
-  return (value != value ? 0x7fffffffu : bits + 0xfffu + (bits >> 13 & 1u)) & ~0x1fffu;
-}
-
 namespace kstamp::emulator {
 
 inline f32 flushed(f32 x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
