@@ -11,7 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ours import Command, Package
+from ours import Command, Package, TuningCommand
 from results import Row, format_heading, format_row, format_summary, summarise
 
 FORMAT_VERSION = 1
@@ -23,11 +23,17 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("files", nargs="+", metavar="FILE", help="workload files")
     parser.add_argument("--kstamp", metavar="PATH", help="run this command in place of the Python package")
     parser.add_argument("--strategy", metavar="NAME", help="force this kernel family on every row")
+    parser.add_argument(
+        "--tune", action="store_true", help="time each row untuned, then tune it and time it again"
+    )
+    parser.add_argument("--budget", metavar="TIME", help="with --tune, the time to tune each file for: 60s")
     parser.add_argument("--no-eager", action="store_true", help="skip eager PyTorch with the epilogue")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save every figure, again after each row")
     arguments = parser.parse_args(argv)
     arguments.ours = None
-    if not arguments.kstamp:
+    if arguments.budget and not arguments.tune:
+        parser.error("--budget needs --tune")
+    if not arguments.kstamp and not arguments.tune:
         with suppress(ImportError):
             arguments.ours = Package()
     if arguments.ours is None:
@@ -36,7 +42,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
             parser.error(
                 f"cannot run {wanted}. Install the package with pip, or name the command with --kstamp."
             )
-        arguments.ours = Command(path)
+        arguments.ours = TuningCommand(path, arguments.budget) if arguments.tune else Command(path)
     for file in arguments.files:
         if not Path(file).is_file():
             parser.error(f"{file} is not a file")

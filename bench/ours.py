@@ -1,9 +1,11 @@
 """kstamp's side of a comparison: through the Python package in this process, or through the command."""
 
 import json
+import os
 import subprocess
 import sys
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,14 +23,44 @@ class Command:
 
     def run(self, file: str, strategy: str | None) -> list[Row] | None:
         """None if there are no results; stderr has said why."""
-        command = [self._path, "run", "--json", *(["--strategy", strategy] if strategy else []), "--", file]
-        finished = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+        return self._rows(file, strategy, os.environ)
+
+    def _rows(self, file: str, strategy: str | None, environment: Mapping[str, str]) -> list[Row] | None:
+        report = self._report(["run"], file, strategy, environment)
+        return None if report is None else [row_from_run(result, report["gpu"]) for result in report["rows"]]
+
+    def _report(
+        self, verb: Sequence[str], file: str, strategy: str | None, environment: Mapping[str, str]
+    ) -> Mapping[str, Any] | None:
+        command = [self._path, *verb, "--json", *(["--strategy", strategy] if strategy else []), "--", file]
+        finished = subprocess.run(command, stdout=subprocess.PIPE, env=environment, check=False)
         try:
-            report = json.loads(finished.stdout)
+            return dict(json.loads(finished.stdout))
         except ValueError:
-            print(f"{file}: kstamp run gave no results (exit code {finished.returncode})", file=sys.stderr)
+            print(
+                f"{file}: kstamp {verb[0]} gave no results (exit code {finished.returncode})", file=sys.stderr
+            )
             return None
-        return [row_from_run(result, report["gpu"]) for result in report["rows"]]
+
+
+class TuningCommand(Command):
+    """Times a file, tunes it, and times it again, in a cache of its own."""
+
+    def __init__(self, path: str, budget: str | None) -> None:
+        super().__init__(path)
+        self._tune = ["tune", *(["--budget", budget] if budget else [])]
+
+    def run(self, file: str, strategy: str | None) -> list[Row] | None:
+        with tempfile.TemporaryDirectory() as cache:
+            environment = os.environ | {"KSTAMP_CACHE_DIR": cache, "KSTAMP_RECORDS": ""}
+            untuned = self._rows(file, strategy, environment)
+            if untuned is None or self._report(self._tune, file, strategy, environment) is None:
+                return None
+            rows = self._rows(file, strategy, environment)
+        for row, before in zip(rows or [], untuned, strict=False):
+            row.untuned_us = before.ours_us
+            row.error = row.error or before.error
+        return rows
 
 
 class Package:

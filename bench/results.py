@@ -9,7 +9,6 @@ from typing import Any
 Problem = Mapping[str, Any]
 """A workload row in the one spelling that `kstamp run --json` gives it."""
 
-MAIN_STRATEGY = "gemm_tma_wgmma"
 WORKING_SET_BYTES = 256 << 20
 TERABYTES_PER_SECOND = {"H100": 3.0, "H200": 4.3}
 TERAFLOPS = {"f16": 800.0, "bf16": 800.0, "tf32": 400.0, "f32": 60.0, "f64": 60.0}
@@ -25,6 +24,8 @@ class Row:
     tile: Mapping[str, int] | None = None
     worst_error: float | None = None
     ours_us: float | None = None
+    untuned_us: float | None = None
+    """Only where `ours_us` was tuned for the comparison."""
     peer_us: float | None = None
     eager_us: float | None = None
     floor_us: float | None = None
@@ -45,8 +46,7 @@ class Summary:
     rows: int
     compared: int
     geomean: float | None
-    main_compared: int
-    main_geomean: float | None
+    untuned_geomean: float | None
     worst_name: str | None
     worst_ratio: float | None
 
@@ -79,13 +79,12 @@ def row_from_run(result: Mapping[str, Any], gpu: str) -> Row:
 def summarise(rows: Sequence[Row]) -> Summary:
     compared = [(ratio, row) for row in rows if (ratio := row.ratio) is not None]
     ratios = [ratio for ratio, _ in compared]
-    main = [ratio for ratio, row in compared if row.strategy == MAIN_STRATEGY]
+    untuned = [row.peer_us / row.untuned_us for row in rows if row.peer_us and row.untuned_us]
     return Summary(
         rows=len(rows),
         compared=len(ratios),
         geomean=statistics.geometric_mean(ratios) if ratios else None,
-        main_compared=len(main),
-        main_geomean=statistics.geometric_mean(main) if main else None,
+        untuned_geomean=statistics.geometric_mean(untuned) if untuned else None,
         worst_name=min(compared, key=lambda pair: pair[0])[1].name if compared else None,
         worst_ratio=min(ratios, default=None),
     )
@@ -100,11 +99,13 @@ def _line(name: str, name_width: int, cells: Sequence[str], tail: str) -> str:
 
 
 def format_heading(name_width: int) -> str:
-    return _line("times in us", name_width, ["ours", "peer", "ratio", "eager", "floor"], "strategy")
+    return _line(
+        "times in us", name_width, ["ours", "untuned", "peer", "ratio", "eager", "floor"], "strategy"
+    )
 
 
 def format_row(row: Row, name_width: int) -> str:
-    cells = [_cell(row.ours_us), _cell(row.peer_us), _cell(row.ratio, 2)]
+    cells = [_cell(row.ours_us), _cell(row.untuned_us), _cell(row.peer_us), _cell(row.ratio, 2)]
     cells += [_cell(row.eager_us), _cell(row.floor_us)]
     failure = f"  FAILED {row.error.splitlines()[0]}" if row.error else ""
     method = "  (peer: its kernels' times summed)" if row.peer_is_profiled else ""
@@ -113,8 +114,8 @@ def format_row(row: Row, name_width: int) -> str:
 
 def format_summary(summary: Summary) -> str:
     parts = [f"geometric mean {_cell(summary.geomean, 3)} over {summary.compared} of {summary.rows} rows"]
-    if summary.main_compared:
-        parts.append(f"{_cell(summary.main_geomean, 3)} over the {summary.main_compared} on {MAIN_STRATEGY}")
+    if summary.untuned_geomean is not None:
+        parts.append(f"untuned {_cell(summary.untuned_geomean, 3)}")
     if summary.worst_name is not None:
         parts.append(f"worst {_cell(summary.worst_ratio, 2)} ({summary.worst_name})")
     return "; ".join(parts)

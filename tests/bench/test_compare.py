@@ -37,14 +37,14 @@ def test_the_floor_is_the_slower_of_memory_and_arithmetic(problem, operations, g
 def test_summary():
     summary = summarise(
         [
-            Row("a", {}, "gemm_tma_wgmma", ours_us=1, peer_us=2),
-            Row("b", {}, "gemm_tma_wgmma", ours_us=1, peer_us=8),
+            Row("a", {}, "gemm_tma_wgmma", ours_us=1, untuned_us=2, peer_us=2),
+            Row("b", {}, "gemm_tma_wgmma", ours_us=1, untuned_us=2, peer_us=8),
             Row("stem", {}, "direct_tiled", ours_us=2, peer_us=1),
             Row("no peer", {}, "gemm_tma_wgmma", ours_us=1),
         ]
     )
-    assert (summary.rows, summary.compared, summary.main_compared) == (4, 3, 2)
-    assert (summary.geomean, summary.main_geomean) == pytest.approx((2, 4))
+    assert (summary.rows, summary.compared) == (4, 3)
+    assert (summary.geomean, summary.untuned_geomean) == pytest.approx((2, 2))
     assert (summary.worst_name, summary.worst_ratio) == ("stem", 0.5)
 
 
@@ -86,7 +86,11 @@ def run(tmp_path, monkeypatch):
     )
     monkeypatch.setitem(sys.modules, "timing", timing)
     kstamp = tmp_path / "kstamp"
-    kstamp.write_text('#!/bin/sh\n[ "$1" = --version ] && exec echo kstamp 9.9\ncat "$4"\n')
+    kstamp.write_text(
+        '#!/bin/sh\n[ "$1" = --version ] && exec echo kstamp 9.9\n'
+        '[ "$1" = tune ] && touch "$KSTAMP_CACHE_DIR/tuned" && exec echo {}\n'
+        '[ -e "$KSTAMP_CACHE_DIR/tuned" ] && exec sed s/10.0/5.0/ "$4"\ncat "$4"\n'
+    )
     kstamp.chmod(0o755)
 
     def run(files, *flags):
@@ -106,8 +110,14 @@ def test_a_row_is_printed_and_saved(run, capsys):
     assert saved["machine"] == {"gpu": "NVIDIA H100", "kstamp": "9.9"}
     assert saved["files"][0]["rows"][0]["ratio"] == 2
     lines = capsys.readouterr().out.splitlines()
-    assert lines[-2].split() == ["good", "10.0", "20.0", "2.00", "35.0", "2.0", "gemm_tma_wgmma"]
-    assert lines[-1].startswith("geometric mean 2.000 over 1 of 1 rows; 2.000 over the 1 on gemm_tma_wgmma")
+    assert lines[-2].split() == ["good", "10.0", "-", "20.0", "2.00", "35.0", "2.0", "gemm_tma_wgmma"]
+    assert lines[-1].startswith("geometric mean 2.000 over 1 of 1 rows; worst 2.00")
+
+
+def test_each_file_is_timed_before_and_after_it_is_tuned(run, capsys):
+    files = run([[result("good")], [result("good")]], "--tune", "--budget", "1s")[1]["files"]
+    assert [(file["rows"][0]["untuned_us"], file["rows"][0]["ours_us"]) for file in files] == [(10, 5)] * 2
+    assert "geometric mean 4.000 over 1 of 1 rows; untuned 2.000" in capsys.readouterr().out
 
 
 def test_a_peer_that_no_graph_can_hold_is_profiled_and_marked(run, capsys):
