@@ -11,15 +11,14 @@ using Backward = BagBackwardOp;
 constexpr i64 warp_threads = 32;
 constexpr i64 block_warps = BIN_THREADS / warp_threads;
 constexpr i64 most_row_bytes = 32768;
-constexpr TileValues usual{32, 4, 1};
+constexpr TileValues usual{32, 16};
 
 /// What follows from a tile: the grids, and the workspace, which holds the counts, the bits and the terms.
 struct Bins {
-  i64 rows = 0;  ///< Of a bin.
+  i64 rows = 0;  ///< Of a slab.
+  i64 slab_bits = 0;
   i64 capacity = 0;
-  i64 slices = 0;        ///< Warps that deal one bag.
-  i64 early_pieces = 0;  ///< That a dealing block zeroes.
-  i64 bin_pieces = 0;
+  i64 slices = 0;  ///< Warps that deal one bag.
   i64 spilled_start = 0;
   i64 terms_start = 0;
   i64 bytes = 0;
@@ -29,12 +28,12 @@ struct Bins {
   }
 
   BagBins of(const Call& call) const {
-    const i64 bins = ceil_div(call.sizes[Backward::num_embeddings], rows);
+    const i64 bins = ceil_div(call.sizes[Backward::num_embeddings], rows << slab_bits);
     return {.counts = reinterpret_cast<unsigned*>(call.workspace),
             .terms = call.workspace + terms_start,
             .spilled = reinterpret_cast<unsigned*>(call.workspace + spilled_start),
             .bins = static_cast<unsigned>(bins),
-            .early = static_cast<unsigned>(std::min(bins, dealers(call) * early_pieces / bin_pieces)),
+            .slab_bits = static_cast<unsigned>(slab_bits),
             .capacity = static_cast<unsigned>(capacity)};
   }
 };
@@ -59,13 +58,10 @@ class Binned final : public Strategy {
   bool recommended() const override { return mean_length() <= 2048; }
 
   std::vector<TileAxis> axes() const override {
-    return {
-        {"BIN_KIB", {usual[bin_kib], 16}}, {"EARLY", {usual[early], 1, 10}}, {"EVICT", {usual[evict], 2}}};
+    return {{"SLAB_KIB", {usual[slab_kib], 64}}, {"BIN_SLABS", {usual[bin_slabs], 4, 8, 32}}};
   }
 
   double cost(TileValues& tile, Objection object) const override {
-    if (tile[early] > 32) return object("EARLY can be at most 32");
-    if (tile[evict] > 2) return object("EVICT must be 1 or 2");
     if (const i64 bytes = bins_of(tile).rows * row_bytes(); bytes > target_.shared_per_block)
       return object("a block needs {} bytes of shared memory, but has {}", bytes, target_.shared_per_block);
 
@@ -91,13 +87,7 @@ class Binned final : public Strategy {
       more.insert(more.end(), table.begin(), table.end());
       return more;
     };
-    const auto pass_operands = [&op = op_, bins](const Call& call, Binding& binding) {
-      binding.pass(op.operands(call));
-      binding.pass(op.gradients(call).table);
-      binding.pass(bins.of(call));
-    };
     const jit::Constant index{"Index", type_of(bag_.index)};
-    const jit::Constant eviction{"EVICT", tile[evict]};
 
     const Launch empty = launch_of("empty_bins", {}, 0, [bins](const Call& call, Binding& binding) {
       binding.pass(bins.of(call));
@@ -112,34 +102,37 @@ class Binned final : public Strategy {
                                   {"LOOKUP", op_.is_lookup()},
                                   int_constant("COLUMNS", columns()),
                                   int_constant("SHARED_BYTES", hash_bytes)}),
-                            hash_bytes, [=](const Call& call, Binding& binding) {
-                              pass_operands(call, binding);
+                            hash_bytes, [&op = op_, bins](const Call& call, Binding& binding) {
+                              binding.pass(op.operands(call));
+                              binding.pass(bins.of(call));
                               binding.set_grid(bins.dealers(call));
                             });
     stamp_tile(tile, deal.kernel);
 
-    const Launch write = launch_of("write_bins", with({eviction}), bins.rows * row_bytes(),
-                                   [&op = op_, bins](const Call& call, Binding& binding) {
-                                     const BagBins all = bins.of(call);
-                                     binding.pass(op.gradients(call).table);
-                                     binding.pass(all);
-                                     binding.pass(call.sizes[Backward::num_embeddings]);
-                                     binding.set_grid(all.bins - all.early);
-                                   });
+    const Launch write = launch_of(
+        "write_bins", table, bins.rows * row_bytes(), [&op = op_, bins](const Call& call, Binding& binding) {
+          binding.pass(op.gradients(call).table);
+          binding.pass(bins.of(call));
+          binding.pass(call.sizes[Backward::num_embeddings]);
+          binding.set_grid(ceil_div(call.sizes[Backward::num_embeddings], bins.rows));
+        });
 
-    const Launch add = launch_of("add_spilled", with({index, eviction}), 0,
-                                 [=, dim = bag_.embedding_dim](const Call& call, Binding& binding) {
-                                   const i64 groups = ceil_div(call.sizes[Backward::num_bags], SPILL_BAGS);
-                                   pass_operands(call, binding);
-                                   binding.set_grid(ceil_div(groups * dim, BIN_THREADS));
-                                 });
+    const Launch add =
+        launch_of("add_spilled", with({index}), 0,
+                  [&op = op_, bins, dim = bag_.embedding_dim](const Call& call, Binding& binding) {
+                    const i64 groups = ceil_div(call.sizes[Backward::num_bags], SPILL_BAGS);
+                    binding.pass(op.operands(call));
+                    binding.pass(op.gradients(call).table);
+                    binding.pass(bins.of(call));
+                    binding.set_grid(ceil_div(groups * dim, BIN_THREADS));
+                  });
     return {.launches = {empty, deal, write, add},
             .workspace_bytes = static_cast<std::size_t>(bins.bytes),
             .precision = {bag_.dtype, Math::exact, bag_.dtype, false, false}};
   }
 
  private:
-  enum AxisName { bin_kib, early, evict };
+  enum AxisName { slab_kib, bin_slabs };
   using Constants = std::vector<jit::Constant>;
 
   i64 row_bytes() const { return bag_.embedding_dim * bytes_of(bag_.dtype); }
@@ -152,15 +145,19 @@ class Binned final : public Strategy {
     constexpr i64 aligning_rows = 8;  // So many rows of whole vectors are whole cache lines.
     constexpr i64 spare_terms = 64;
     const i64 dim = bag_.embedding_dim;
-    Bins bins{.rows = std::max<i64>(i64{tile[bin_kib]} * 1024 / row_bytes(), 1)};
+    Bins bins{.rows = std::max<i64>(i64{tile[slab_kib]} * 1024 / row_bytes(), 1)};
     if (bins.rows > aligning_rows) bins.rows -= bins.rows % aligning_rows;
-    const i64 count = std::max<i64>(ceil_div(bag_.num_embeddings, bins.rows), 1);
-    // Room for twice the mean, but not for so many terms that adding them holds up the block.
-    const i64 wanted = 2 * (bag_.num_bags * dim / count) + spare_terms;
-    bins.capacity = round_up(std::min(wanted, ceil_div(bins.rows * dim, 4)), 16);
+    // Room for twice the mean, but not for so many terms that reading them holds up a block.
+    const i64 most_terms = ceil_div(bins.rows * dim, 2);
+    const auto count_at = [&](i64 bits) {
+      return std::max<i64>(ceil_div(bag_.num_embeddings, bins.rows << bits), 1);
+    };
+    const auto wanted_at = [&](i64 bits) { return 2 * (bag_.num_bags * dim / count_at(bits)) + spare_terms; };
+    while (2 << bins.slab_bits <= tile[bin_slabs] && wanted_at(bins.slab_bits + 1) <= most_terms)
+      ++bins.slab_bits;
+    const i64 count = count_at(bins.slab_bits);
+    bins.capacity = round_up(std::min(wanted_at(bins.slab_bits), most_terms), 16);
     bins.slices = ceil_div(dim, warp_threads * columns());
-    bins.early_pieces = i64{BIN_THREADS} * tile[early];
-    bins.bin_pieces = bins.rows * dim / vector();
     bins.spilled_start = round_up(count * 4, workspace_alignment);
     bins.terms_start =
         bins.spilled_start + round_up(bag_.num_bags * ceil_div(dim, 32) * 4, workspace_alignment);

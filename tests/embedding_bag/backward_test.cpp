@@ -227,9 +227,8 @@ KERNEL_TEST("random gradients of a maximum agree with the reference when they ar
             .embedding_dim = std::array<i64, 7>{300, 33, 8, 128, 1, 64, 1030}[number % 7],
             .mode = BagMode::max,
             .strategy = "binned",
-            .tile = {{"BIN_KIB", std::array{16, 1, 4, 32}[number % 4]},
-                     {"EARLY", kind.among({1, 4})},
-                     {"EVICT", kind.among({1, 2})}}};
+            .tile = {{"SLAB_KIB", std::array{16, 1, 4, 32}[number % 4]},
+                     {"BIN_SLABS", std::array{16, 3, 1}[number % 3]}}};
     draw_sizes(bag, random, backend.pick(2500, 20000), backend.pick(60000, 2000000));
     const Problem dense = bag;
     for (const Argument& argument : dense.arguments()) {

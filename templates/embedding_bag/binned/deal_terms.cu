@@ -1,7 +1,6 @@
 // Puts each term of a maximum's gradient into the bin of its winner, if that is a row of its bag.
 //
-// Constants: those of bins.cuh; Index and Offset; LOOKUP; COLUMNS, a lane's terms; EARLY, the pieces of the
-// early bins' rows that a thread zeroes; the host's SHARED_BYTES.
+// Constants: those of bins.cuh; Index and Offset; LOOKUP; COLUMNS, a lane's terms; the host's SHARED_BYTES.
 //
 // A warp takes 32 * COLUMNS columns of one bag. It hashes their winners, looks the bag's indices up among
 // them, and then takes room for all of a winner's terms with one atomic.
@@ -100,8 +99,8 @@ __device__ __forceinline__ void deal(const BagOperands& in, const BagBins& bins,
     const u32 tally = winners.tallies[slots[k]];
     if (tally < IN_BAG) rows[k] = NO_ROW;
     starts[k] = bins.capacity;
-    if (rows[k] != NO_ROW && ranks[k] == 0 && rows[k] / ROWS >= bins.early)
-      starts[k] = atomicAdd(&bins.counts[rows[k] / ROWS], tally - IN_BAG);
+    if (rows[k] != NO_ROW && ranks[k] == 0)
+      starts[k] = atomicAdd(&bins.counts[bin_of(bins, rows[k])], tally - IN_BAG);
   }
   __syncwarp();
 #pragma unroll
@@ -113,32 +112,19 @@ __device__ __forceinline__ void deal(const BagOperands& in, const BagBins& bins,
 #pragma unroll
   for (int k = 0; k < COLUMNS; ++k) {
     const u32 at = winners.tallies[slots[k]] + ranks[k];
-    if (rows[k] != NO_ROW && at < bins.capacity)
-      terms_of(bins, rows[k] / ROWS)[at] = {values[k], rows[k] % ROWS * DIM + column_at(k)};
+    if (rows[k] != NO_ROW && at < bins.capacity) {
+      const u32 bin = bin_of(bins, rows[k]);
+      terms_of(bins, bin)[at] = {values[k], (rows[k] - (bin << bins.slab_bits) * ROWS) * DIM + column_at(k)};
+    }
     const u32 spilled = __ballot_sync(~0u, rows[k] != NO_ROW && at >= bins.capacity);
     if (lane == 0 && column_at(k) < DIM) bins.spilled[u64{bag} * SPILL_WORDS + column_at(k) / 32] = spilled;
   }
 }
 
-// Dealing leaves the memory mostly idle.
-__device__ __forceinline__ void zero_early_rows(const BagOperands& in, const BagTensor& gradient,
-                                                const BagBins& bins) {
-  const u64 start = u64{blockIdx.x} * (BIN_THREADS * EARLY);
-  const i64 first_row = start / PIECES;
-  const i64 rows = smaller(i64{bins.early} * ROWS, in.num_embeddings) - first_row;
-#pragma unroll
-  for (int u = 0; u < EARLY; ++u) {
-    const u32 at = static_cast<u32>(start % PIECES) + u * BIN_THREADS + threadIdx.x;
-    if (at / PIECES < rows) store_piece(gradient, first_row, at, {});
-  }
-}
-
 extern "C" __global__ void __launch_bounds__(BIN_THREADS)
-    deal_terms(const __grid_constant__ BagOperands in, const __grid_constant__ BagTensor gradient,
-               const __grid_constant__ BagBins bins) {
+    deal_terms(const __grid_constant__ BagOperands in, const __grid_constant__ BagBins bins) {
   const u32 warp = blockIdx.x * WARPS + threadIdx.x / 32;
   wait_for_prior_kernel();
   release_next_kernel();
   if (warp / SLICES < in.num_bags) deal(in, bins, warp / SLICES, warp % SLICES * 32 * COLUMNS);
-  zero_early_rows(in, gradient, bins);
 }

@@ -1,5 +1,6 @@
 // What the host and the kernels of a maximum's gradient agree on. A term is an element of the output's
-// gradient, and a bin holds the terms that go to one stretch of the table's rows.
+// gradient, and a bin holds the terms that go to one stretch of the table's rows. A slab is the rows that one
+// block writes. Several share a bin, since each small read amid the writes would turn the memory around.
 #pragma once
 
 constexpr int BIN_THREADS = 256;
@@ -11,6 +12,6 @@ struct BagBins {
   void* terms;        // `capacity` for each bin.
   unsigned* spilled;  // For each bag, a bit for each column whose term found no room.
   unsigned bins;
-  unsigned early;  // The first bins have no room: their rows are zeroed while the terms are dealt.
+  unsigned slab_bits;  // A bin has 2 to this power of slabs.
   unsigned capacity;
 };
