@@ -90,11 +90,16 @@ class PatchWgmma final : public Strategy {
     std::vector<int> depths{16};
     if (g_.taps() <= 3 && g_.in_channels > 16) depths = {32};
     if (g_.taps() == 1 && g_.in_channels >= 128) depths.push_back(64);
-    return {{"BLOCK_M", {64, 128, 192}}, {"BLOCK_N", wgmma_widths(g_, 128)},
-            {"BLOCK_K", depths},         {"CONSUMERS", {0}},
-            {"TEAMS", {1, 2}},           {"SPLIT_K", {1, 2, 4}},
-            {"BLOCKS_PER_SM", {1, 2, 3}},   {"STAGES", {0}},
-            {"BLOCK_OW", {0}},           {"BLOCK_OH", {0}}};
+    return {{"BLOCK_M", {64, 128, 192}},
+            {"BLOCK_N", wgmma_widths(g_, 128)},
+            {"BLOCK_K", depths},
+            {"CONSUMERS", {0}},
+            {"TEAMS", {1, 2}},
+            {"SPLIT_K", {1, 2, 4}},
+            {"BLOCKS_PER_SM", {1, 2, 3}},
+            {"STAGES", {0}},
+            {"BLOCK_OW", {0}},
+            {"BLOCK_OH", {0}}};
   }
 
   bool worth_trying(const TileValues& values) const override {

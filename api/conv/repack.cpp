@@ -80,8 +80,8 @@ std::size_t room_for(const Operand& dense) {
 }
 
 double repack_microseconds(const Geometry& g, Repack which) {
-  constexpr double launch_microseconds = 2;
-  constexpr double bytes_per_microsecond = 2e6;
+  constexpr double launch_microseconds = 0.8;
+  constexpr double bytes_per_microsecond = 2.3e6;
   if (!which.input && !which.weight && !which.output) return 0;
   const double elements = (which.input ? real(g.batch) * real(volume(g.in)) * real(g.in_channels) : 0) +
                           (which.output ? real(g.pixels()) * real(g.out_channels) : 0) +

@@ -33,7 +33,12 @@ i64 output_run(const Geometry& g, const SwappedSource& source) {
 }  // namespace
 
 i64 SwappedStrategy::weight_rows(const WgmmaTile& t) const {
-  return filter_ == Filter::flipped ? t.block_m : std::min(t.block_m, round_up(g_.out_channels, 8));
+  // Zeros draw less power than leftovers do, and cost little to load into a filter that is kept.
+  const i64 whole_bytes = t.block_m * g_.taps() * round_up(g_.group_in(), t.block_k) * g_.element_bytes();
+  if (filter_ == Filter::flipped ||
+      (g_.out_channels > 16 && 2 * whole_bytes <= wgmma_room(target_, t) && can_keep_filter(t)))
+    return t.block_m;
+  return std::min(t.block_m, round_up(g_.out_channels, 8));
 }
 
 std::string SwappedStrategy::shared_refusal() const {
@@ -90,7 +95,7 @@ WgmmaFeed SwappedStrategy::feed_of(const WgmmaTile& t, const SwappedSource& sour
   return {
       .tiles = source.tiles * channel_tiles(g_, t),
       .memory_bytes = g_.least_bytes(),
-      .other_microseconds = repack_microseconds_,
+      .other_microseconds = source.reads_planes ? 0 : repack_microseconds_,
       .steps = source.slices * ceil_div(g_.group_in(), t.block_k) * slice_steps,
       .reduction_bytes = source.step_taps * row_bytes,
       .loaded_bytes = step_rows * row_bytes + source.loaded_rows * row_bytes / slice_steps,

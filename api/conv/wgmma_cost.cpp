@@ -12,53 +12,58 @@ namespace {
 
 // In cycles, or in bytes a cycle, of one SM. A share is what something adds to the time that it applies to.
 // Of a step.
-constexpr double port_bytes = 180;
-constexpr double l2_bytes = 71;
-constexpr double shared_bytes = 181;
-constexpr double gathered_row_weight = 2.21;
-constexpr double gather_latency = 47.1;  // Of one product's operand, which its warpgroup waits for.
-constexpr double per_drained_step = 110;
-constexpr double tma_per_byte = 0.00393;
-constexpr double tma_per_row = 0.813;
-constexpr double tma_per_transposed_row = 0.0854;
-constexpr double tma_per_plane_row = 1.52;
-constexpr double tma_per_empty_row = 6.23;
-constexpr double tma_per_im2col_pixel = 1.08;
-constexpr double load_latency = 1270;
-constexpr double lone_load_bytes = 69.6;
-constexpr double step_latency = 215;
-constexpr double four_warpgroups_share = 0.0452;
-constexpr double cluster_share_of_gradient = 0.263;
-constexpr double wide_share_of_gradient = 0.125;
+constexpr double port_bytes = 187;
+constexpr double l2_bytes = 116;
+constexpr double l2_bytes_of_clusters = 61.5;  // Their neighbours load different data.
+constexpr double shared_bytes = 189;
+constexpr double gathered_row_weight = 3.36;
+constexpr double gather_latency = 50.3;  // Of one product's operand, which its warpgroup waits for.
+constexpr double per_drained_step = 39.8;
+constexpr double tma_per_byte = 0.00194;
+constexpr double tma_per_row = 1.37;
+constexpr double tma_per_transposed_row = 0.593;
+constexpr double tma_per_plane_row = 1.77;
+constexpr double tma_per_empty_row = 8.07;
+constexpr double tma_per_im2col_pixel = 0.562;
+constexpr double load_latency = 1290;
+constexpr double lone_load_bytes = 75.8;
+constexpr double step_latency = 226;
+constexpr double four_warpgroups_share = 0.0551;
+constexpr double cluster_share_of_gradient = 0.112;
+constexpr double wide_share_of_gradient = 0.151;
 // Of a tile.
-constexpr double epilogue_latency = 564;
-constexpr double per_result = 0.00736;
-constexpr double per_swapped_result = 0.00121;
-constexpr double per_smooth_activation = 0.0713;
-constexpr double per_direct_store = 0.00211;
-constexpr double per_scattered_store = 0.5;
-constexpr double per_relayed_store = 0.08;
-constexpr double lone_warpgroup_share = 0.647;
-constexpr double residual_latency = 1590;
-constexpr double split_latency = 867;
-constexpr double per_gathered_result = 0.181;
+constexpr double epilogue_latency = 569;
+constexpr double per_result = 0.00609;
+constexpr double per_swapped_result = 0.00108;
+constexpr double per_smooth_activation = 0.0233;
+constexpr double per_direct_store = 0.00149;
+constexpr double per_scattered_store = 0.276;
+constexpr double per_relayed_store = 0.0795;
+constexpr double lone_warpgroup_share = 2.83;
+constexpr double residual_latency = 1670;
+constexpr double split_latency = 797;
+constexpr double per_gathered_result = 0.183;
 // Of a block.
-constexpr double first_load_bytes = 135;
-constexpr double filling_bytes = 68.7;
-constexpr double per_last_result = 0.109;
-constexpr double per_last_activation = 0.0685;
-constexpr double no_room_for_next_kernel = 115;
-constexpr double per_extra_team = 16.9;
-constexpr double crowded_clusters_share = 0.166;
+constexpr double first_load_bytes = 160;
+constexpr double filling_bytes = 63.3;
+constexpr double per_last_result = 0.125;
+constexpr double per_last_activation = 0.104;
+constexpr double per_last_relayed = 0.12;
+constexpr double no_room_for_next_kernel = 63.1;
+constexpr double per_extra_team = 14.8;
+constexpr double crowded_clusters_share = 0.184;
 // Of the whole GPU.
+constexpr double power_share =
+    0;  // For each byte a cycle that an SM loads, once the clock has had time to fall.
+constexpr double cycles_to_throttle = 1e5;
 constexpr double cycles_per_microsecond = 1700;
-constexpr double memory_bytes_per_microsecond = 4.32e6;
-constexpr double imbalance_exponent = 0.24;
-constexpr double bytes_in_flight_for_half_rate = 4740;
-constexpr double short_row_share = 0.082;      // Of rows under 128 bytes, in a tile of 64 pixels.
-constexpr double reread_share = 0.114;         // For each doubling of the bytes that the SMs load.
-constexpr double narrow_store_share = 0.0163;  // For each doubling of the tiles across a pixel's channels.
-constexpr double launch_microseconds = 1.12;
+constexpr double memory_bytes_per_microsecond = 4.30e6;
+constexpr double imbalance_exponent = 0.233;
+constexpr double bytes_in_flight_for_half_rate = 3310;
+constexpr double short_row_share = 0.136;      // Of rows under 128 bytes, in a tile of 64 pixels.
+constexpr double reread_share = 0.12;          // For each doubling of the bytes that the SMs load.
+constexpr double narrow_store_share = 0.0267;  // For each doubling of the tiles across a pixel's channels.
+constexpr double launch_microseconds = 1.09;
 
 /// The largest, raised where others come close to it: limits that are near each other overlap imperfectly.
 template <int power>
@@ -98,8 +103,9 @@ class Model {
 
   double microseconds() const {
     // The last tiles' results leave after every load has ended.
-    const double tail =
-        together_ * results_ * (per_last_result + per_last_activation * smooth_activations(g_));
+    const double tail = together_ * results_ *
+                        (per_last_result + per_last_activation * smooth_activations(g_) +
+                         (feed_.swapped && !feed_.staged_output ? per_last_relayed : 0));
     return feed_.other_microseconds + launch_microseconds + tail / cycles_per_microsecond +
            soft_max<3>({busiest_sm_cycles() / cycles_per_microsecond, memory_microseconds()});
   }
@@ -120,7 +126,8 @@ class Model {
     const double latency = (load_latency + loaded_ / lone_load_bytes) / real(t_.stages - 1);
     const double issuing = gathers ? row_bytes / 32 * (real(t_.block_n) / 2 + gather_latency) : 0;
 
-    double cycles = soft_max<8>({products, shared, tma, loaded_ / port_bytes, loaded_ * balance_ / l2_bytes,
+    double cycles = soft_max<8>({products, shared, tma, loaded_ / port_bytes,
+                                 loaded_ * balance_ / (t_.split_k > 1 ? l2_bytes_of_clusters : l2_bytes),
                                  latency / together_, std::max(step_latency, issuing) / together_});
     if (gathers) cycles += per_drained_step / together_;
     if (is_gradient && t_.split_k > 1) cycles *= 1 + cluster_share_of_gradient * balance_;
@@ -147,7 +154,8 @@ class Model {
   }
 
   double busiest_sm_cycles() const {
-    const double reduction = real(ceil_div(feed_.steps, t_.split_k)) * step_cycles();
+    const double step = step_cycles();
+    const double reduction = real(ceil_div(feed_.steps, t_.split_k)) * step;
     const double epilogue = real(feed_.passes) * results_ *
                             ((feed_.swapped ? per_swapped_result : per_result) +
                              per_smooth_activation * smooth_activations(g_) + per_store());
@@ -167,8 +175,8 @@ class Model {
                 (split_latency + real(t_.gathered_results()) * per_gathered_result);
     }
     // Whether so many large clusters fit at once differs from chip to chip.
-    return t_.split_k > 2 && blocks_ * 6 > target_.sm_count * 5 ? cycles * (1 + crowded_clusters_share)
-                                                                : cycles;
+    if (t_.split_k > 2 && blocks_ * 6 > target_.sm_count * 5) cycles *= 1 + crowded_clusters_share;
+    return cycles * (1 + power_share * loaded_ / step * balance_ * cycles / (cycles + cycles_to_throttle));
   }
 
   double memory_microseconds() const {
