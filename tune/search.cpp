@@ -9,8 +9,7 @@ namespace {
 constexpr std::size_t batch_size = 4;
 constexpr std::size_t exhaustive_batch_size = 16;
 constexpr std::size_t least_trials = 6;
-constexpr std::size_t most_trials = 16;
-constexpr std::size_t most_trials_with_no_model = 48;
+constexpr std::size_t most_trials = 24;  // Twice that with no cost model.
 
 // All in logarithms of time, and chosen on recorded sweeps of convolutions.
 constexpr double trust_in_estimates = 0.8;
@@ -164,7 +163,7 @@ std::vector<std::size_t> Search::propose() const {
   const auto timed = static_cast<std::size_t>(std::count_if(
       points_.begin(), points_.end(), [](const Point& point) { return point.log_time.has_value(); }));
   const std::size_t quota =
-      std::clamp(points_.size() / 4, least_trials, has_estimates_ ? most_trials : most_trials_with_no_model);
+      std::clamp(points_.size() / 4, least_trials, most_trials * (has_estimates_ ? 1 : 2));
   if (points_.size() - open.size() >= 2 * quota) return batch;
   while (batch.size() < batch_size && timed + batch.size() < quota && !open.empty()) {
     const auto next = std::min_element(open.begin(), open.end(), [&](std::size_t a, std::size_t b) {

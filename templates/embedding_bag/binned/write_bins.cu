@@ -26,11 +26,11 @@ extern "C" __global__ void __launch_bounds__(BIN_THREADS)
   __syncthreads();
 
 #pragma unroll 1
-  for (u32 first = threadIdx.x; first < count; first += BATCH * BIN_THREADS) {
+  for (u32 first = 0; first < count; first += BATCH * BIN_THREADS) {
     Term terms[BATCH];
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
-      const u32 at = first + i * BIN_THREADS;
+      const u32 at = first + i * BIN_THREADS + threadIdx.x;
       terms[i] = at < count ? terms_of(bins, bin)[at] : Term{0, first_place - 1};
     }
     keep_loads_above();
