@@ -1,6 +1,7 @@
 // The host side of templates/conv/patch_wgmma.cu.
 #include <algorithm>
 
+#include "api/conv/pixel_runs.hpp"
 #include "api/conv/strategies.hpp"
 #include "api/conv/tma.hpp"
 #include "api/conv/wgmma_pipeline.hpp"
@@ -136,6 +137,9 @@ class PatchWgmma final : public Strategy {
     stamp_tile(values, kernel);
     kernel.constants.push_back(int_constant("PATCH_H", patch.height));
     kernel.constants.push_back(int_constant("PATCH_W", patch.width));
+    const bool is_paired =
+        g_.maps_pixels_one_to_one() && patch.block_ow % 2 == 0 && pixel_run(g_, g_.output) > 1;
+    kernel.constants.push_back({"PAIRED", is_paired});
 
     Launch launch = wgmma_launch(std::move(kernel), t, feed_of(t, patch));
     const Box panel{t.block_n, panel_terms(t), panel_terms(t) * g_.element_bytes()};

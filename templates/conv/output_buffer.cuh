@@ -18,6 +18,7 @@ struct Maps {
 
 // Neighbouring output pixels, running on over rows and images.
 struct PixelRun {
+  static constexpr bool ARE_PAIRED = false;
   const Conv& conv;
   u32 first_pixel;
 

@@ -5,6 +5,8 @@
 // included. wgmma cannot transpose 32-bit operands, so each thread picks its part of the left operand out of
 // the patch.
 //
+// With PAIRED, a thread's two rows are neighbouring pixels, which it reads and writes as one.
+//
 // Constants: those above; PATCH_H and PATCH_W, the extents of the patch; and those of conv/geometry.cuh and
 // conv/wgmma_pipeline.cuh.
 #include <conv/vocabulary.cuh>
@@ -36,6 +38,11 @@ struct PatchFeed : ConvFeed {
   static __device__ Pixel first_pixel_of(u32 pixel_tile) {
     const Pixel tile = pixel_in<u32>(pixel_tile, 1, TILES_DOWN, TILES_ACROSS);
     return {tile.n, 0, tile.h * BLOCK_OH, tile.w * BLOCK_OW};
+  }
+
+  // The pixel of a tile that a row stands for.
+  static __device__ u32 pixel_index(u32 row) {
+    return PAIRED ? row / 16 * 16 + row % 8 * 2 + row % 16 / 8 : row;
   }
 
   struct Loader {
@@ -79,7 +86,7 @@ struct PatchFeed : ConvFeed {
         : patches(stages + WEIGHT_BYTES), weight(Swizzled<4 * PANEL_TERMS>::descriptor(stages)) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        const u32 row = smaller(first_row + wgmma_row(i), BLOCK_OH * BLOCK_OW - 1);
+        const u32 row = smaller<u32>(pixel_index(first_row + wgmma_row(i)), BLOCK_OH * BLOCK_OW - 1 - PAIRED);
         pixel_at[i] = 4 * (row / BLOCK_OW * STRIDE_H * PATCH_W + row % BLOCK_OW * STRIDE_W + LEFT - PAD_W);
       }
 #pragma unroll
@@ -101,7 +108,13 @@ struct PatchFeed : ConvFeed {
           const int product = first + i / 4;
           const int at =
               product / TAPS * 8 * PLANE * 4 + term_at[product % TAPS * 2 + i / 2 % 2] + pixel_at[i % 2];
-          inputs[i / 4].at[i % 4] = *reinterpret_cast<const u32*>(patch + at);
+          if constexpr (!PAIRED) {
+            inputs[i / 4].at[i % 4] = *reinterpret_cast<const u32*>(patch + at);
+          } else if (i % 2 == 0) {
+            const auto both = *reinterpret_cast<const Vector<u32, 2>*>(patch + at);
+            inputs[i / 4].at[i % 4] = both.at[0];
+            inputs[i / 4].at[i % 4 + 1] = both.at[1];
+          }
         }
         wgmma_fence();
 #pragma unroll
@@ -118,6 +131,7 @@ struct PatchFeed : ConvFeed {
   };
 
   struct Rows {
+    static constexpr bool ARE_PAIRED = PAIRED;
     const Conv& conv;
     Pixel first;
     int first_row;
@@ -126,12 +140,13 @@ struct PatchFeed : ConvFeed {
         : conv(problem), first(first_pixel_of(job.row_tile)), first_row(first_tile_row) {}
 
     __device__ Pixel pixel(int row) const {
-      const u32 index = first_row + row;
+      const u32 index = pixel_index(first_row + row);
       return {first.n, 0, first.h + static_cast<int>(index / BLOCK_OW),
               first.w + static_cast<int>(index % BLOCK_OW)};
     }
     __device__ bool holds(int row) const {
-      return first_row + row < BLOCK_OH * BLOCK_OW && pixel(row).h < OUT_H && pixel(row).w < OUT_W;
+      return pixel_index(first_row + row) < BLOCK_OH * BLOCK_OW && pixel(row).h < OUT_H &&
+             pixel(row).w < OUT_W;
     }
     __device__ Site site(int row) const { return conv.site(holds(row) ? pixel(row) : first); }
   };

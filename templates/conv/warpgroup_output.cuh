@@ -2,6 +2,7 @@
 //
 // With STAGED_OUTPUT the results go through an `OutputBuffer`. Without it each thread stores its own, to any
 // view: each row that `Rows` `holds` to its `site`, which for any other row is some site that may be read.
+// Where they `ARE_PAIRED`, a thread's two rows are neighbours in one aligned access.
 #pragma once
 
 #include "common/quad.cuh"
@@ -147,6 +148,17 @@ struct WarpgroupOutput {
     }
 #pragma unroll
     for (int slab = 0; slab < SLABS; ++slab) wgmma_pin(sums[slab]);
+    if constexpr (Rows::ARE_PAIRED) {
+      if (!rows.holds(wgmma_row(0))) return;
+#pragma unroll
+      for (int i = 0; i < BLOCK_N / 4; ++i) {
+        const int on = i / 2 * 8 + i % 2;
+        if (!WHOLE && channel + on >= OUT_CHANNELS) break;
+        store_narrowed<2>(opaque_global(conv.output() + channels_on(conv, sites[0], on).output),
+                          {{pair_of(0, i / 2)[i % 2], pair_of(1, i / 2)[i % 2]}});
+      }
+      return;
+    }
 #pragma unroll
     for (int part = 0; part < HALVES; ++part) {
       const bool holds = rows.holds(wgmma_row(part));

@@ -66,7 +66,12 @@ HOPPER_TEST("patch_wgmma is right where a block takes many tiles, and on flatten
   problems[2].kernel = {1};
   problems[2].padding = {0};
   problems[2].epilogue = {residual};
-  check_convs(backend.runtime(), problems, Tiles::first_choice);
+  // Pixels in pairs, with a last tile of channels and of pixels that is not full.
+  problems.push_back(problems[2]);
+  problems[3].out_channels = 21;
+  problems[3].input = {6, 22};
+  const std::vector<Plan> plans = check_convs(backend.runtime(), problems, Tiles::first_choice);
+  CHECK(plans[3].source(0).find("PAIRED = true") != std::string::npos);
 }
 
 TEST_CASE("patch_wgmma is chosen where it can read in place, and says why where it cannot") {
