@@ -57,9 +57,12 @@ struct RelayedOutput {
       : conv(problem), buffer(*reinterpret_cast<Buffer*>(start)), barrier(own_barrier) {}
 
   __device__ __forceinline__ void prepare(const Rows& rows, int channel) {
-    if (const int row = threadIdx.x % 128; channel != terms_channel && row < 64 * SLABS) {
-      const ChannelTerms terms = load_terms(conv, channel + rows.first_row + row);
-      buffer.terms[row] = {{terms.scale, terms.shift, terms.bias, 0}};
+#pragma unroll
+    for (int first = 0; first < 64 * SLABS; first += 128) {
+      if (const int row = first + threadIdx.x % 128; channel != terms_channel && row < 64 * SLABS) {
+        const ChannelTerms terms = load_terms(conv, channel + rows.first_row + row);
+        buffer.terms[row] = {{terms.scale, terms.shift, terms.bias, 0}};
+      }
     }
     terms_channel = channel;
     __syncwarp();

@@ -125,6 +125,7 @@ HOPPER_TEST("the swapped kernels are right on outputs that TMA cannot store") {
   std::vector<ConvDescriptor> problems;
   for (const Case& c : {Case{"swapped_wgmma", DType::f16, last, 21, 127, {9, 11}, 128, 80},
                         Case{"swapped_wgmma", DType::bf16, last, 58, 58, {9, 11}, 64, 136},
+                        Case{"swapped_wgmma", DType::f16, last, 16, 189, {5, 7}, 192, 24},
                         Case{"swapped_wgmma", DType::f16, first, 44, 70, {14, 14}, 128, 72},
                         Case{"swapped_wgmma", DType::f32, first, 19, 64, {7, 7}, 64, 104},
                         Case{"halo_wgmma", DType::bf16, first, 24, 20, {9, 22}, 64, 128},
