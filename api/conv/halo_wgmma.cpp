@@ -12,6 +12,7 @@ constexpr std::size_t step_taps_axis = 8;
 constexpr std::size_t block_ow_axis = 9;
 constexpr std::size_t block_oh_axis = 10;
 constexpr i64 max_box = 256;
+constexpr i64 max_patch_bytes = 80 << 10;  // A block holds at least two.
 constexpr i64 max_columns = 256;
 constexpr i64 max_step_taps = 9;  // A step's products are unrolled.
 
@@ -43,7 +44,7 @@ struct Patch {
 };
 
 /// The best shape for each count of columns, narrowest first.
-std::vector<Patch> best_patches(const Geometry& g) {
+std::vector<Patch> best_patches(const Geometry& g, i64 pixel_bytes) {
   std::array<std::optional<Patch>, max_columns / 8 + 1> best;
   // Only the least extent that makes so many tiles is worth it.
   const auto is_tight = [](i64 whole, i64 part) { return ceil_div(whole, ceil_div(whole, part)) == part; };
@@ -54,7 +55,9 @@ std::vector<Patch> best_patches(const Geometry& g) {
     if (width != 8 && !is_tight(g.out[2], width)) continue;
     for (i64 height = 1; height <= std::min(g.out[1], max_columns / width); ++height) {
       const Patch patch(g, height, width);
-      if (!is_tight(g.out[1], height) || !patch.is_possible()) continue;
+      if (!is_tight(g.out[1], height) || !patch.is_possible() ||
+          patch.room(patch.columns) * pixel_bytes > max_patch_bytes)
+        continue;
       std::optional<Patch>& place = best[static_cast<std::size_t>(patch.columns / 8)];
       if (!place || patch.effort(patch.columns) < place->effort(patch.columns)) place = patch;
     }
@@ -75,17 +78,16 @@ class HaloWgmma final : public SwappedStrategy {
  public:
   HaloWgmma(const Geometry& geometry, const Target& target, Filter filter)
       : SwappedStrategy(geometry, target, filter, tma_can_store_patches(geometry)) {
-    if (refusal().empty()) patches_ = best_patches(g_);
+    if (shape_refusal().empty())
+      patches_ = best_patches(g_, wgmma_axes(g_)[2].values.back() * g_.element_bytes());
   }
 
   std::string_view name() const override { return "halo_wgmma"; }
 
   std::string refusal() const override {
-    if (std::string reason = shared_refusal(); !reason.empty()) return reason;
-    if (g_.dynamic) return "takes no dynamic extents";
-    if (g_.stride[1] != 1 || g_.stride[2] != 1) return "takes only a stride of 1 along the last two axes";
-    if (volume(g_.in) == 0 || volume(g_.out) == 0) return "cannot load an empty input";
-    return {};
+    if (std::string reason = shape_refusal(); !reason.empty() || !patches_.empty()) return reason;
+    return text("needs a patch of at most {0} x {0} pixels and {1} KiB, but the filter reaches too far",
+                max_box, max_patch_bytes >> 10);
   }
 
   bool recommended() const override { return plane_taps() > 1 && fills_tma_rows(g_); }
@@ -102,7 +104,7 @@ class HaloWgmma final : public SwappedStrategy {
       if (!is_beaten && (patch.columns >= 48 || patch.per_plane == 1 || &patch == &patches_.back()))
         widths.push_back(static_cast<int>(patch.columns));
     }
-    if (widths.empty()) widths = {max_columns};
+    if (widths.empty() && !patches_.empty()) widths = {static_cast<int>(patches_.back().columns)};
     std::vector<int> step_taps;
     for (const i64 taps : {i64{1}, g_.kernel[2], plane_taps()}) {
       if (taps <= max_step_taps && (step_taps.empty() || taps > step_taps.back()))
@@ -158,6 +160,14 @@ class HaloWgmma final : public SwappedStrategy {
   }
 
  private:
+  std::string shape_refusal() const {
+    if (std::string reason = shared_refusal(); !reason.empty()) return reason;
+    if (g_.dynamic) return "takes no dynamic extents";
+    if (g_.stride[1] != 1 || g_.stride[2] != 1) return "takes only a stride of 1 along the last two axes";
+    if (volume(g_.in) == 0 || volume(g_.out) == 0) return "cannot load an empty input";
+    return {};
+  }
+
   i64 plane_taps() const { return g_.kernel[1] * g_.kernel[2]; }
 
   bool keeps_filter(const WgmmaTile& t, i64 step_taps) const {

@@ -11,7 +11,7 @@ using Backward = BagBackwardOp;
 constexpr i64 warp_threads = 32;
 constexpr i64 block_warps = BIN_THREADS / warp_threads;
 constexpr i64 most_row_bytes = 32768;
-constexpr TileValues usual{32, 16};
+constexpr TileValues usual{32, 8};
 
 /// What follows from a tile: the grids, and the workspace, which holds the counts, the bits and the terms.
 struct Bins {
@@ -58,7 +58,7 @@ class Binned final : public Strategy {
   bool recommended() const override { return mean_length() <= 2048; }
 
   std::vector<TileAxis> axes() const override {
-    return {{"SLAB_KIB", {usual[slab_kib], 64}}, {"BIN_SLABS", {usual[bin_slabs], 4, 8, 32}}};
+    return {{"SLAB_KIB", {usual[slab_kib], 64}}, {"BIN_SLABS", {usual[bin_slabs], 4, 16}}};
   }
 
   double cost(TileValues& tile, Objection object) const override {

@@ -206,6 +206,7 @@ TEST_CASE("halo_wgmma says why it cannot serve") {
   CHECK(refuses("\"groups\" is 2", [](auto& d) { d.groups = 2; }));
   CHECK(refuses("dynamic", [](auto& d) { d.dynamic = {"input"}; }));
   CHECK(refuses("256 x 256", [](auto& d) { d.dilation = {200}; }));
+  CHECK(refuses("80 KiB", [](auto& d) { d.dilation = {65}; }));
   CHECK(refuses("multiple of 8", [](auto& d) { d.tile = {{"BLOCK_N", 100}}; }));
   CHECK(refuses("STEP_TAPS", [](auto& d) { d.tile = {{"STEP_TAPS", 2}}; }));
 }

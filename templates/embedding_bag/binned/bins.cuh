@@ -4,6 +4,7 @@
 // slab's rows.
 #pragma once
 
+#include "common/store_once.cuh"
 #include "embedding_bag/binned/layout.cuh"
 #include "embedding_bag/indexing.cuh"
 #include "ptx/block.cuh"

@@ -7,6 +7,7 @@
 #include <common/types.cuh>
 
 #include "embedding_bag/binned/bins.cuh"
+#include "ptx/keep.cuh"
 
 constexpr int WARPS = BIN_THREADS / 32;
 constexpr int SLICES = ceil_div(DIM, 32 * COLUMNS);
@@ -16,10 +17,20 @@ constexpr int SLOTS = 1 << SLOT_BITS;
 constexpr u32 NO_ROW = ~0u;
 constexpr u32 IN_BAG = 1u << 31;
 
+struct alignas(16) Waiting {
+  T value;
+  u32 row;
+  u16 in_bin;  // The bin's capacity, if it found no room.
+  u16 column;
+};
+
 // A warp's hash table. It is at most half full, so every probe ends.
 struct Winners {
   u32 rows[SLOTS];
   u32 tallies[SLOTS];  // A row's terms, with IN_BAG; later, where in the bin they start.
+
+  // Its memory, once it has served.
+  __device__ __forceinline__ Vector<u32, 4>* words() { return reinterpret_cast<Vector<u32, 4>*>(this); }
 
   __device__ __forceinline__ static u32 home(u32 row) { return row * 0x9E3779B1u >> (32 - SLOT_BITS); }
 
@@ -94,30 +105,66 @@ __device__ __forceinline__ void deal(const BagOperands& in, const BagBins& bins,
 
   // A winner's first term takes the room.
   u32 starts[COLUMNS];
+  u32 sizes[COLUMNS];
 #pragma unroll
   for (int k = 0; k < COLUMNS; ++k) {
     const u32 tally = winners.tallies[slots[k]];
     if (tally < IN_BAG) rows[k] = NO_ROW;
+    sizes[k] = rows[k] != NO_ROW && ranks[k] == 0 ? tally - IN_BAG : 0;
     starts[k] = bins.capacity;
-    if (rows[k] != NO_ROW && ranks[k] == 0)
-      starts[k] = atomicAdd(&bins.counts[bin_of(bins, rows[k])], tally - IN_BAG);
+    if (sizes[k] > 0) starts[k] = atomicAdd(&bins.counts[bin_of(bins, rows[k])], sizes[k]);
   }
   __syncwarp();
 #pragma unroll
   for (int k = 0; k < COLUMNS; ++k) {
-    if (rows[k] != NO_ROW && ranks[k] == 0) winners.tallies[slots[k]] = starts[k];
+    if (sizes[k] > 0) winners.tallies[slots[k]] = starts[k];
   }
   __syncwarp();
 
+  // Line the terms up by their winners, so that neighbouring lanes store to the same sectors.
+  u32 led = 0;
+#pragma unroll
+  for (int k = 0; k < COLUMNS; ++k) led += sizes[k];
+  u32 end_in_line = led;
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const u32 before = __shfl_up_sync(~0u, end_in_line, distance);
+    if (lane >= distance) end_in_line += before;
+  }
+  const u32 line_length = __shfl_sync(~0u, end_in_line, 31);
 #pragma unroll
   for (int k = 0; k < COLUMNS; ++k) {
-    const u32 at = winners.tallies[slots[k]] + ranks[k];
-    if (rows[k] != NO_ROW && at < bins.capacity) {
-      const u32 bin = bin_of(bins, rows[k]);
-      terms_of(bins, bin)[at] = {values[k], (rows[k] - (bin << bins.slab_bits) * ROWS) * DIM + column_at(k)};
-    }
-    const u32 spilled = __ballot_sync(~0u, rows[k] != NO_ROW && at >= bins.capacity);
+    if (sizes[k] > 0) winners.rows[slots[k]] = end_in_line -= sizes[k];
+  }
+  __syncwarp();
+  u32 in_line[COLUMNS];
+  u32 in_bin[COLUMNS];
+#pragma unroll
+  for (int k = 0; k < COLUMNS; ++k) {
+    in_line[k] = winners.rows[slots[k]] + ranks[k];
+    in_bin[k] = smaller(winners.tallies[slots[k]] + ranks[k], bins.capacity);
+    const u32 spilled = __ballot_sync(~0u, rows[k] != NO_ROW && in_bin[k] == bins.capacity);
     if (lane == 0 && column_at(k) < DIM) bins.spilled[u64{bag} * SPILL_WORDS + column_at(k) / 32] = spilled;
+  }
+  __syncwarp();
+#pragma unroll
+  for (int k = 0; k < COLUMNS; ++k) {
+    if (rows[k] == NO_ROW) continue;
+    const Waiting term{values[k], rows[k], static_cast<u16>(in_bin[k]), static_cast<u16>(column_at(k))};
+    winners.words()[in_line[k]] = bits_as<Vector<u32, 4>>(term);
+  }
+  __syncwarp();
+
+  // Each term that the writes push out of the cache costs them a turn of the memory.
+#pragma unroll
+  for (int k = 0; k < COLUMNS; ++k) {
+    if (k * 32 + lane >= line_length) break;
+    const auto waiting = bits_as<Waiting>(winners.words()[k * 32 + lane]);
+    if (waiting.in_bin == bins.capacity) continue;
+    const u32 bin = bin_of(bins, waiting.row);
+    const Term term{waiting.value, (waiting.row - (bin << bins.slab_bits) * ROWS) * DIM + waiting.column};
+    using Words = Vector<u32, sizeof(Term) / 4>;
+    store_to_keep(reinterpret_cast<Words*>(terms_of(bins, bin) + waiting.in_bin), bits_as<Words>(term));
   }
 }
 

@@ -49,7 +49,7 @@ extern "C" __global__ void __launch_bounds__(BIN_THREADS)
     const u32 at = first + threadIdx.x;
     if (at >= end) continue;
     T* row = element<T>(gradient, first_row + at / PIECES);
-    *reinterpret_cast<Piece*>(row + at % PIECES * (VECTOR > 1 ? VECTOR : gradient.column_stride)) =
-        pieces[at];
+    store_once(reinterpret_cast<Piece*>(row + at % PIECES * (VECTOR > 1 ? VECTOR : gradient.column_stride)),
+               pieces[at]);
   }
 }
