@@ -66,7 +66,7 @@ EMULATED_TEST("an instruction that the target lacks is refused") {
 }
 
 EMULATED_TEST("a compile error names the template's line") {
-  CHECK(throws(ErrorKind::compile_failed, "warp_product.cu:28",
+  CHECK(throws(ErrorKind::compile_failed, "warp_product.cu:36",
                [] { Probe(emulated(), "warp_product.cu", "product", {}); }));
 }
 
