@@ -198,9 +198,7 @@ std::vector<Choice> winners_nearby(const Op& op, const Target& target, const Pre
     // The larger size may pass a limit that this one keeps.
     return {};
   }
-  std::stable_sort(choices.begin(), choices.end(), [](const Choice& a, const Choice& b) {
-    return a.estimated_microseconds < b.estimated_microseconds;
-  });
+  sort_by_estimate(choices);
   return choices;
 }
 
@@ -222,6 +220,12 @@ std::vector<Candidate> rank_swept(const Strategy& strategy, std::vector<TileAxis
 }
 
 }  // namespace
+
+void sort_by_estimate(std::vector<Choice>& choices) {
+  std::stable_sort(choices.begin(), choices.end(), [](const Choice& a, const Choice& b) {
+    return a.estimated_microseconds < b.estimated_microseconds;
+  });
+}
 
 void for_each_choice(const Op& op, const Target& target, const Preference& preference,
                      const std::function<bool(Choice&)>& take) {

@@ -20,9 +20,12 @@ struct Choice {
   ChosenBy chosen_by = ChosenBy::cost_model;
 };
 
+/// Cheapest first; equals keep their order.
+void sort_by_estimate(std::vector<Choice>& choices);
+
 /// Offers `take` every choice that meets the descriptor's pins and the preference, until it returns true. The
-/// order is the op's order of strategies, then each strategy's cost. Throws, with the reason, if there is
-/// none. Recipes refer to the op.
+/// order is the op's order of strategies, then the cost among those that share a model; the winners at round
+/// sizes lead. Throws, with the reason, if there is none. Recipes refer to the op.
 void for_each_choice(const Op& op, const Target& target, const Preference& preference,
                      const std::function<bool(Choice&)>& take);
 

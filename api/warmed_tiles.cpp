@@ -57,9 +57,7 @@ bool WarmedTiles::for_each_choice(const RuntimeState& runtime, const Op& op, con
       if (named.choice && is_allowed(*named.choice, op, preference))
         choices.push_back(std::move(*named.choice));
     }
-    std::stable_sort(choices.begin(), choices.end(), [](const Choice& a, const Choice& b) {
-      return a.estimated_microseconds < b.estimated_microseconds;
-    });
+    sort_by_estimate(choices);
     if (std::any_of(choices.begin(), choices.end(), take)) return true;
   }
   return false;

@@ -22,7 +22,6 @@ class GemmTmaWgmma final : public Strategy {
     return reason.empty() ? tma_refusal(g_, target_) : reason;
   }
 
-  /// The swapped kernels store the other outputs better, given channels enough for their rows.
   bool recommended() const override { return fills_tma_rows(g_); }
   std::string_view cost_model() const override { return wgmma_cost_model; }
 

@@ -42,7 +42,8 @@ class DataWgmma final : public Strategy {
       : forward_(geometry),
         g_(reversed(geometry)),
         target_(target),
-        staged_output_(g_.stride == Triple{1, 1, 1} && tma_can_store(g_)) {}
+        staged_output_(g_.stride == Triple{1, 1, 1} && tma_can_store(g_)),
+        repack_microseconds_(repack_microseconds(g_, tma_repack(g_))) {}
 
   std::string_view name() const override { return "gemm_tma_wgmma"; }
 
@@ -101,7 +102,7 @@ class DataWgmma final : public Strategy {
     for (std::size_t axis = 0; axis < 3; ++axis) cells *= ceil_div(g_.out[axis], g_.stride[axis]);
     return {.tiles = ceil_div(cells, t.block_m) * t.channel_tiles(g_),
             .memory_bytes = data_gradient_bytes(forward_),
-            .other_microseconds = repack_microseconds(g_, tma_repack(g_)),
+            .other_microseconds = repack_microseconds_,
             .steps = g_.taps() * ceil_div(g_.in_channels, t.block_k),
             .passes = volume(g_.stride),
             .reduction_bytes = 2 * t.block_k,
@@ -140,6 +141,7 @@ class DataWgmma final : public Strategy {
   Geometry g_;  ///< The transposed convolution.
   const Target& target_;
   bool staged_output_;
+  double repack_microseconds_;
 };
 
 }  // namespace

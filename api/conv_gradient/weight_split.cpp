@@ -6,11 +6,6 @@
 #include "api/conv_gradient/parts.hpp"
 
 namespace kstamp::detail::conv {
-namespace {
-
-i64 parts_for(i64 units, i64 least_units, i64 most) { return std::clamp<i64>(units / least_units, 1, most); }
-
-}  // namespace
 
 i64 SplitStrategy::filling_parts(const TileValues& tile) const {
   return std::clamp<i64>(i64{tile[sm_blocks_axis]} * target_.sm_count / tiles(tile), 1, max_tile_value);

@@ -27,7 +27,7 @@ i64 widest_panel(i64 channels) {
 }
 
 i64 parts_of(i64 pixels, i64 most_parts, i64 split_k) {
-  return std::clamp<i64>(pixels / (least_pixels_of_a_block * split_k), 1, most_parts);
+  return parts_for(pixels, least_pixels_of_a_block * split_k, most_parts);
 }
 
 class WeightWgmma final : public Strategy {

@@ -64,9 +64,7 @@ tuning::Task op_task(const RuntimeState& runtime, const Problem& problem, const 
   add_candidate(task, best_choice(runtime, problem, preference));
   task.baselines = task.candidates.size();
   std::vector<Choice> choices = tuning_choices(op, runtime.target, preference, options.sweep);
-  std::stable_sort(choices.begin(), choices.end(), [](const Choice& a, const Choice& b) {
-    return a.estimated_microseconds < b.estimated_microseconds;
-  });
+  sort_by_estimate(choices);
   for (const Choice& choice : choices) add_candidate(task, choice);
   return task;
 }
