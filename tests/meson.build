@@ -22,6 +22,7 @@ test_files = [
   'conv/patch_wgmma_test.cpp',
   'conv/planes_test.cpp',
   'conv/planning_test.cpp',
+  'conv/stacked_test.cpp',
   'conv/stem_test.cpp',
   'conv/swapped_test.cpp',
   'conv/wgmma_test.cpp',

@@ -33,11 +33,9 @@ class GemmTmaWgmma final : public Strategy {
   }
 
   double cost(TileValues& values, Objection object) const override {
-    const WgmmaFeed feed = feed_of(WgmmaTile(values));
-    if (feed.reduction_bytes != 32 && feed.reduction_bytes != 64 && feed.reduction_bytes != 128) {
-      return object("BLOCK_K must make rows of 32, 64 or 128 bytes, but makes {}", feed.reduction_bytes);
-    }
-    return fit_wgmma_tile(g_, target_, values, feed, object);
+    const WgmmaTile t(values);
+    if (check_row_bytes(g_, t, object) > 0) return Objection::impossible;
+    return fit_wgmma_tile(g_, target_, values, feed_of(t), object);
   }
 
   Recipe recipe(const TileValues& values) const override {

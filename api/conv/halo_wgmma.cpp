@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "api/conv/patches.hpp"
 #include "api/conv/pixel_runs.hpp"
 #include "api/conv/swapped.hpp"
 
@@ -11,36 +12,38 @@ namespace {
 constexpr std::size_t step_taps_axis = 8;
 constexpr std::size_t block_ow_axis = 9;
 constexpr std::size_t block_oh_axis = 10;
-constexpr i64 max_box = 256;
 constexpr i64 max_patch_bytes = 80 << 10;  // A block holds at least two.
 constexpr i64 max_columns = 256;
 constexpr i64 max_step_taps = 9;  // A step's products are unrolled.
 
-/// The output pixels of a tile, and the input under them.
+/// The output pixels of a tile, and the input under them: `phases` of `height` by `width` pixels.
 struct Patch {
   Patch(const Geometry& g, i64 tile_height, i64 tile_width) : block_oh(tile_height), block_ow(tile_width) {
-    const i64 reach_h = (g.kernel[1] - 1) * g.dilation[1];
-    const i64 reach_w = (g.kernel[2] - 1) * g.dilation[2];
+    const i64 reach_h = (g.kernel[1] - 1) * g.dilation[1] / g.stride[1];
+    const i64 reach_w = (g.kernel[2] - 1) * g.dilation[2] / g.stride[2];
+    phases = g.stride[1] * g.stride[2];
     // Across a whole row, the padding before the next one also ends this one.
-    const bool is_whole_row = block_ow == g.out[2] && block_ow != 8 && block_oh > 2;
+    const bool is_whole_row = block_ow == g.out[2] && block_ow != 8 && block_oh > 2 && phases == 1;
     const i64 shared =
         is_whole_row ? std::max<i64>(0, std::min({g.padding[2], g.padding_end[2], reach_w})) : 0;
     width = block_ow + reach_w - shared;
     height = block_oh + reach_h + (shared > 0 ? 1 : 0);
     columns = round_up(block_ow == 8 ? 8 * block_oh : (block_oh - 1) * width + block_ow, 8);
     last_tap = reach_h * width + reach_w;
+    box = std::max(height * g.stride[1], width * g.stride[2]);
     per_plane = ceil_div(g.out[1], block_oh) * ceil_div(g.out[2], block_ow);
   }
 
-  bool is_possible() const { return std::max(height, width) <= max_box && columns <= max_columns; }
+  bool is_possible() const { return box <= max_box && columns <= max_columns; }
   /// The pixels that `block_n` columns reach.
   i64 room(i64 block_n) const {
-    return std::max(height * width, last_tap + (block_ow == 8 ? (block_n / 8 - 1) * width + 8 : block_n));
+    return (phases - 1) * round_up(height * width, 8) +
+           std::max(height * width, last_tap + (block_ow == 8 ? (block_n / 8 - 1) * width + 8 : block_n));
   }
   /// For a plane, in products' columns. Each tile also costs its weights' way to the tensor cores.
-  i64 effort(i64 block_n) const { return per_plane * (block_n + 16 + height * width / 16); }
+  i64 effort(i64 block_n) const { return per_plane * (block_n + 16 + phases * height * width / 16); }
 
-  i64 block_oh, block_ow, height, width, columns, last_tap, per_plane;
+  i64 block_oh, block_ow, phases, height, width, box, columns, last_tap, per_plane;
 };
 
 /// The best shape for each count of columns, narrowest first.
@@ -69,17 +72,11 @@ std::vector<Patch> best_patches(const Geometry& g, i64 pixel_bytes) {
   return patches;
 }
 
-bool tma_can_store_patches(const Geometry& g) {
-  return g.element_bytes() == 2 && g.out_channels % 8 == 0 && tma_can_address(g.output) &&
-         (!g.has(EpilogueStep::Kind::residual) || tma_can_address(g.residual));
-}
-
 class HaloWgmma final : public SwappedStrategy {
  public:
   HaloWgmma(const Geometry& geometry, const Target& target, Filter filter)
       : SwappedStrategy(geometry, target, filter, tma_can_store_patches(geometry)) {
-    if (shape_refusal().empty())
-      patches_ = best_patches(g_, wgmma_axes(g_)[2].values.back() * g_.element_bytes());
+    if (shape_refusal().empty()) patches_ = best_patches(g_, depths().back() * g_.element_bytes());
   }
 
   std::string_view name() const override { return "halo_wgmma"; }
@@ -90,7 +87,9 @@ class HaloWgmma final : public SwappedStrategy {
                 max_box, max_patch_bytes >> 10);
   }
 
-  bool recommended() const override { return plane_taps() > 1 && fills_tma_rows(g_); }
+  bool recommended() const override {
+    return plane_taps() > g_.stride[1] * g_.stride[2] && fills_tma_rows(g_);
+  }
 
   std::vector<TileAxis> axes() const override {
     // Those that waste little, beside both the narrower and the wider ones.
@@ -111,6 +110,7 @@ class HaloWgmma final : public SwappedStrategy {
         step_taps.push_back(static_cast<int>(taps));
     }
     std::vector<TileAxis> axes = axes_with(std::move(widths));
+    axes[2].values = depths();
     axes.insert(axes.end(), {{"STEP_TAPS", step_taps}, {"BLOCK_OW", {0}}, {"BLOCK_OH", {0}}});
     return axes;
   }
@@ -145,27 +145,26 @@ class HaloWgmma final : public SwappedStrategy {
   Recipe recipe(const TileValues& values) const override {
     const WgmmaTile t(values);
     const Patch patch(g_, values[block_oh_axis], values[block_ow_axis]);
-    Maps maps{[patch](const Geometry& g, const ConvParams& params, const Box& box) {
-                return patches_map(g, g.input, params.batch, patch.height, patch.width, box);
-              },
-              [patch](const Geometry& g, const Operand& operand, const ConvParams& params, const Box& box) {
-                return patches_map(g, operand, params.batch, patch.block_oh, patch.block_ow, box);
-              },
-              [patch](const ConvParams& params) { return params.batch * params.out[0] * patch.per_plane; }};
-    return recipe_of(
-        values, source_of(t, values[step_taps_axis], patch), std::move(maps), [&](const Geometry&) {
-          return std::vector{int_constant("PATCH_H", patch.height), int_constant("PATCH_W", patch.width),
-                             int_constant("PATCH_ROOM", patch.room(t.block_n))};
-        });
+    const PatchTiling tiling{patch.block_oh, patch.block_ow, patch.height, patch.width,
+                             patch.room(t.block_n)};
+    return recipe_of(values, source_of(t, values[step_taps_axis], patch), tiling.maps(patch.block_ow),
+                     [&](const Geometry&) { return tiling.constants(); });
   }
 
  private:
   std::string shape_refusal() const {
-    if (std::string reason = shared_refusal(); !reason.empty()) return reason;
-    if (g_.dynamic) return "takes no dynamic extents";
-    if (g_.stride[1] != 1 || g_.stride[2] != 1) return "takes only a stride of 1 along the last two axes";
-    if (volume(g_.in) == 0 || volume(g_.out) == 0) return "cannot load an empty input";
-    return {};
+    const std::string reason = shared_refusal();
+    return reason.empty() ? patches_refusal(g_, 2) : reason;
+  }
+
+  /// BLOCK_K, largest first. The phases of a stride leave room for few channels.
+  std::vector<int> depths() const {
+    std::vector<int> values = wgmma_axes(g_)[2].values;
+    const int half_line = 64 / static_cast<int>(g_.element_bytes());
+    if (g_.stride[1] * g_.stride[2] > 1 && values.front() > half_line &&
+        std::find(values.begin(), values.end(), half_line) == values.end())
+      values.insert(values.begin() + 1, half_line);
+    return values;
   }
 
   i64 plane_taps() const { return g_.kernel[1] * g_.kernel[2]; }
@@ -190,13 +189,13 @@ class HaloWgmma final : public SwappedStrategy {
     return best;
   }
 
-  SwappedSource source_of(const WgmmaTile& t, i64 step_taps, const Patch& patch) const {
+  SlicedSource source_of(const WgmmaTile& t, i64 step_taps, const Patch& patch) const {
     return {.tiles = g_.batch * g_.out[0] * patch.per_plane,
             .pixels = patch.block_oh * patch.block_ow,
             .slices = g_.kernel[0],
             .step_taps = step_taps,
             .taps = plane_taps(),
-            .loaded_rows = patch.height * patch.width,
+            .loaded_rows = patch.phases * patch.height * patch.width,
             .room_rows = patch.room(t.block_n),
             .keeps_filter = keeps_filter(t, step_taps),
             .row_run = patch.block_ow == 8 ? 8 : lowest_bit(patch.block_ow | patch.width)};

@@ -69,7 +69,7 @@ class PlanarWgmma final : public SwappedStrategy {
  private:
   i64 image_columns() const { return round_up(volume(g_.out), span); }
 
-  SwappedSource source_of(const WgmmaTile& t) const {
+  SlicedSource source_of(const WgmmaTile& t) const {
     return keeping_filter_if_room(t, {.tiles = ceil_div(g_.batch * image_columns(), t.block_n),
                                       .pixels = t.block_n,
                                       .slices = 1,

@@ -13,6 +13,7 @@ Strategies all_strategies(const Geometry& geometry, const Target& target) {
   add_halo_wgmma(strategies, geometry, target);
   add_swapped_wgmma(strategies, geometry, target);
   add_planar_wgmma(strategies, geometry, target);
+  add_stacked_wgmma(strategies, geometry, target);
   add_gemm_mma(strategies, geometry, target);
   add_direct_tiled(strategies, geometry, target);
   return strategies;

@@ -26,6 +26,8 @@ void add_swapped_wgmma(Strategies& strategies, const Geometry& geometry, const T
                        Filter filter = Filter::plain);
 void add_planar_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target,
                       Filter filter = Filter::plain);
+void add_stacked_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target,
+                       Filter filter = Filter::plain);
 /// The six of sync, async and TMA loads, each with cmma and mma.
 void add_gemm_mma(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_direct_tiled(Strategies& strategies, const Geometry& geometry, const Target& target);

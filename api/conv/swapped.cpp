@@ -9,8 +9,6 @@ namespace {
 constexpr i64 least_stages = 4;
 constexpr i64 least_bytes_in_flight = 64 << 10;
 
-i64 channel_tiles(const Geometry& g, const WgmmaTile& t) { return ceil_div(g.out_channels, t.block_m); }
-
 i64 panel_of(const Geometry& g) { return g.out_channels <= 16 ? 16 : g.out_channels <= 32 ? 32 : 64; }
 
 /// `RelayedOutput::Buffer` of each consumer: a piece's padded lines, its sites, and the channels' terms.
@@ -21,7 +19,7 @@ i64 relay_bytes(const Geometry& g, const WgmmaTile& t) {
 }
 
 /// PIXEL_RUN of templates/conv/relayed_output.cuh.
-i64 output_run(const Geometry& g, const SwappedSource& source) {
+i64 output_run(const Geometry& g, const SlicedSource& source) {
   if (!has_pixels_innermost(g.output)) return 0;
   const auto run_of = [&](const Operand& operand) {
     return source.row_run ? std::min(*source.row_run, pixel_run(g, operand))
@@ -67,16 +65,7 @@ bool SwappedStrategy::is_sound(const WgmmaTile& t) const {
   return t.blocks_per_sm == 1 || t.warpgroups() <= 2;
 }
 
-i64 SwappedStrategy::filter_bytes(const WgmmaTile& t) const {
-  return weight_rows(t) * g_.taps() * round_up(g_.group_in(), t.block_k) * g_.element_bytes();
-}
-
-bool SwappedStrategy::can_keep_filter(const WgmmaTile& t) const {
-  const i64 blocks = target_.sm_count * t.blocks_per_sm;
-  return t.split_k == 1 && blocks % channel_tiles(g_, t) * 25 <= blocks;
-}
-
-SwappedSource SwappedStrategy::keeping_filter_if_room(const WgmmaTile& t, SwappedSource source) const {
+SlicedSource SwappedStrategy::keeping_filter_if_room(const WgmmaTile& t, SlicedSource source) const {
   source.keeps_filter = can_keep_filter(t);
   if (source.keeps_filter) {
     const i64 stage_bytes = t.block_n * t.block_k * g_.element_bytes();
@@ -86,40 +75,20 @@ SwappedSource SwappedStrategy::keeping_filter_if_room(const WgmmaTile& t, Swappe
   return source;
 }
 
-WgmmaFeed SwappedStrategy::feed_of(const WgmmaTile& t, const SwappedSource& source) const {
-  const i64 row_bytes = t.block_k * g_.element_bytes();
-  const i64 slice_steps = source.taps / source.step_taps;
-  const i64 slice_bytes = round_up(source.room_rows * row_bytes, 1024);
-  const i64 step_rows = source.keeps_filter ? 0 : source.step_taps * weight_rows(t);
+i64 SwappedStrategy::output_panel(const WgmmaTile& /*tile*/) const { return panel_of(g_); }
+
+WgmmaFeed SwappedStrategy::feed_of(const WgmmaTile& t, const SlicedSource& source) const {
   const i64 buffer_rows = source.pixels + (source.pixels == t.block_n ? 0 : 1);
-  return {
-      .tiles = source.tiles * channel_tiles(g_, t),
-      .memory_bytes = g_.least_bytes(),
-      .other_microseconds = source.reads_planes ? 0 : repack_microseconds_,
-      .steps = source.slices * ceil_div(g_.group_in(), t.block_k) * slice_steps,
-      .reduction_bytes = source.step_taps * row_bytes,
-      .loaded_bytes = step_rows * row_bytes + source.loaded_rows * row_bytes / slice_steps,
-      .tma_rows = step_rows + source.loaded_rows / slice_steps,
-      .im2col_pixels = source.is_im2col ? source.loaded_rows : 0,
-      .empty_rows = real(step_rows) * empty_share(g_.out_channels, weight_rows(t)),
-      .staged_output = staged_output_,
-      .swapped = WgmmaFeed::Swapped{
-          .stage_bytes = source.keeps_filter ? slice_bytes : round_up(step_rows * row_bytes, 1024),
-          .filter_bytes = round_up(
-              (source.keeps_filter ? filter_bytes(t) : 0) + (t.block_m - weight_rows(t)) * row_bytes, 1024),
-          .keeps_filter = source.keeps_filter,
-          .slot_bytes = source.keeps_filter ? 0 : slice_bytes,
-          .slot_steps = slice_steps,
-          .buffer_bytes = staged_output_ ? t.block_m / 64 * round_up(buffer_rows * panel_of(g_) * 2, 1024)
-                                         : relay_bytes(g_, t),
-          .input_row_bytes = row_bytes}};
+  WgmmaFeed feed = loads_of(
+      t, source,
+      staged_output_ ? t.block_m / 64 * round_up(buffer_rows * panel_of(g_) * 2, 1024) : relay_bytes(g_, t));
+  feed.is_swapped = true;
+  return feed;
 }
 
-double SwappedStrategy::fit(TileValues& values, const SwappedSource& source, Objection object) const {
+double SwappedStrategy::fit(TileValues& values, const SlicedSource& source, Objection object) const {
   const WgmmaTile t(values);
-  const i64 row_bytes = t.block_k * g_.element_bytes();
-  if (row_bytes != 32 && row_bytes != 64 && row_bytes != 128)
-    return object("BLOCK_K must make rows of 32, 64 or 128 bytes, but makes {}", row_bytes);
+  if (check_row_bytes(g_, t, object) > 0) return Objection::impossible;
   if (t.block_m > 64 && g_.out_channels <= 32) return object("BLOCK_M must be 64 for so few channels");
   if (g_.groups > 1 && (g_.group_out() % t.block_m != 0 || g_.group_in() % t.block_k != 0))
     return object("BLOCK_M and BLOCK_K must divide a group's channels");
@@ -129,53 +98,13 @@ double SwappedStrategy::fit(TileValues& values, const SwappedSource& source, Obj
   return fit_wgmma_tile(g_, target_, values, feed_of(t, source), object);
 }
 
-Recipe SwappedStrategy::recipe_of(
-    const TileValues& values, const SwappedSource& source, Maps maps,
-    const std::function<std::vector<jit::Constant>(const Geometry&)>& constants) const {
-  const WgmmaTile t(values);
-  const bool is_flipped = filter_ == Filter::flipped;
-  Recipe recipe{.precision = fixed_order(g_.dtype, g_.math)};
-  Repack repack = tma_repack(g_);
-  if (source.reads_planes) repack.input = false;
-  Geometry g =
-      is_flipped
-          ? reversed(add_repack(recipe, reversed(g_), {.weight = repack.weight, .output = repack.input}))
-          : add_repack(recipe, g_, repack);
-
-  jit::KernelSpec kernel{jit::Template::builtin(text("conv/{}.cu", name())), text("conv_{}", name()),
-                         g.constants()};
-  stamp_tile(values, kernel);
-  for (jit::Constant& constant : constants(g)) kernel.constants.push_back(std::move(constant));
-  kernel.constants.push_back(int_constant("WEIGHT_ROWS", weight_rows(t)));
-  kernel.constants.push_back({"KEEPS_FILTER", source.keeps_filter});
-  kernel.constants.push_back({"FLIPPED_FILTER", is_flipped});
-  kernel.constants.push_back(int_constant("PIXEL_RUN", output_run(g, source)));
-  recipe.launches.push_back(wgmma_launch(std::move(kernel), t, feed_of(t, source)));
-
-  const i64 row_bytes = t.block_k * g.element_bytes();
-  const Box input_box{t.block_n, t.block_k, row_bytes};
-  const Box output_box{t.block_n, panel_of(g), 2 * panel_of(g)};
-  const jit::TensorMapSpec weight = is_flipped ? weight_map(reversed(g), {t.block_k, 64, 128})
-                                               : weight_map(g, {weight_rows(t), t.block_k, row_bytes});
-  const bool stores = staged_output_;
-  const bool loads_residual = stores && g.has(EpilogueStep::Kind::residual);
-  const i64 across = channel_tiles(g, t);
-  const i64 multiple = source.keeps_filter ? across : 1;
-  recipe.launches.back().bind = [=, g = std::move(g), maps = std::move(maps), sm_count = target_.sm_count](
-                                    const Call& call, Binding& binding) {
-    const ConvParams params = g.params(call);
-    const auto pass_if = [&](bool is_used, const Operand& operand, const void* address) {
-      is_used ? binding.pass_map(maps.output(g, operand, params, output_box), address)
-              : binding.pass(jit::TensorMap{});
-    };
-    binding.set_grid(t.blocks(maps.tiles(params) * across, sm_count) / multiple * multiple);
-    binding.pass_map(maps.input(g, params, input_box), params.input);
-    binding.pass_map(weight, params.weight);
-    pass_if(loads_residual, g.residual, params.residual);
-    pass_if(stores, g.output, params.output);
-    binding.pass(params);
-  };
-  return recipe;
+Recipe SwappedStrategy::recipe_of(const TileValues& values, const SlicedSource& source, Maps maps,
+                                  const Constants& constants) const {
+  return sliced_recipe(values, source, std::move(maps), [&](const Geometry& g) {
+    std::vector<jit::Constant> all = constants(g);
+    all.push_back(int_constant("PIXEL_RUN", output_run(g, source)));
+    return all;
+  });
 }
 
 }  // namespace kstamp::detail::conv

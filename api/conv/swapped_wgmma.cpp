@@ -48,7 +48,7 @@ class SwappedWgmma final : public SwappedStrategy {
   }
 
  private:
-  SwappedSource source_of(const WgmmaTile& t) const {
+  SlicedSource source_of(const WgmmaTile& t) const {
     return keeping_filter_if_room(t, {.tiles = ceil_div(g_.pixels(), t.block_n),
                                       .pixels = t.block_n,
                                       .slices = g_.taps(),

@@ -18,6 +18,9 @@ constexpr double l2_bytes_of_clusters = 61.5;  // Their neighbours load differen
 constexpr double shared_bytes = 189;
 constexpr double gathered_row_weight = 3.36;
 constexpr double gather_latency = 50.3;  // Of one product's operand, which its warpgroup waits for.
+constexpr double stacked_row_weight = 2;
+constexpr double stacked_wait_latency = 100;
+constexpr double per_stacked_share = 0.01;
 constexpr double per_drained_step = 39.8;
 constexpr double tma_per_byte = 0.00194;
 constexpr double tma_per_row = 1.37;
@@ -105,26 +108,37 @@ class Model {
     // The last tiles' results leave after every load has ended.
     const double tail = together_ * results_ *
                         (per_last_result + per_last_activation * smooth_activations(g_) +
-                         (feed_.swapped && !feed_.staged_output ? per_last_relayed : 0));
+                         (feed_.is_swapped && !feed_.staged_output ? per_last_relayed : 0));
     return feed_.other_microseconds + launch_microseconds + tail / cycles_per_microsecond +
            soft_max<3>({busiest_sm_cycles() / cycles_per_microsecond, memory_microseconds()});
   }
 
  private:
+  /// What the products read of their left operand, in rows as long as a step's reduction.
+  double left_rows() const {
+    if (const auto& own = feed_.stacked)
+      return 64 * real(t_.consumers * own->patch_rows) / real(own->taps) * stacked_row_weight;
+    return real(t_.block_m) * (feed_.operand_in_registers ? gathered_row_weight : 1);
+  }
+
   double step_cycles() const {
     const bool gathers = feed_.operand_in_registers;
     const bool is_gradient = feed_.is_weight_gradient;
-    const double row_bytes = real(feed_.reduction_bytes);
+    const double row_bytes = real(feed_.reduction_bytes) * feed_.product_share;
     const double slabs = real(t_.block_m) / 64;
     const double products = slabs * row_bytes / 32 * real(t_.block_n) / 2;
-    const double left_rows = gathers ? 64 * gathered_row_weight : 64;
-    const double shared = (slabs * (left_rows + real(t_.block_n)) * row_bytes + loaded_) / shared_bytes;
+    const double shared = ((left_rows() + slabs * real(t_.block_n)) * row_bytes + loaded_) / shared_bytes;
     const double per_row = is_gradient ? tma_per_transposed_row : gathers ? tma_per_plane_row : tma_per_row;
     const double tma = loaded_ * tma_per_byte + real(feed_.tma_rows) * per_row +
                        feed_.empty_rows * tma_per_empty_row +
                        real(feed_.im2col_pixels) * tma_per_im2col_pixel;
     const double latency = (load_latency + loaded_ / lone_load_bytes) / real(t_.stages - 1);
-    const double issuing = gathers ? row_bytes / 32 * (real(t_.block_n) / 2 + gather_latency) : 0;
+    double issuing = gathers ? row_bytes / 32 * (real(t_.block_n) / 2 + gather_latency) : 0;
+    if (const auto& own = feed_.stacked) {
+      issuing =
+          (std::max(products, shared) + results_ * real(own->taps) * per_stacked_share) / real(t_.consumers) +
+          real(own->waits) * stacked_wait_latency;
+    }
 
     double cycles = soft_max<8>({products, shared, tma, loaded_ / port_bytes,
                                  loaded_ * balance_ / (t_.split_k > 1 ? l2_bytes_of_clusters : l2_bytes),
@@ -137,7 +151,7 @@ class Model {
 
   /// Before the first product, and while the first tile waits for a filter that it keeps.
   double start_cycles(double reduction) const {
-    const WgmmaFeed::Swapped own = feed_.swapped.value_or(WgmmaFeed::Swapped{});
+    const WgmmaFeed::Sliced own = feed_.sliced.value_or(WgmmaFeed::Sliced{});
     const double kept = own.keeps_filter ? real(own.filter_bytes) : 0;
     const double first_step = std::max(loaded_, real(own.slot_bytes)) + kept / real(feed_.steps);
     const double filling =
@@ -147,7 +161,7 @@ class Model {
 
   double per_store() const {
     if (feed_.staged_output) return 0;
-    if (feed_.swapped) return per_relayed_store * std::min(1.0, real(g_.out_channels) / real(t_.block_m));
+    if (feed_.is_swapped) return per_relayed_store * std::min(1.0, real(g_.out_channels) / real(t_.block_m));
     const bool scatters =
         !feed_.is_weight_gradient && !feed_.operand_in_registers && !fragments_fill_sectors(g_);
     return scatters ? per_scattered_store : per_direct_store;
@@ -157,7 +171,7 @@ class Model {
     const double step = step_cycles();
     const double reduction = real(ceil_div(feed_.steps, t_.split_k)) * step;
     const double epilogue = real(feed_.passes) * results_ *
-                            ((feed_.swapped ? per_swapped_result : per_result) +
+                            ((feed_.is_swapped ? per_swapped_result : per_result) +
                              per_smooth_activation * smooth_activations(g_) + per_store());
     double first_tile = reduction + real(feed_.passes) * epilogue_latency +
                         epilogue * (1 + lone_warpgroup_share / real(t_.consumers));
@@ -182,12 +196,12 @@ class Model {
   double memory_microseconds() const {
     double time = feed_.memory_bytes / memory_bytes_per_microsecond / std::pow(balance_, imbalance_exponent) *
                   (1 + bytes_in_flight_for_half_rate / (real(t_.stages) * together_ * loaded_));
-    if ((feed_.swapped ? feed_.swapped->input_row_bytes : feed_.reduction_bytes) < 128)
-      time *= 1 + short_row_share * 64 / real(feed_.swapped ? t_.block_n : t_.block_m);
+    if ((feed_.sliced ? feed_.sliced->input_row_bytes : feed_.reduction_bytes) < 128)
+      time *= 1 + short_row_share * 64 / real(feed_.is_swapped ? t_.block_n : t_.block_m);
     if (feed_.is_weight_gradient) return time;
     const auto doublings = [](double ratio) { return std::log2(std::max(1.0, ratio)); };
     const double all_loaded = real(feed_.tiles) * real(feed_.steps) * loaded_;
-    const double across = real(g_.out_channels) / real(feed_.swapped ? t_.block_m : t_.block_n);
+    const double across = real(g_.out_channels) / real(feed_.is_swapped ? t_.block_m : t_.block_n);
     return time * (1 + reread_share * doublings(all_loaded / feed_.memory_bytes)) *
            (1 + narrow_store_share * doublings(across));
   }

@@ -21,13 +21,12 @@ i64 wgmma_shared_bytes(const WgmmaTile& t, const WgmmaFeed& feed, i64 stages) {
   i64 loads = stages * round_up(feed.loaded_bytes, 1024);
   i64 buffer = feed.staged_output ? t.block_m * t.block_n * 2 : 0;
   i64 control = 16 * (stages + t.warpgroups());
-  if (const auto& own = feed.swapped) {
+  if (const auto& own = feed.sliced) {
     const i64 slots = ceil_div(stages - 1, own->slot_steps) + 1;
     loads = stages * own->stage_bytes + own->filter_bytes + slots * own->slot_bytes;
     buffer = own->buffer_bytes;
-  } else {
-    control += t.warpgroups() * 12 * t.block_n;  // The epilogue's terms.
   }
+  if (!feed.is_swapped) control += t.warpgroups() * 12 * t.block_n;  // The epilogue's terms.
   const i64 parts = t.gathered_results() * 4;
   return (parts_reuse_stages(t) ? std::max(loads, parts) : loads + parts) + t.teams * buffer + control;
 }
@@ -102,11 +101,18 @@ bool is_promising(const Geometry& g, const WgmmaTile& t, const WgmmaFeed& feed) 
   return t.blocks_per_sm == 1 || t.block_m == 128;
 }
 
+double check_row_bytes(const Geometry& g, const WgmmaTile& t, Objection object) {
+  const i64 bytes = t.block_k * g.element_bytes();
+  if (bytes == 32 || bytes == 64 || bytes == 128) return 0;
+  return object("BLOCK_K must make rows of 32, 64 or 128 bytes, but makes {}", bytes);
+}
+
 double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& values, const WgmmaFeed& feed,
                       Objection object) {
   WgmmaTile t(values);
-  if (t.block_m % 64 != 0 || t.block_m > 256) return object("BLOCK_M must be 64, 128, 192 or 256");
-  if (const i64 unit = feed.swapped ? 8 : 16; t.block_n % unit != 0 || t.block_n > 256)
+  if (t.block_m % 64 != 0 || (t.block_m > 256 && !feed.stacked))
+    return object("BLOCK_M must be 64, 128, 192 or 256");
+  if (const i64 unit = feed.sliced ? 8 : 16; t.block_n % unit != 0 || t.block_n > 256)
     return object("BLOCK_N must be a multiple of {}, up to 256", unit);
   if (t.stages == 1) return object("STAGES must be at least 2");
   if (t.teams > 2) return object("TEAMS must be 1 or 2");

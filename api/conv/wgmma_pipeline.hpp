@@ -59,8 +59,11 @@ struct WgmmaFeed {
   bool operand_in_registers = false;
   bool staged_output = false;
 
-  /// The shared memory of templates/conv/swapped_feed.cuh. Any other feed's stage is what a step loads.
-  struct Swapped {
+  bool is_swapped = false;   ///< Its rows are channels.
+  double product_share = 1;  ///< Of the products that a step has room for, those that are made.
+
+  /// The shared memory of templates/conv/sliced_feed.cuh. Any other feed's stage is what a step loads.
+  struct Sliced {
     i64 stage_bytes = 0;
     i64 filter_bytes = 0;
     bool keeps_filter = false;
@@ -69,7 +72,15 @@ struct WgmmaFeed {
     i64 buffer_bytes = 0;  ///< Of one team.
     i64 input_row_bytes = 0;
   };
-  std::optional<Swapped> swapped{};
+  std::optional<Sliced> sliced{};
+
+  /// A consumer's step in templates/conv/stacked_wgmma.cu.
+  struct Stacked {
+    i64 taps = 0;  ///< Side by side.
+    i64 patch_rows = 0;
+    i64 waits = 0;
+  };
+  std::optional<Stacked> stacked{};
 };
 
 /// The share of whole tiles that lies past the last of `count`.
@@ -97,6 +108,9 @@ std::vector<TileAxis> wgmma_axes(const Geometry& geometry);
 
 /// `Strategy::worth_trying` for such a tile.
 bool is_promising(const Geometry& geometry, const WgmmaTile& tile, const WgmmaFeed& feed);
+
+/// Why BLOCK_K fits no swizzle, or 0.
+double check_row_bytes(const Geometry& geometry, const WgmmaTile& tile, Objection object);
 
 /// `Strategy::cost`: checks the pipeline's limits, and works STAGES out.
 double fit_wgmma_tile(const Geometry& geometry, const Target& target, TileValues& values,

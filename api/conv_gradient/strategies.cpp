@@ -25,6 +25,7 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
     add_halo_wgmma(strategies, flipped, target, Filter::flipped);
     add_swapped_wgmma(strategies, flipped, target, Filter::flipped);
     add_planar_wgmma(strategies, flipped, target, Filter::flipped);
+    add_stacked_wgmma(strategies, flipped, target, Filter::flipped);
   }
   const auto as_forward = [&](AddForward add, Layout filter = Layout::channels_last) {
     add_as_forward(strategies, geometry, target, add, filter);

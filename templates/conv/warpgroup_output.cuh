@@ -16,7 +16,8 @@ __device__ __forceinline__ int wgmma_row(int half) {
   return half / 2 * 64 + threadIdx.x % 128 / 32 * 16 + half % 2 * 8 + threadIdx.x % 32 / 4;
 }
 
-template <int SLABS>
+// With INTERLEAVED, the slabs take turns in the buffer, 8 rows each.
+template <int SLABS, bool INTERLEAVED = false>
 struct WarpgroupOutput {
   static constexpr int THREADS = 128;
   static constexpr int ROWS = 64 * SLABS;
@@ -94,7 +95,8 @@ struct WarpgroupOutput {
 
   // 16 x 16 results at a time: four matrices, of the upper and lower rows of two groups of columns.
   __device__ __forceinline__ void fill_buffer(const Sums& sums) {
-    const u32 row = threadIdx.x % THREADS / 32 * 16 + threadIdx.x % 16;
+    const u32 in_slab = threadIdx.x % THREADS / 32 * 16 + threadIdx.x % 16;
+    const u32 row = INTERLEAVED ? in_slab / 8 * 8 * SLABS + in_slab % 8 : in_slab;
     const u32 half = threadIdx.x % 32 / 16;
 #pragma unroll
     for (int column = 0; column < BLOCK_N; column += 16) {
@@ -105,7 +107,7 @@ struct WarpgroupOutput {
                  Swizzled<2 * PANEL>::offset(row, column % PANEL / 8 + half);
 #pragma unroll
       for (int slab = 0; slab < SLABS; ++slab) {
-        u8* place = line + slab * 64 * 2 * PANEL;
+        u8* place = line + slab * (INTERLEAVED ? 8 : 64) * 2 * PANEL;
         Vector<u32, 4> matrices{};
         if constexpr (HAS_RESIDUAL) matrices = load_matrices(place);
 #pragma unroll

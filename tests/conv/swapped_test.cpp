@@ -24,7 +24,8 @@ std::vector<Problem> random_problems(const Backend& backend, const std::string& 
     d.strategy = strategy;
     if (strategy == "halo_wgmma" || is_gradient) {
       if (strategy == "halo_wgmma") d.dynamic.clear();
-      d.stride = {1};
+      for (std::size_t axis = 0; axis < d.stride.size(); ++axis)
+        d.stride[axis] = std::min<i64>(d.stride[axis], is_gradient ? 1 : 2);
       randomise_epilogue_and_views(random, d);
     }
     problems.push_back(is_gradient ? Problem(random_data_gradient(random, d)) : Problem(d));
@@ -89,6 +90,27 @@ HOPPER_TEST("the swapped kernels are right with wide groups, and with few output
     }
   }
   check_convs(backend.runtime(), problems, Tiles::random);
+}
+
+HOPPER_TEST("halo_wgmma is right under a stride along either axis, with any step of taps") {
+  const auto with = [&](Dims stride, Dims kernel, i64 dilation, Tile tile) {
+    return ConvDescriptor{.batch = backend.pick(1, 40),
+                          .in_channels = 40,
+                          .out_channels = 40,
+                          .input = {backend.pick(13, 61), 37},
+                          .kernel = kernel,
+                          .stride = stride,
+                          .padding = {1},
+                          .dilation = {dilation},
+                          .epilogue = {bias, residual},
+                          .strategy = "halo_wgmma",
+                          .tile = std::move(tile)};
+  };
+  check_convs(backend.runtime(),
+              {with({2, 2}, {3, 3}, 1, {{"BLOCK_OW", 8}, {"BLOCK_K", 32}, {"STEP_TAPS", 9}}),
+               with({2, 2}, {4, 3}, 1, {{"BLOCK_OW", 19}, {"BLOCK_K", 16}, {"STEP_TAPS", 3}}),
+               with({1, 2}, {2, 3}, 2, {{"BLOCK_K", 64}, {"STEP_TAPS", 1}}), with({2, 1}, {3, 2}, 3, {})},
+              Tiles::first_choice);
 }
 
 HOPPER_TEST("halo_wgmma is right where one row's padding ends the row before") {
@@ -202,7 +224,7 @@ TEST_CASE("halo_wgmma says why it cannot serve") {
     return throws(ErrorKind::unsupported, {"halo_wgmma", why},
                   [&] { detail::first_choice(detail::Access::op(d), Target::named("h100")); });
   };
-  CHECK(refuses("stride of 1", [](auto& d) { d.stride = {2}; }));
+  CHECK(refuses("stride of at most 2", [](auto& d) { d.stride = {3}; }));
   CHECK(refuses("\"groups\" is 2", [](auto& d) { d.groups = 2; }));
   CHECK(refuses("dynamic", [](auto& d) { d.dynamic = {"input"}; }));
   CHECK(refuses("256 x 256", [](auto& d) { d.dilation = {200}; }));
