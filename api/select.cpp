@@ -68,14 +68,15 @@ template <class Visit>
 void for_each_tile(const std::vector<TileAxis>& axes, const Visit& visit) {
   if (std::any_of(axes.begin(), axes.end(), [](const TileAxis& axis) { return axis.values.empty(); })) return;
   std::array<std::size_t, std::tuple_size_v<TileValues>> position{};
+  TileValues tile{};
+  for (std::size_t i = 0; i < axes.size(); ++i) tile[i] = axes[i].values[0];
   for (bool more = true; more;) {
-    TileValues tile{};
-    for (std::size_t i = 0; i < axes.size(); ++i) tile[i] = axes[i].values[position[i]];
     visit(tile);
     more = false;
     for (std::size_t i = axes.size(); i-- > 0 && !more;) {
       more = ++position[i] < axes[i].values.size();
       if (!more) position[i] = 0;
+      tile[i] = axes[i].values[position[i]];
     }
   }
 }
@@ -85,8 +86,9 @@ std::vector<Candidate> rank_tiles(const Strategy& strategy, const std::vector<Ti
   std::vector<Candidate> candidates;
   for (const bool worthy : {true, false}) {
     if (!candidates.empty()) break;
-    for_each_tile(axes, [&](TileValues& tile) {
-      if (strategy.worth_trying(tile) != worthy) return;
+    for_each_tile(axes, [&](const TileValues& offered) {
+      if (strategy.worth_trying(offered) != worthy) return;
+      TileValues tile = offered;
       const double cost = strategy.cost(tile, Objection());
       if (cost < Objection::impossible) candidates.push_back({tile, cost});
     });
@@ -100,7 +102,7 @@ std::vector<Candidate> rank_tiles(const Strategy& strategy, const std::vector<Ti
 std::string commonest_objections(const Strategy& strategy, const std::vector<TileAxis>& axes) {
   constexpr std::size_t most = 3;
   std::map<std::string, int> counts;
-  for_each_tile(axes, [&](TileValues& tile) {
+  for_each_tile(axes, [&](TileValues tile) {
     std::string reason;
     strategy.cost(tile, Objection(&reason));
     ++counts[reason];

@@ -28,8 +28,7 @@ class GemmTmaWgmma final : public Strategy {
   std::vector<TileAxis> axes() const override { return wgmma_axes(g_); }
 
   bool worth_trying(const TileValues& values) const override {
-    const WgmmaTile t(values);
-    return is_promising(g_, t, feed_of(t));
+    return is_promising(g_, WgmmaTile(values), staged_output_);
   }
 
   double cost(TileValues& values, Objection object) const override {
@@ -55,23 +54,27 @@ class GemmTmaWgmma final : public Strategy {
  private:
   WgmmaFeed feed_of(const WgmmaTile& t) const {
     const i64 row_bytes = t.block_k * g_.element_bytes();
-    return {.tiles = ceil_div(g_.pixels(), t.block_m) * t.channel_tiles(g_),
-            .memory_bytes = g_.least_bytes(),
-            .other_microseconds = repack_microseconds_,
-            .steps = g_.taps() * ceil_div(g_.in_channels, t.block_k),
-            .reduction_bytes = row_bytes,
-            .loaded_bytes = (t.block_m + t.block_n) * row_bytes,
-            .tma_rows = t.block_m + t.block_n,
-            .im2col_pixels = is_pointwise_ ? 0 : t.block_m,
-            .empty_rows = real(t.block_n * row_bytes) / 128 * empty_share(g_.out_channels, t.block_n),
-            .staged_output = staged_output_};
+    WgmmaFeed feed{.tiles = ceil_div(g_.pixels(), t.block_m) * t.channel_tiles(g_),
+                   .memory_bytes = g_.least_bytes(),
+                   .other_microseconds = repack_microseconds_,
+                   .steps = g_.taps() * ceil_div(g_.in_channels, t.block_k),
+                   .reduction_bytes = row_bytes,
+                   .loaded_bytes = (t.block_m + t.block_n) * row_bytes,
+                   .tma_rows = t.block_m + t.block_n,
+                   .im2col_pixels = is_pointwise_ ? 0 : t.block_m,
+                   .empty_rows = real(t.block_n * row_bytes) / 128 * empty_share(g_.out_channels, t.block_n),
+                   .common_bytes = (t.channel_tiles(g_) > 1 ? t.block_m : t.block_n) * row_bytes,
+                   .staged_output = staged_output_,
+                   .product_share = std::min(
+                       1.0, real(round_up(g_.in_channels * g_.element_bytes(), 32)) / real(row_bytes))};
+    feed.count_flaws(feed.tma_rows, row_bytes, g_.in_channels * g_.element_bytes());
+    return feed;
   }
 
   std::function<void(const Call&, Binding&)> binder(Geometry geometry, const WgmmaTile& t) const {
-    const i64 row_bytes = t.block_k * geometry.element_bytes();
-    const Box input_box{t.block_m, t.block_k, row_bytes};
+    const Box input_box = channel_rows(geometry, t.block_m, t.block_k);
     const Box output_box{t.block_m / t.consumers, t.panel(), 2 * t.panel()};
-    const jit::TensorMapSpec weight = weight_map(geometry, {t.block_n, t.block_k, row_bytes});
+    const jit::TensorMapSpec weight = weight_map(geometry, channel_rows(geometry, t.block_n, t.block_k));
     const bool stores = staged_output_;
     const bool loads_residual = stores && geometry.has(EpilogueStep::Kind::residual);
     const i64 sm_count = target_.sm_count;

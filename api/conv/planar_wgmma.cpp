@@ -56,8 +56,8 @@ class PlanarWgmma final : public SwappedStrategy {
                            const Box& box) {
       return spans_map(g, with_rows_joined(operand), params.batch, {box.columns, span, 2 * span});
     };
-    const auto input = [output](const Geometry& g, const ConvParams& params, const Box& box) {
-      return output(g, g.input, params, box);
+    const auto input = [output, t](const Geometry& g, const ConvParams& params, const Box&) {
+      return output(g, g.input, params, {.columns = t.block_k});
     };
     const auto tiles = [t, columns = image_columns()](const ConvParams& params) {
       return ceil_div(params.batch * columns, t.block_n);

@@ -17,7 +17,7 @@ WgmmaFeed SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& sourc
   const i64 slice_bytes = round_up(source.room_rows * row_bytes, 1024);
   const i64 step_rows = source.keeps_filter ? 0 : source.step_taps * weight_rows(t);
   const i64 channel_bytes = g_.group_in() * g_.element_bytes();
-  return {
+  WgmmaFeed feed{
       .tiles = source.tiles * channel_tiles(t),
       .memory_bytes = g_.least_bytes(),
       .other_microseconds = source.reads_planes ? 0 : repack_microseconds_,
@@ -27,6 +27,7 @@ WgmmaFeed SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& sourc
       .tma_rows = step_rows + source.loaded_rows / slice_steps,
       .im2col_pixels = source.is_im2col ? source.loaded_rows : 0,
       .empty_rows = real(step_rows) * empty_share(g_.out_channels, weight_rows(t)),
+      .common_bytes = (channel_tiles(t) > 1 ? source.loaded_rows / slice_steps : step_rows) * row_bytes,
       .staged_output = staged_output_,
       .product_share = real(round_up(channel_bytes, 32)) / real(round_up(channel_bytes, row_bytes)),
       .sliced = WgmmaFeed::Sliced{
@@ -34,10 +35,14 @@ WgmmaFeed SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& sourc
           .filter_bytes = round_up(
               (source.keeps_filter ? filter_bytes(t) : 0) + (channels(t) - weight_rows(t)) * row_bytes, 1024),
           .keeps_filter = source.keeps_filter,
+          .empty_filter_share =
+              real(round_up(g_.out_channels, weight_rows(t)) - g_.out_channels) / real(weight_rows(t)),
           .slot_bytes = source.keeps_filter ? 0 : slice_bytes,
           .slot_steps = slice_steps,
           .buffer_bytes = buffer_bytes,
           .input_row_bytes = row_bytes}};
+  feed.count_flaws(source.reads_planes ? step_rows : feed.tma_rows, row_bytes, channel_bytes);
+  return feed;
 }
 
 Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSource& source, Maps maps,
@@ -61,13 +66,12 @@ Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSourc
   kernel.constants.push_back({"FLIPPED_FILTER", is_flipped});
   recipe.launches.push_back(wgmma_launch(std::move(kernel), t, feed_of(t, source)));
 
-  const i64 row_bytes = t.block_k * g.element_bytes();
-  const Box input_box{t.block_n, t.block_k, row_bytes};
+  const Box input_box = channel_rows(g, t.block_n, t.block_k);
   const Box output_box{t.block_n, output_panel(t), 2 * output_panel(t)};
   const i64 flipped_panel = std::min<i64>(lowest_bit(channels(t)), 64);
   const jit::TensorMapSpec weight =
       is_flipped ? weight_map(reversed(g), {t.block_k, flipped_panel, 2 * flipped_panel})
-                 : weight_map(g, {weight_rows(t), t.block_k, row_bytes});
+                 : weight_map(g, channel_rows(g, weight_rows(t), t.block_k));
   const bool stores = staged_output_;
   const bool loads_residual = stores && g.has(EpilogueStep::Kind::residual);
   const i64 across = channel_tiles(t);

@@ -7,13 +7,16 @@ namespace kstamp::detail::conv {
 namespace {
 
 constexpr std::size_t rows_at_once_axis = 8;
-constexpr i64 max_channels = 96;
+constexpr i64 max_channels = 32;  // With more, halo_wgmma fills enough of its rows to win.
 constexpr i64 max_slabs = 8;
 constexpr i64 max_columns = 256;
-constexpr i64 max_reach =
-    12;  // Down the image. The rows of the patch are unrolled, as the filter's columns are.
-constexpr i64 max_kernel_width = 11;
-constexpr i64 share_registers = 48;  // For as many rows at once as fit.
+// A step's products are unrolled, and each takes milliseconds to compile.
+constexpr i64 max_side = 9;
+constexpr i64 max_reach = 12;
+constexpr i64 most_products = 130;
+// A thread's, beside its sums.
+constexpr i64 share_registers = 48;  // Rows are taken at once while their shares fit in these.
+constexpr i64 other_registers = 24;
 
 class StackedWgmma final : public SlicedStrategy {
  public:
@@ -28,24 +31,18 @@ class StackedWgmma final : public SlicedStrategy {
     if (g_.groups != 1) return text("takes no groups, but \"groups\" is {}", g_.groups);
     if (std::string reason = patches_refusal(g_, 1); !reason.empty()) return reason;
     if (g_.out_channels > max_channels)
-      return text("takes at most {} channels out, but the problem has {}", max_channels, g_.out_channels);
+      return text("makes at most {} channels, but the problem has {}", max_channels, g_.out_channels);
     if (g_.kernel[1] == 1) return "needs a filter of several rows";
-    if (reach(1) > max_reach || reach(2) > max_reach || g_.kernel[1] > 9 || g_.kernel[2] > max_kernel_width)
-      return text("takes a filter of up to 9 x {} taps that reaches at most {} pixels", max_kernel_width,
-                  max_reach);
+    if (std::max(g_.kernel[1], g_.kernel[2]) > max_side || std::max(reach(1), reach(2)) > max_reach)
+      return text("takes a filter of up to {0} x {0} that reaches at most {1} pixels", max_side, max_reach);
     return {};
   }
 
   bool recommended() const override { return fills_tma_rows(g_); }
 
   std::vector<TileAxis> axes() const override {
-    std::vector<int> widths;
-    for (const int width : {8, 16, 32, 48, 64}) {
-      const bool pads_little = round_up(g_.out_channels, width) - g_.out_channels < 16;
-      if (width % least_width() == 0 &&
-          (width == least_width() || (pads_little && width * g_.kernel[1] <= 160)))
-        widths.push_back(width);
-    }
+    std::vector<int> widths{static_cast<int>(least_width())};
+    if (g_.out_channels > 16) widths.push_back(32);
     std::vector<int> depths;
     for (const int bytes : {128, 64, 32}) {
       if (bytes == 32 || g_.in_channels * g_.element_bytes() > bytes / 2)
@@ -59,16 +56,16 @@ class StackedWgmma final : public SlicedStrategy {
             {"SPLIT_K", {1}},
             {"BLOCKS_PER_SM", {1, 2, 3}},
             {"STAGES", {0}},
-            {"ROWS_AT_ONCE", {0}},
-            {"APART", {1, 2}}};
+            {"ROWS_AT_ONCE", {0}}};
   }
 
   bool worth_trying(const TileValues& values) const override {
     const WgmmaTile t(values);
     // A lone warpgroup would leave the tensor cores idle while it adds.
     const i64 together = t.consumers * t.blocks_per_sm;
-    return together >= 2 && together <= 4 && slabs(t) >= 2 && ceil_div(g_.out_channels, t.block_n) <= 3 &&
-           (t.block_n > 16 || g_.out_channels <= 16 || g_.kernel[1] > 5);
+    const i64 products = patch_rows(t) * g_.kernel[2] * t.block_k * g_.element_bytes() / 32;
+    return together >= 2 && together <= 4 && slabs(t) >= 2 && products <= most_products &&
+           (t.block_n >= g_.out_channels || g_.kernel[1] > 5);
   }
 
   double cost(TileValues& values, Objection object) const override {
@@ -79,15 +76,16 @@ class StackedWgmma final : public SlicedStrategy {
     if (t.block_n % least_width() != 0 || t.block_n * g_.kernel[1] > max_columns)
       return object("BLOCK_N must be a multiple of {}, up to {}", least_width(), max_columns / g_.kernel[1]);
     const i64 row_registers = std::min(g_.kernel[1], slabs(t)) * t.block_n / 2;
-    const i64 room = t.spare_registers() - 24;
+    const i64 room = t.spare_registers() - other_registers;
     int& rows = values[rows_at_once_axis];
     if (rows == 0)
       rows = static_cast<int>(
           std::clamp<i64>(std::min(room, share_registers) / row_registers, 1, patch_rows(t)));
     if (rows * row_registers > room)
-      return object("the sums of BLOCK_M x BLOCK_N do not fit the consumers' registers");
+      return object("the sums and ROWS_AT_ONCE rows' shares do not fit the consumers' registers");
     WgmmaFeed feed = feed_of(t, source_of(t));
-    feed.stacked->waits = ceil_div(patch_rows(t), rows);
+    feed.stacked = {
+        .taps = g_.kernel[1], .patch_rows = patch_rows(t), .waits = ceil_div(patch_rows(t), rows)};
     return fit_wgmma_tile(g_, target_, values, feed, object);
   }
 
@@ -110,8 +108,8 @@ class StackedWgmma final : public SlicedStrategy {
 
   WgmmaFeed feed_of(const WgmmaTile& t, const SlicedSource& source) const override {
     WgmmaFeed feed = loads_of(t, source, staged_output_ ? t.block_m * t.block_n * 2 : 0);
+    // The last of several slices makes as many products as the others.
     if (g_.in_channels > t.block_k) feed.product_share = 1;
-    feed.stacked = WgmmaFeed::Stacked{.taps = g_.kernel[1], .patch_rows = patch_rows(t)};
     return feed;
   }
 

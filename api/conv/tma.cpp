@@ -103,6 +103,11 @@ bool fragments_fill_sectors(const Geometry& g) {
   return lowest_bit(g.output.vector_width() | g.out_channels) >= (g.element_bytes() == 2 ? 8 : 2);
 }
 
+Box channel_rows(const Geometry& g, i64 rows, i64 block_k) {
+  return {rows, std::min(block_k, round_up(g.group_in(), unit_bytes / g.element_bytes())),
+          block_k * g.element_bytes()};
+}
+
 jit::TensorMapSpec input_map(const Geometry& g, const ConvParams& params, const Box& box) {
   return is_pointwise(g) ? matrix_map(g, g.input, params, box) : im2col_map(g, params, box);
 }

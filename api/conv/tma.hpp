@@ -44,6 +44,9 @@ struct Box {
   i64 swizzle_bytes = 0;
 };
 
+/// For templates/conv/channel_rows.cuh: `rows` of `block_k` input channels, or of all where those are fewer.
+Box channel_rows(const Geometry& geometry, i64 rows, i64 block_k);
+
 // For a geometry that needs no more repacking.
 jit::TensorMapSpec input_map(const Geometry& geometry, const ConvParams& params, const Box& box);
 jit::TensorMapSpec im2col_map(const Geometry& geometry, const ConvParams& params, const Box& box);

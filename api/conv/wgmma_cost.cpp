@@ -12,61 +12,62 @@ namespace {
 
 // In cycles, or in bytes a cycle, of one SM. A share is what something adds to the time that it applies to.
 // Of a step.
-constexpr double port_bytes = 187;
-constexpr double l2_bytes = 116;
-constexpr double l2_bytes_of_clusters = 61.5;  // Their neighbours load different data.
-constexpr double shared_bytes = 189;
-constexpr double gathered_row_weight = 3.36;
-constexpr double gather_latency = 50.3;  // Of one product's operand, which its warpgroup waits for.
-constexpr double stacked_row_weight = 2;
-constexpr double stacked_wait_latency = 100;
-constexpr double per_stacked_share = 0.01;
-constexpr double per_drained_step = 39.8;
-constexpr double tma_per_byte = 0.00194;
-constexpr double tma_per_row = 1.37;
-constexpr double tma_per_transposed_row = 0.593;
-constexpr double tma_per_plane_row = 1.77;
-constexpr double tma_per_empty_row = 8.07;
-constexpr double tma_per_im2col_pixel = 0.562;
-constexpr double load_latency = 1290;
-constexpr double lone_load_bytes = 75.8;
-constexpr double step_latency = 226;
-constexpr double four_warpgroups_share = 0.0551;
-constexpr double cluster_share_of_gradient = 0.112;
-constexpr double wide_share_of_gradient = 0.151;
+constexpr double port_bytes = 199;
+constexpr double l2_bytes = 55.7;  // Of what the next block does not load too.
+constexpr double l2_bytes_of_gradient = 44;
+constexpr double l2_bytes_per_row = 12;
+constexpr double shared_bytes = 309;
+constexpr double gathered_row_weight = 2.52;
+constexpr double gather_latency = 63.8;  // Of one product's operand, which its warpgroup waits for.
+constexpr double per_drained_step = 94.3;
+constexpr double stacked_row_weight = 2.3;
+constexpr double stacked_wait_latency = 41.1;
+constexpr double per_stacked_share = 0.0654;
+constexpr double tma_per_byte = 0.00114;
+constexpr double tma_per_row = 1.68;
+constexpr double tma_per_transposed_row = 1.37;
+constexpr double tma_per_empty_row = 5.62;
+constexpr double tma_per_clipped_row = 1.71;
+constexpr double tma_per_straddling_row = 1.04;
+constexpr double tma_per_im2col_pixel = 0.201;
+constexpr double load_latency = 1530;
+constexpr double lone_load_bytes = 92.8;
+constexpr double step_latency = 240;
+constexpr double four_warpgroups_share = 0.0825;
 // Of a tile.
-constexpr double epilogue_latency = 569;
-constexpr double per_result = 0.00609;
-constexpr double per_swapped_result = 0.00108;
-constexpr double per_smooth_activation = 0.0233;
-constexpr double per_direct_store = 0.00149;
-constexpr double per_scattered_store = 0.276;
-constexpr double per_relayed_store = 0.0795;
-constexpr double lone_warpgroup_share = 2.83;
-constexpr double residual_latency = 1670;
-constexpr double split_latency = 797;
-constexpr double per_gathered_result = 0.183;
+constexpr double epilogue_latency = 692;
+constexpr double tma_per_store = 355;
+constexpr double tma_per_stored_row = 0.639;
+constexpr double split_sector_share = 6.7;  // Of a stored row, where pixels do not end on 32 bytes.
+constexpr double loads_beside_stores = 0.859;
+constexpr double per_result = 0.00523;  // Where the rows are pixels.
+constexpr double per_smooth_activation = 0.00729;
+constexpr double per_direct_residual = 0.0555;
+constexpr double per_scattered_store = 0.0451;
+constexpr double per_relayed_store = 0.0298;
+constexpr double lone_warpgroup_share = 6.31;
+constexpr double residual_latency = 1770;
+constexpr double split_latency = 632;
+constexpr double per_gathered_result = 0.132;
 // Of a block.
-constexpr double first_load_bytes = 160;
-constexpr double filling_bytes = 63.3;
-constexpr double per_last_result = 0.125;
-constexpr double per_last_activation = 0.104;
-constexpr double per_last_relayed = 0.12;
-constexpr double no_room_for_next_kernel = 63.1;
-constexpr double per_extra_team = 14.8;
-constexpr double crowded_clusters_share = 0.184;
+constexpr double first_load_bytes = 55.4;
+constexpr double filling_bytes = 65.5;
+constexpr double per_filling_row = 0.622;
+constexpr double empty_filter_row_share = 1.34;
+constexpr double per_last_result = 0.164;
+constexpr double per_last_activation = 0.115;
+constexpr double per_last_relayed = 0.15;
+constexpr double no_room_for_next_kernel = 46.9;
+constexpr double per_extra_team = 7.35;
+constexpr double crowded_clusters_share = 0.168;
 // Of the whole GPU.
-constexpr double power_share =
-    0;  // For each byte a cycle that an SM loads, once the clock has had time to fall.
-constexpr double cycles_to_throttle = 1e5;
 constexpr double cycles_per_microsecond = 1700;
 constexpr double memory_bytes_per_microsecond = 4.30e6;
-constexpr double imbalance_exponent = 0.233;
-constexpr double bytes_in_flight_for_half_rate = 3310;
-constexpr double short_row_share = 0.136;      // Of rows under 128 bytes, in a tile of 64 pixels.
-constexpr double reread_share = 0.12;          // For each doubling of the bytes that the SMs load.
-constexpr double narrow_store_share = 0.0267;  // For each doubling of the tiles across a pixel's channels.
-constexpr double launch_microseconds = 1.09;
+constexpr double imbalance_exponent = 0.28;
+constexpr double bytes_in_flight_for_half_rate = 629;
+constexpr double short_row_share = 0.356;      // Of rows under 128 bytes, in a tile of 64 pixels.
+constexpr double narrow_store_share = 0.0202;  // For each doubling of the tiles across a pixel's channels.
+constexpr double launch_microseconds = 1.01;
 
 /// The largest, raised where others come close to it: limits that are near each other overlap imperfectly.
 template <int power>
@@ -101,7 +102,7 @@ class Model {
         busiest_(ceil_div(blocks_, usable_sms(target, t))),
         balance_(real(blocks_) / target.sm_count / real(busiest_)),
         together_(real(std::min(busiest_, t.blocks_per_sm))),
-        loaded_(real(feed.loaded_bytes)),
+        loaded_(real(feed.loaded_bytes) - feed.unloaded_bytes),
         results_(real(t.block_m * t.block_n)) {}
 
   double microseconds() const {
@@ -121,17 +122,37 @@ class Model {
     return real(t_.block_m) * (feed_.operand_in_registers ? gathered_row_weight : 1);
   }
 
+  i64 tile_channels() const { return feed_.is_swapped ? t_.block_m : t_.block_n; }
+
+  double tma_load_cycles() const {
+    return loaded_ * tma_per_byte +
+           real(feed_.tma_rows) * (feed_.is_weight_gradient ? tma_per_transposed_row : tma_per_row) +
+           feed_.empty_rows * tma_per_empty_row + feed_.clipped_rows * tma_per_clipped_row +
+           feed_.straddling_rows * tma_per_straddling_row + real(feed_.im2col_pixels) * tma_per_im2col_pixel;
+  }
+
+  /// Of a whole tile.
+  double tma_store_cycles() const {
+    if (!feed_.staged_output) return 0;
+    const double stored = real(feed_.passes) * results_ * (1 - empty_share(g_.out_channels, tile_channels()));
+    const double rows = stored / real(feed_.is_swapped ? std::min<i64>(g_.out_channels, 64) : t_.panel());
+    return tma_per_store +
+           rows * tma_per_stored_row * (g_.out_channels % 16 == 0 ? 1 : 1 + split_sector_share);
+  }
+
+  /// Neighbouring blocks get what both load for the price of one. In a cluster they load different data.
+  double l2_cycles() const {
+    const double own_share = t_.split_k > 1 ? 1 : 1 - real(feed_.common_bytes) / real(feed_.loaded_bytes);
+    return (loaded_ + real(feed_.tma_rows) * l2_bytes_per_row) * own_share * balance_ /
+           (feed_.is_weight_gradient && t_.split_k == 1 ? l2_bytes_of_gradient : l2_bytes);
+  }
+
   double step_cycles() const {
     const bool gathers = feed_.operand_in_registers;
-    const bool is_gradient = feed_.is_weight_gradient;
     const double row_bytes = real(feed_.reduction_bytes) * feed_.product_share;
     const double slabs = real(t_.block_m) / 64;
     const double products = slabs * row_bytes / 32 * real(t_.block_n) / 2;
     const double shared = ((left_rows() + slabs * real(t_.block_n)) * row_bytes + loaded_) / shared_bytes;
-    const double per_row = is_gradient ? tma_per_transposed_row : gathers ? tma_per_plane_row : tma_per_row;
-    const double tma = loaded_ * tma_per_byte + real(feed_.tma_rows) * per_row +
-                       feed_.empty_rows * tma_per_empty_row +
-                       real(feed_.im2col_pixels) * tma_per_im2col_pixel;
     const double latency = (load_latency + loaded_ / lone_load_bytes) / real(t_.stages - 1);
     double issuing = gathers ? row_bytes / 32 * (real(t_.block_n) / 2 + gather_latency) : 0;
     if (const auto& own = feed_.stacked) {
@@ -140,12 +161,9 @@ class Model {
           real(own->waits) * stacked_wait_latency;
     }
 
-    double cycles = soft_max<8>({products, shared, tma, loaded_ / port_bytes,
-                                 loaded_ * balance_ / (t_.split_k > 1 ? l2_bytes_of_clusters : l2_bytes),
+    double cycles = soft_max<8>({products, shared, tma_load_cycles(), loaded_ / port_bytes, l2_cycles(),
                                  latency / together_, std::max(step_latency, issuing) / together_});
     if (gathers) cycles += per_drained_step / together_;
-    if (is_gradient && t_.split_k > 1) cycles *= 1 + cluster_share_of_gradient * balance_;
-    if (is_gradient && t_.block_n > t_.block_m) cycles *= 1 + wide_share_of_gradient;
     return t_.warpgroups() > 3 ? cycles * (1 + four_warpgroups_share) : cycles;
   }
 
@@ -154,9 +172,14 @@ class Model {
     const WgmmaFeed::Sliced own = feed_.sliced.value_or(WgmmaFeed::Sliced{});
     const double kept = own.keeps_filter ? real(own.filter_bytes) : 0;
     const double first_step = std::max(loaded_, real(own.slot_bytes)) + kept / real(feed_.steps);
+    const double waiting = first_step * together_ / first_load_bytes;
+    if (!own.keeps_filter) return waiting;
+    const double rows =
+        kept / real(own.input_row_bytes) * (1 + own.empty_filter_share * empty_filter_row_share) +
+        real(feed_.tma_rows * feed_.steps);
     const double filling =
-        own.keeps_filter ? (kept + loaded_ * real(feed_.steps)) * together_ / filling_bytes : 0;
-    return first_step * together_ / first_load_bytes + std::max(0.0, filling - reduction);
+        ((kept + loaded_ * real(feed_.steps)) / filling_bytes + rows * per_filling_row) * together_;
+    return waiting + std::max(0.0, filling - reduction);
   }
 
   double per_store() const {
@@ -164,20 +187,22 @@ class Model {
     if (feed_.is_swapped) return per_relayed_store * std::min(1.0, real(g_.out_channels) / real(t_.block_m));
     const bool scatters =
         !feed_.is_weight_gradient && !feed_.operand_in_registers && !fragments_fill_sectors(g_);
-    return scatters ? per_scattered_store : per_direct_store;
+    return (scatters ? per_scattered_store : 0) +
+           (g_.has(EpilogueStep::Kind::residual) ? per_direct_residual : 0);
   }
 
   double busiest_sm_cycles() const {
-    const double step = step_cycles();
-    const double reduction = real(ceil_div(feed_.steps, t_.split_k)) * step;
-    const double epilogue = real(feed_.passes) * results_ *
-                            ((feed_.is_swapped ? per_swapped_result : per_result) +
-                             per_smooth_activation * smooth_activations(g_) + per_store());
+    const double reduction = real(ceil_div(feed_.steps, t_.split_k)) * step_cycles();
+    const double epilogue =
+        real(feed_.passes) * results_ *
+        ((feed_.is_swapped ? 0 : per_result) + per_smooth_activation * smooth_activations(g_) + per_store());
     double first_tile = reduction + real(feed_.passes) * epilogue_latency +
                         epilogue * (1 + lone_warpgroup_share / real(t_.consumers));
     if (g_.has(EpilogueStep::Kind::residual)) first_tile += residual_latency * std::exp(-reduction / 1000);
-    const double later_tile = soft_max<4>(
-        {reduction, epilogue, first_tile / real(std::min(busiest_, t_.blocks_per_sm * t_.teams))});
+    const double later_tile =
+        soft_max<4>({reduction, epilogue,
+                     tma_store_cycles() + loads_beside_stores * real(feed_.steps) * tma_load_cycles(),
+                     first_tile / real(std::min(busiest_, t_.blocks_per_sm * t_.teams))});
 
     double cycles = start_cycles(reduction) + first_tile + real(busiest_ - 1) * later_tile +
                     real(t_.teams - 1) * per_extra_team;
@@ -190,7 +215,7 @@ class Model {
     }
     // Whether so many large clusters fit at once differs from chip to chip.
     if (t_.split_k > 2 && blocks_ * 6 > target_.sm_count * 5) cycles *= 1 + crowded_clusters_share;
-    return cycles * (1 + power_share * loaded_ / step * balance_ * cycles / (cycles + cycles_to_throttle));
+    return cycles;
   }
 
   double memory_microseconds() const {
@@ -199,11 +224,8 @@ class Model {
     if ((feed_.sliced ? feed_.sliced->input_row_bytes : feed_.reduction_bytes) < 128)
       time *= 1 + short_row_share * 64 / real(feed_.is_swapped ? t_.block_n : t_.block_m);
     if (feed_.is_weight_gradient) return time;
-    const auto doublings = [](double ratio) { return std::log2(std::max(1.0, ratio)); };
-    const double all_loaded = real(feed_.tiles) * real(feed_.steps) * loaded_;
-    const double across = real(g_.out_channels) / real(feed_.is_swapped ? t_.block_m : t_.block_n);
-    return time * (1 + reread_share * doublings(all_loaded / feed_.memory_bytes)) *
-           (1 + narrow_store_share * doublings(across));
+    const double across = real(g_.out_channels) / real(tile_channels());
+    return time * (1 + narrow_store_share * std::log2(std::max(1.0, across)));
   }
 
   const Geometry& g_;

@@ -17,6 +17,16 @@ bool parts_reuse_stages(const WgmmaTile& t) { return t.gathered_results() * 4 > 
 
 }  // namespace
 
+void WgmmaFeed::count_flaws(i64 rows, i64 row_bytes, i64 pixel_bytes) {
+  constexpr i64 line_bytes = 128;
+  const i64 pitch = round_up(pixel_bytes, 16);
+  if (pitch > row_bytes && pitch % row_bytes != 0)
+    clipped_rows += real(rows) / real(ceil_div(pitch, row_bytes));
+  straddling_rows +=
+      real(rows * std::max<i64>(0, std::min(row_bytes, pitch) - lowest_bit(pitch))) / line_bytes;
+  unloaded_bytes += real(rows * row_bytes) * empty_share(pitch, row_bytes);
+}
+
 i64 wgmma_shared_bytes(const WgmmaTile& t, const WgmmaFeed& feed, i64 stages) {
   i64 loads = stages * round_up(feed.loaded_bytes, 1024);
   i64 buffer = feed.staged_output ? t.block_m * t.block_n * 2 : 0;
@@ -77,10 +87,10 @@ std::vector<TileAxis> wgmma_axes(const Geometry& g) {
           {"STAGES", {0}}};
 }
 
-bool is_promising(const Geometry& g, const WgmmaTile& t, const WgmmaFeed& feed) {
+bool is_promising(const Geometry& g, const WgmmaTile& t, bool staged_output) {
   // The least room for registers serves only the plainest epilogue without a spill.
-  const i64 for_residual = !g.has(EpilogueStep::Kind::residual) ? 0 : feed.staged_output ? 8 : 32;
-  const i64 for_stores = feed.staged_output ? 0 : g.epilogue.empty() && g.element_bytes() == 2 ? 8 : 32;
+  const i64 for_residual = !g.has(EpilogueStep::Kind::residual) ? 0 : staged_output ? 8 : 32;
+  const i64 for_stores = staged_output ? 0 : g.epilogue.empty() && g.element_bytes() == 2 ? 8 : 32;
   if (t.spare_registers() < least_spare_registers + for_stores + for_residual) return false;
   // Narrow tiles are for problems too small to fill the GPU, or for few channels.
   const bool is_narrow = t.block_n <= 32 && t.block_n < g.out_channels;
@@ -88,10 +98,10 @@ bool is_promising(const Geometry& g, const WgmmaTile& t, const WgmmaFeed& feed) 
   // Four slabs to a warpgroup, in two teams, spill.
   if (t.block_m == 256 && t.consumers == 1 && t.teams == 2) return false;
   if (t.split_k > 1) {
+    const i64 steps = g.taps() * ceil_div(g.in_channels, t.block_k);
     if (t.consumers == 2 && t.block_m == 128 && t.teams == 1)
-      return t.block_n >= 128 && t.split_k <= 4 && t.blocks_per_sm == 1 && feed.steps >= 8 * t.split_k;
-    if (!is_plain || t.split_k == 3 || feed.steps < 4 * t.split_k ||
-        t.blocks_per_sm > (t.block_m == 64 ? 2 : 1))
+      return t.block_n >= 128 && t.split_k <= 4 && t.blocks_per_sm == 1 && steps >= 8 * t.split_k;
+    if (!is_plain || t.split_k == 3 || steps < 4 * t.split_k || t.blocks_per_sm > (t.block_m == 64 ? 2 : 1))
       return false;
     return t.block_m == 64 || (t.block_m == 128 && !is_narrow && t.split_k == 2);
   }

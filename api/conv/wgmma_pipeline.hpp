@@ -56,6 +56,7 @@ struct WgmmaFeed {
   i64 tma_rows = 0;
   i64 im2col_pixels = 0;
   double empty_rows = 0;  ///< Of the weights, on average: those past the last channel.
+  i64 common_bytes = 0;   ///< That the next block loads too.
   bool operand_in_registers = false;
   bool staged_output = false;
 
@@ -67,6 +68,7 @@ struct WgmmaFeed {
     i64 stage_bytes = 0;
     i64 filter_bytes = 0;
     bool keeps_filter = false;
+    double empty_filter_share = 0;  ///< Of a kept filter's rows, in the last tile of channels.
     i64 slot_bytes = 0;
     i64 slot_steps = 1;
     i64 buffer_bytes = 0;  ///< Of one team.
@@ -81,6 +83,14 @@ struct WgmmaFeed {
     i64 waits = 0;
   };
   std::optional<Stacked> stacked{};
+
+  // Of one step, on average.
+  double clipped_rows = 0;     ///< That end past a tensor's last channel.
+  double straddling_rows = 0;  ///< That lie in two cache lines.
+  double unloaded_bytes = 0;   ///< Of `loaded_bytes`.
+
+  /// Counts those of `rows` rows of `row_bytes`, which are cut from pixels of `pixel_bytes`.
+  void count_flaws(i64 rows, i64 row_bytes, i64 pixel_bytes);
 };
 
 /// The share of whole tiles that lies past the last of `count`.
@@ -107,7 +117,7 @@ std::vector<int> wgmma_widths(const Geometry& geometry, int widest);
 std::vector<TileAxis> wgmma_axes(const Geometry& geometry);
 
 /// `Strategy::worth_trying` for such a tile.
-bool is_promising(const Geometry& geometry, const WgmmaTile& tile, const WgmmaFeed& feed);
+bool is_promising(const Geometry& geometry, const WgmmaTile& tile, bool staged_output);
 
 /// Why BLOCK_K fits no swizzle, or 0.
 double check_row_bytes(const Geometry& geometry, const WgmmaTile& tile, Objection object);

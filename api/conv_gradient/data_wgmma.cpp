@@ -70,8 +70,7 @@ class DataWgmma final : public Strategy {
   std::vector<TileAxis> axes() const override { return wgmma_axes(g_); }
 
   bool worth_trying(const TileValues& values) const override {
-    const WgmmaTile t(values);
-    return is_promising(g_, t, feed_of(t));
+    return is_promising(g_, WgmmaTile(values), staged_output_);
   }
 
   double cost(TileValues& values, Objection object) const override {
@@ -100,17 +99,21 @@ class DataWgmma final : public Strategy {
   WgmmaFeed feed_of(const WgmmaTile& t) const {
     i64 cells = g_.batch;
     for (std::size_t axis = 0; axis < 3; ++axis) cells *= ceil_div(g_.out[axis], g_.stride[axis]);
-    return {.tiles = ceil_div(cells, t.block_m) * t.channel_tiles(g_),
-            .memory_bytes = data_gradient_bytes(forward_),
-            .other_microseconds = repack_microseconds_,
-            .steps = g_.taps() * ceil_div(g_.in_channels, t.block_k),
-            .passes = volume(g_.stride),
-            .reduction_bytes = 2 * t.block_k,
-            .loaded_bytes = (t.block_m + t.block_n) * 2 * t.block_k,
-            .tma_rows = t.block_m + t.block_n / t.panel() * t.block_k,
-            .im2col_pixels = g_.taps() == 1 ? 0 : t.block_m,
-            .empty_rows = real(t.block_n / t.panel() * t.block_k) * empty_share(g_.in_channels, t.block_k),
-            .staged_output = staged_output_};
+    WgmmaFeed feed{
+        .tiles = ceil_div(cells, t.block_m) * t.channel_tiles(g_),
+        .memory_bytes = data_gradient_bytes(forward_),
+        .other_microseconds = repack_microseconds_,
+        .steps = g_.taps() * ceil_div(g_.in_channels, t.block_k),
+        .passes = volume(g_.stride),
+        .reduction_bytes = 2 * t.block_k,
+        .loaded_bytes = (t.block_m + t.block_n) * 2 * t.block_k,
+        .tma_rows = t.block_m + t.block_n / t.panel() * t.block_k,
+        .im2col_pixels = g_.taps() == 1 ? 0 : t.block_m,
+        .empty_rows = real(t.block_n / t.panel() * t.block_k) * empty_share(g_.in_channels, t.block_k),
+        .common_bytes = (t.channel_tiles(g_) > 1 ? t.block_m : t.block_n) * 2 * t.block_k,
+        .staged_output = staged_output_};
+    feed.count_flaws(t.block_m, 2 * t.block_k, 2 * g_.in_channels);
+    return feed;
   }
 
   std::function<void(const Call&, Binding&)> binder(const Geometry& forward, const WgmmaTile& t) const {

@@ -13,9 +13,9 @@ constexpr std::size_t parts_axis = 8;
 constexpr i64 max_panels = 8;  // The producer keeps each one's channel and tap in registers.
 constexpr i64 least_pixels_of_a_block = 256;
 // Of the parts' way through the L2 cache, and of the launch that adds them.
-constexpr double part_bytes_per_microsecond = 1.13e6;
-constexpr double adding_microseconds = 0.22;
-constexpr double several_consumers_microseconds = 2.43;  // Measured, and only where there are parts.
+constexpr double part_bytes_per_microsecond = 1.48e6;
+constexpr double adding_microseconds = 0.65;
+constexpr double several_consumers_microseconds = 1.32;  // Measured, and only where there are parts.
 
 /// A stem's few channels would leave TMA's rows and the panels nearly empty.
 bool folds_width(const Geometry& g) { return g.in_channels <= 8 && g.kernel[2] > 1 && !g.dynamic; }
@@ -147,20 +147,26 @@ class WeightWgmma final : public Strategy {
   WgmmaFeed feed_of(const WgmmaTile& t, i64 most_parts) const {
     const i64 parts = parts_of(g_.pixels(), most_parts, t.split_k);
     const i64 input_rows = t.block_n / panel_of(t) * t.block_k;
-    return {.tiles = parts * tiles_of(t),
-            .memory_bytes = g_.least_bytes(),
-            .steps = ceil_div(ceil_div(g_.pixels(), t.block_k), parts),
-            .is_weight_gradient = true,
-            .reduction_bytes = 2 * t.block_k,
-            .loaded_bytes = (t.block_m + t.block_n) * 2 * t.block_k,
-            .tma_rows = t.block_m / 64 * t.block_k + input_rows,
-            .im2col_pixels = g_.maps_pixels_one_to_one() ? 0 : input_rows};
+    WgmmaFeed feed{.tiles = parts * tiles_of(t),
+                   .memory_bytes = g_.least_bytes(),
+                   .steps = ceil_div(ceil_div(g_.pixels(), t.block_k), parts),
+                   .is_weight_gradient = true,
+                   .reduction_bytes = 2 * t.block_k,
+                   .loaded_bytes = (t.block_m + t.block_n) * 2 * t.block_k,
+                   .tma_rows = t.block_m / 64 * t.block_k + input_rows,
+                   .im2col_pixels = g_.maps_pixels_one_to_one() ? 0 : input_rows,
+                   .empty_rows = real(t.block_m / 64 * t.block_k) *
+                                 empty_share(round_up(g_.out_channels, 64), t.block_m),
+                   .common_bytes = t.block_m * 2 * t.block_k};
+    feed.count_flaws(t.block_m / 64 * t.block_k, 128, 2 * g_.out_channels);
+    feed.count_flaws(input_rows, 2 * panel_of(t), 2 * channels_);
+    return feed;
   }
 
   std::function<void(const Call&, Binding&)> binder(const Geometry& g, const WgmmaTile& t,
                                                     i64 most_parts) const {
-    const Box input_box{t.block_k, panel_of(t), 2 * panel_of(t)};
-    const Box gradient_box{t.block_k, 64, 128};
+    const Box input_box{t.block_k, std::min(panel_of(t), round_up(channels_, 8)), 2 * panel_of(t)};
+    const Box gradient_box{t.block_k, std::min<i64>(64, round_up(g.out_channels, 8)), 128};
     return [=, tiles = tiles_of(t), sm_count = target_.sm_count](const Call& call, Binding& binding) {
       ConvParams params = g.params(call);
       params.parts = static_cast<int>(parts_of(pixels_of(params), most_parts, t.split_k));

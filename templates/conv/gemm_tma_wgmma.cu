@@ -5,14 +5,16 @@
 // Constants: those of conv/geometry.cuh, conv/tma_loads.cuh and conv/wgmma_pipeline.cuh.
 #include <conv/vocabulary.cuh>
 
+#include "conv/channel_rows.cuh"
 #include "conv/tma_loads.cuh"
 #include "conv/wgmma_operands.cuh"
 
 struct Im2colFeed : ConvFeed {
   using Inputs = TermsInnermost<BLOCK_M>;
-  using Multiplier = SharedMultiplier<Inputs, TermsInnermost<BLOCK_N>>;
+  using Multiplier = SharedMultiplier<Inputs, TermsInnermost<BLOCK_N>, ROW_PRODUCTS>;
   static constexpr int STAGE_BYTES = ceil_div(Multiplier::LOADED_BYTES, 1024) * 1024;
 
+  static __device__ void set_up(u8* stages) { pad_rows<STAGES * STAGE_BYTES, THREADS>(stages); }
   static __device__ u32 row_tiles(const Conv& conv) {
     return ceil_div(static_cast<u32>(conv.pixels()), BLOCK_M);
   }
@@ -26,7 +28,7 @@ struct Im2colFeed : ConvFeed {
         : loads(conv, maps.input, maps.weight, job.row_tile * BLOCK_M, job.column), step(first_step) {}
 
     __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* filled) {
-      mbarrier_expect(filled, Multiplier::LOADED_BYTES);
+      mbarrier_expect(filled, (BLOCK_M + BLOCK_N) * LOADED_ROW_BYTES);
       loads.issue(step, stage, stage + Inputs::BYTES, filled);
       step.advance();
     }

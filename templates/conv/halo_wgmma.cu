@@ -13,7 +13,7 @@ constexpr int ROW_COLUMNS = BLOCK_OW == 8 ? 8 : PATCH_W;
 static_assert((BLOCK_OH - 1) * ROW_COLUMNS + BLOCK_OW <= BLOCK_N);
 
 struct HaloSource : PatchSource {
-  using Layout = TermsInnermost<BLOCK_N, BLOCK_K * sizeof(T), BLOCK_OW == 8 ? PATCH_W : 8>;
+  using Layout = TermsInnermost<BLOCK_N, ROW_BYTES, BLOCK_OW == 8 ? PATCH_W : 8>;
   using PatchSource::PatchSource;
 
   static __device__ constexpr u32 tap_rows(u32 tap) {

@@ -6,7 +6,7 @@
 // phase is PATCH_H x PATCH_W pixels, and products may read on to the slice's PATCH_ROOM-th.
 #pragma once
 
-#include "conv/geometry.cuh"
+#include "conv/channel_rows.cuh"
 #include "ptx/tma.cuh"
 
 constexpr int TILES_ACROSS = ceil_div(OUT_W, BLOCK_OW);
@@ -22,8 +22,8 @@ __device__ __forceinline__ Pixel first_pixel_of(u32 tile) {
 struct PatchSource {
   static constexpr int TAPS = KH * KW;
   static constexpr int SLICES = KD;
-  static constexpr int LOADED_BYTES = PHASES * PATCH_H * PATCH_W * BLOCK_K * sizeof(T);
-  static constexpr int BYTES = PATCH_ROOM * BLOCK_K * sizeof(T);
+  static constexpr int LOADED_BYTES = PHASES * PATCH_H * PATCH_W * LOADED_ROW_BYTES;
+  static constexpr int BYTES = PATCH_ROOM * ROW_BYTES;
 
   static __device__ u32 tiles(const Conv& conv) {
     return conv.params.batch * OUT_D * TILES_DOWN * TILES_ACROSS;

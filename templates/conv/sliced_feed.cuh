@@ -15,6 +15,7 @@
 //   tiles(conv), and Source{conv, tile}.load(to, map, barrier, slice, channel)
 #pragma once
 
+#include "conv/channel_rows.cuh"
 #include "conv/wgmma_operands.cuh"
 
 // With BY_COLUMNS a step is a plane of the filter, and its weights lie column after column.
@@ -26,12 +27,13 @@ struct SlicedFeed : ConvFeed {
   static constexpr int COLUMN_STEP = CHANNELS;
   static constexpr int COLUMN_TILES = ceil_div(OUT_CHANNELS, CHANNELS);
 
-  static constexpr int ROW_BYTES = BLOCK_K * sizeof(T);
   static constexpr int CHANNEL_STEPS = ceil_div(GROUP_IN, BLOCK_K);
   static constexpr int SLICES = Source::SLICES * CHANNEL_STEPS;
   static constexpr int SLICE_STEPS = Source::TAPS / STEP_TAPS;
   static constexpr int SLICE_BYTES = ceil_div(Source::BYTES, 1024) * 1024;
   static constexpr int STEP_BYTES = STEP_TAPS * Weights::BYTES;
+  static constexpr int LOADED_STEP_BYTES =
+      FLIPPED_FILTER ? STEP_BYTES : STEP_TAPS * WEIGHT_ROWS * LOADED_ROW_BYTES;
   static constexpr int SLOTS = ceil_div(STAGES - 1, SLICE_STEPS) + 1;
   static constexpr int STAGE_BYTES = KEEPS_FILTER ? SLICE_BYTES : ceil_div(STEP_BYTES, 1024) * 1024;
   static constexpr int EXTRA_BYTES = ceil_div((KEEPS_FILTER ? SLICES * STEP_BYTES : SLOTS * SLICE_BYTES) +
@@ -43,12 +45,12 @@ struct SlicedFeed : ConvFeed {
   static_assert(!KEEPS_FILTER || SLICE_STEPS == 1);
 
   // A product takes 32 bytes of channels. The last slice of a tap may need fewer than the others.
-  static constexpr int PRODUCTS = ROW_BYTES / 32;
   static constexpr int LAST_PRODUCTS = ceil_div(((GROUP_IN - 1) % BLOCK_K + 1) * sizeof(T), 32);
   static __device__ bool has_all_products(u32 step) {
     return step / SLICE_STEPS % CHANNEL_STEPS != CHANNEL_STEPS - 1;
   }
 
+  static __device__ void set_up(u8* stages) { pad_rows<STAGES * STAGE_BYTES + EXTRA_BYTES, THREADS>(stages); }
   static __device__ u32 row_tiles(const Conv& conv) { return Source::tiles(conv); }
   static __device__ u32 steps(const Conv&, const Job&) { return SLICES * SLICE_STEPS; }
 
@@ -80,7 +82,8 @@ struct SlicedFeed : ConvFeed {
       const int channel = step / SLICE_STEPS % CHANNEL_STEPS * BLOCK_K;
       const bool loads_slice = step % SLICE_STEPS == 0;
       const bool loads_weights = !KEEPS_FILTER || job.number == 0;
-      mbarrier_expect(filled, (loads_slice ? Source::LOADED_BYTES : 0) + (loads_weights ? STEP_BYTES : 0));
+      mbarrier_expect(filled,
+                      (loads_slice ? Source::LOADED_BYTES : 0) + (loads_weights ? LOADED_STEP_BYTES : 0));
       if (loads_slice)
         source.load(stages + places.slice, maps.input, filled, slice,
                     (GROUPS == 1 ? 0 : job.column / GROUP_OUT * GROUP_IN) + channel);

@@ -70,10 +70,12 @@ struct StackedFeed : SlicedFeed<PatchSource, BLOCK_N, true> {
         Shares<ROW> shares;
         add_rows<ROW + 1>(sums, pixels, weights, waiting..., shares);
       } else {
-        if (APART == 1 || gridDim.x != 0x7fffff00u + ROW) {
+        // Always true. Without a branch, ptxas starts the next rows' products before these are added, runs
+        // out of registers, and then waits for every product.
+        if (gridDim.y != 2 + ROW) {
           wgmma_fence();
 #pragma unroll
-          for (int product = 0; product < (CHANNEL_STEPS == 1 ? LAST_PRODUCTS : PRODUCTS); ++product) {
+          for (int product = 0; product < ROW_PRODUCTS; ++product) {
 #pragma unroll
             for (int column = 0; column < KW; ++column) {
               (waiting.multiply(pixels + Pixels::offset(column * DILATION_W, product) / 16,

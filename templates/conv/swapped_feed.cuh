@@ -22,7 +22,7 @@ struct SwappedFeed : SlicedFeed<Source, BLOCK_M> {
   struct Multiplier {
     static constexpr int PENDING = 1;
     // Those that are unrolled. Each product takes milliseconds to compile.
-    static constexpr int GROUP_TAPS = STEP_TAPS > KW&& STEP_TAPS* Feed::PRODUCTS > 18 ? KW : STEP_TAPS;
+    static constexpr int GROUP_TAPS = STEP_TAPS > KW&& STEP_TAPS* ROW_PRODUCTS > 18 ? KW : STEP_TAPS;
     u64 weights;
     u64 pixels;
 
@@ -38,9 +38,9 @@ struct SwappedFeed : SlicedFeed<Source, BLOCK_M> {
         // A group is a whole number of the filter's rows, or a part of one, so its taps' distances are
         // constants.
         const u32 first_tap = step.index % Feed::SLICE_STEPS * STEP_TAPS + tap;
-        const u32 right = (places.slice + Source::tap_rows(first_tap) * Feed::ROW_BYTES) / 16;
-        if (Feed::LAST_PRODUCTS == Feed::PRODUCTS || Feed::has_all_products(step.index)) {
-          add_products<Feed::PRODUCTS>(sums, left, right, step.adds || tap > 0);
+        const u32 right = (places.slice + Source::tap_rows(first_tap) * ROW_BYTES) / 16;
+        if (Feed::LAST_PRODUCTS == ROW_PRODUCTS || Feed::has_all_products(step.index)) {
+          add_products<ROW_PRODUCTS>(sums, left, right, step.adds || tap > 0);
         } else {
           add_products<Feed::LAST_PRODUCTS>(sums, left, right, step.adds || tap > 0);
         }
@@ -61,8 +61,7 @@ struct SwappedFeed : SlicedFeed<Source, BLOCK_M> {
             wgmma<T, BLOCK_N, FLIPPED_FILTER, Pixels::TRANSPOSED>(
                 sums[slab],
                 weights + (left + (tap * Weights::BYTES + Weights::offset(64 * slab, product)) / 16),
-                pixels +
-                    (right + (Source::tap_rows(tap) * Feed::ROW_BYTES + Pixels::offset(0, product)) / 16),
+                pixels + (right + (Source::tap_rows(tap) * ROW_BYTES + Pixels::offset(0, product)) / 16),
                 adds || tap > 0 || product > 0);
           }
         }

@@ -11,8 +11,8 @@ struct RunSource : PixelLoads {
   using Layout = TermsInnermost<BLOCK_N>;
   static constexpr int TAPS = 1;
   static constexpr int SLICES = ::TAPS;
-  static constexpr int LOADED_BYTES = BLOCK_N * BLOCK_K * sizeof(T);
-  static constexpr int BYTES = LOADED_BYTES;
+  static constexpr int LOADED_BYTES = BLOCK_N * LOADED_ROW_BYTES;
+  static constexpr int BYTES = Layout::BYTES;
 
   static __device__ u32 tiles(const Conv& conv) { return ceil_div(static_cast<u32>(conv.pixels()), BLOCK_N); }
   static __device__ constexpr u32 tap_rows(u32) { return 0; }

@@ -36,7 +36,7 @@ struct LinesInnermost {
 };
 
 // A `Multiplier` for a stage that holds the left operand and then the right one.
-template <class Left, class Right>
+template <class Left, class Right, int PRODUCTS = BLOCK_K * sizeof(T) / 32>
 struct SharedMultiplier {
   static constexpr int PENDING = 1;
   static constexpr int LOADED_BYTES = Left::BYTES + Right::BYTES;
@@ -51,7 +51,7 @@ struct SharedMultiplier {
     const u32 stage = step.stage_offset / 16;
     wgmma_fence();
 #pragma unroll
-    for (int product = 0; product < BLOCK_K * sizeof(T) / 32; ++product) {
+    for (int product = 0; product < PRODUCTS; ++product) {
 #pragma unroll
       for (int slab = 0; slab < SLABS; ++slab) {
         wgmma<T, BLOCK_N, Left::TRANSPOSED, Right::TRANSPOSED>(

@@ -56,6 +56,9 @@ struct ConvFeed {
   static constexpr int PASSES = 1;
   static constexpr int EXTRA_BYTES = 0;  // Of its own, after the stages.
   static constexpr bool MAY_HAVE_NO_STEPS = false;
+
+  // Every thread calls this before the first load.
+  static __device__ void set_up(u8* /*stages*/) {}
 };
 
 template <class Feed>
@@ -110,6 +113,7 @@ struct WgmmaPipeline {
     const int warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0);
     const bool is_producer = warp == 4 * WARPGROUPS;
     if (is_producer && elect_one()) set_up();
+    Feed::set_up(shared);
     __syncthreads();
     if constexpr (SPLIT_K > 1 && !PARTS_REUSE_STAGES) cluster_arrive();
     wait_for_prior_kernel();

@@ -15,6 +15,10 @@
 constexpr int TAP_PANELS = ceil_div(IN_CHANNELS, PANEL);
 constexpr int ALL_PANELS = TAPS * TAP_PANELS;
 constexpr int CHANNEL_TILES = ceil_div(OUT_CHANNELS, BLOCK_M);
+// TMA is slow to fill in channels that a tensor lacks, so a box is no wider than its tensor. The rest of its
+// panel makes only sums that are thrown away.
+constexpr int LOADED_INPUTS = smaller(PANEL, ceil_div(IN_CHANNELS, 8) * 8);
+constexpr int LOADED_GRADIENTS = smaller(64, ceil_div(OUT_CHANNELS, 8) * 8);
 
 // The gradient, or the parts.
 __device__ __forceinline__ void* destination(const Conv& conv) {
@@ -130,7 +134,7 @@ struct PixelFeed : ConvFeed {
     }
 
     __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* filled) {
-      mbarrier_expect(filled, Gradients::BYTES + panels * Inputs::PANEL_BYTES);
+      mbarrier_expect(filled, (Gradients::PANELS * LOADED_GRADIENTS + panels * LOADED_INPUTS) * BLOCK_K * 2);
 #pragma unroll
       for (int panel = 0; panel < Gradients::PANELS; ++panel)
         tma_load(stage + panel * Gradients::PANEL_BYTES, maps.weight, filled, out_channel + 64 * panel,

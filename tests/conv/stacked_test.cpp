@@ -19,17 +19,19 @@ HOPPER_TEST("stacked_wgmma is right on random problems with random tiles") {
   const ConvFamily family{.dtypes = {DType::f16, DType::f16, DType::bf16, DType::bf16, DType::f32},
                           .tensor_cores = true,
                           .groups = false,
-                          .most_channels = 48,
+                          .most_channels = 72,
                           .most_pixels = backend.pick(200, 6000)};
   std::vector<Problem> problems;
   while (problems.size() < backend.pick<std::size_t>(9, 60)) {
     ConvDescriptor d = random_conv(random, family);
-    if (d.input.size() < 2 || d.kernel[d.kernel.size() - 2] == 1) continue;
+    const bool is_gradient = problems.size() % 3 == 0 && d.dtype != DType::f32;
+    if (d.input.size() < 2 || d.kernel[d.kernel.size() - 2] == 1 ||
+        (is_gradient ? d.in_channels : d.out_channels) > 32)
+      continue;
     d.strategy = "stacked_wgmma";
     d.dynamic.clear();
     d.stride = {1};
     randomise_epilogue_and_views(random, d);
-    const bool is_gradient = problems.size() % 3 == 0 && d.dtype != DType::f32;
     problems.push_back(is_gradient ? Problem(random_data_gradient(random, d)) : Problem(d));
   }
   check_passes(backend.runtime(), problems, Tiles::random);
@@ -49,7 +51,7 @@ HOPPER_TEST("stacked_wgmma is right where a block takes many tiles, or shares on
   };
   const std::vector<Plan> plans =
       check_convs(backend.runtime(),
-                  {with(24, 40, {{"BLOCK_M", 384}, {"BLOCK_N", 16}, {"BLOCK_K", 16}, {"CONSUMERS", 2}}),
+                  {with(24, 32, {{"BLOCK_M", 384}, {"BLOCK_N", 16}, {"BLOCK_K", 16}, {"CONSUMERS", 2}}),
                    with(40, 3, {{"BLOCK_M", 192}, {"BLOCK_K", 64}, {"CONSUMERS", 3}, {"ROWS_AT_ONCE", 2}}),
                    with(16, 24, {{"BLOCK_M", 128}, {"CONSUMERS", 1}, {"TEAMS", 2}}),
                    with(64, 32, {{"BLOCK_M", 256}, {"BLOCK_K", 16}, {"CONSUMERS", 2}, {"SPLIT_K", 2}})},

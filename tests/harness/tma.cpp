@@ -12,7 +12,10 @@ namespace {
 
 using Position = std::array<i64, 5>;
 
-std::size_t box_bytes(const MapFields& map) { return std::size_t(map.rows()) * map.row_bytes(); }
+/// A row that is shorter than its swizzle has the room of a whole one, the rest of which is left alone.
+int row_pitch(const MapFields& map) { return std::max<int>(map.row_bytes(), map.swizzle_bytes); }
+
+std::size_t box_bytes(const MapFields& map) { return std::size_t(map.rows()) * row_pitch(map); }
 
 /// The first and last coordinate that the rows of a transfer take along an outer axis.
 std::pair<i64, i64> span_of(const MapFields& map, const Transfer& transfer, int axis) {
@@ -51,6 +54,7 @@ void for_each_chunk(const Transfer& transfer, Visit visit) {
       visit(reinterpret_cast<u8*>(swizzled(shared, map.swizzle_bytes)), inside ? row + at : map.address,
             inside);
     }
+    shared += row_pitch(map) - map.row_bytes();
     for (int axis = 1; axis < map.rank; ++axis) {
       const auto [first, last] = span_of(map, transfer, axis);
       position[axis] += map.step[axis];
@@ -100,10 +104,6 @@ Transfer make_transfer(const char* instruction, const void* shared, const void* 
   if (map.rank != rank) refuse("{} has {} coordinates for a map of rank {}", instruction, rank, +map.rank);
   if ((map.im2col_pixels != 0) != (offsets != nullptr))
     refuse("{} mixes the tiled and im2col modes", instruction);
-  if (map.swizzle_bytes && map.row_bytes() != map.swizzle_bytes) {
-    refuse("the emulator does not model box rows of {} bytes under a swizzle of {}", map.row_bytes(),
-           +map.swizzle_bytes);
-  }
   if (i64{coordinates[0]} * map.element_bytes() % chunk_bytes != 0) {
     refuse("{} is misaligned: its inner coordinate {} is no multiple of 16 bytes", instruction,
            coordinates[0]);
@@ -124,7 +124,7 @@ void land(const Transfer& load) {
     }
     if (map.element == jit::TensorMapSpec::Element::tf32) round_chunk_to_tf32(shared);
   });
-  deliver_bytes(load.barrier, static_cast<u32>(box_bytes(map)));
+  deliver_bytes(load.barrier, static_cast<u32>(map.rows() * map.row_bytes()));
 }
 
 void write_out(const Transfer& store) {
@@ -145,9 +145,9 @@ void write_out(const Transfer& store) {
 void tma_load(void* to, const void* map, void* barrier, int rank, const int* coordinates,
               const int* offsets) {
   Transfer load = make_transfer("tma_load", to, map, rank, coordinates, offsets);
-  const std::size_t bytes = box_bytes(decode(load.map));
-  std::memset(to, poison, bytes);
-  forget_unfenced_writes(to, bytes);
+  for_each_chunk(load, [](u8* shared, const u8*, i64) { std::memset(shared, poison, chunk_bytes); });
+  if (const MapFields fields = decode(load.map); row_pitch(fields) == fields.row_bytes())
+    forget_unfenced_writes(to, box_bytes(fields));
   require_mbarrier("tma_load", barrier);
   load.barrier = barrier;
   cluster().loads.push_back(std::move(load));

@@ -54,6 +54,26 @@ HOPPER_TEST("a tiled load swizzles, steps, and fills with zeros") {
   }
 }
 
+HOPPER_TEST("a row that is shorter than its swizzle leaves the rest of its room alone") {
+  const Runtime runtime = backend.runtime();
+  const Buffer tensor = numbered(runtime, 16 * 48);
+  for (const auto& [swizzle, width] : {std::pair{32, 8}, {64, 24}, {128, 40}}) {
+    const int pitch = swizzle / 2, loaded = width;
+    const Spec spec{.rank = 3,
+                    .swizzle_bytes = u32(swizzle),
+                    .extent = {48, 16, 1},
+                    .stride_bytes = {96, 96 * 16},
+                    .box = {u32(loaded), 16, 1}};
+    const auto wanted = [&](int i) {
+      i ^= i / 64 % (pitch / 8) * 8;
+      return i % pitch < loaded ? i / pitch * 48 + i % pitch + 1 : 0x5555;
+    };
+    const auto got = load_tiled<u16>(runtime, encoded(runtime, spec, tensor.data()), 16 * pitch, {},
+                                     32 * (loaded - pitch));
+    CHECK(difference(got, tabulate<u16>(16 * pitch, wanted)) == "");
+  }
+}
+
 HOPPER_TEST("a TF32 map rounds to nearest, and a map can be pointed elsewhere") {
   const Runtime runtime = backend.runtime();
   const std::vector<float> values = {1 + 0x3p-12f, 1 + 0x1p-12f, -1 - 0x3p-12f, 2 - 0x1p-20f};

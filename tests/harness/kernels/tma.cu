@@ -1,5 +1,5 @@
 // Single TMA transfers, by blocks of one warp. The loads copy their box out of shared memory as it lies
-// there.
+// there, with 0x55 where they wrote nothing.
 #include <common/types.cuh>
 #include <ptx/matrix.cuh>
 #include <ptx/tma.cuh>
@@ -8,6 +8,9 @@ template <class Issue>
 __device__ void load_box(u8* out, int bytes, int expected_bytes, Issue issue) {
   u8* const box = dynamic_shared();
   Mbarrier* const done = reinterpret_cast<Mbarrier*>(box + bytes);
+  for (int i = threadIdx.x; i < bytes; i += 32) box[i] = 0x55;
+  fence_async_shared();
+  __syncthreads();
   if (threadIdx.x == 0) {
     mbarrier_init(done, 1);
     fence_async_shared();
