@@ -1,6 +1,7 @@
 // What TMA can take of a convolution, and its tensor maps. The device side is templates/conv/tma_loads.cuh.
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include "api/conv/repack.hpp"
@@ -46,6 +47,11 @@ struct Box {
 
 /// For templates/conv/channel_rows.cuh: `rows` of `block_k` input channels, or of all where those are fewer.
 Box channel_rows(const Geometry& geometry, i64 rows, i64 block_k);
+
+/// For `LinesInnermost`: `rows` of a panel of 16-bit channels, or of all `channels` where those are fewer.
+inline Box panel_box(i64 rows, i64 panel, i64 channels) {
+  return {rows, std::min(panel, round_up(channels, 8)), 2 * panel};
+}
 
 // For a geometry that needs no more repacking.
 jit::TensorMapSpec input_map(const Geometry& geometry, const ConvParams& params, const Box& box);

@@ -12,62 +12,65 @@ namespace {
 
 // In cycles, or in bytes a cycle, of one SM. A share is what something adds to the time that it applies to.
 // Of a step.
-constexpr double port_bytes = 199;
-constexpr double l2_bytes = 55.7;  // Of what the next block does not load too.
-constexpr double l2_bytes_of_gradient = 44;
-constexpr double l2_bytes_per_row = 12;
-constexpr double shared_bytes = 309;
-constexpr double gathered_row_weight = 2.52;
-constexpr double gather_latency = 63.8;  // Of one product's operand, which its warpgroup waits for.
-constexpr double per_drained_step = 94.3;
-constexpr double stacked_row_weight = 2.3;
-constexpr double stacked_wait_latency = 41.1;
-constexpr double per_stacked_share = 0.0654;
-constexpr double tma_per_byte = 0.00114;
-constexpr double tma_per_row = 1.68;
-constexpr double tma_per_transposed_row = 1.37;
-constexpr double tma_per_empty_row = 5.62;
-constexpr double tma_per_clipped_row = 1.71;
-constexpr double tma_per_straddling_row = 1.04;
-constexpr double tma_per_im2col_pixel = 0.201;
-constexpr double load_latency = 1530;
-constexpr double lone_load_bytes = 92.8;
-constexpr double step_latency = 240;
-constexpr double four_warpgroups_share = 0.0825;
+constexpr double port_bytes = 211;
+constexpr double l2_bytes = 54.7;  // Of what the next block does not load too.
+constexpr double l2_bytes_of_gradient = 43.2;
+constexpr double l2_bytes_per_row = 9.42;
+constexpr double shared_bytes = 253;
+constexpr double gathered_row_weight = 2.06;
+constexpr double gather_latency = 66.3;  // Of one product's operand, which its warpgroup waits for.
+constexpr double per_drained_step = 88;
+constexpr double stacked_row_weight = 1.94;
+constexpr double stacked_wait_latency = 26.6;
+constexpr double per_stacked_share = 0.0699;
+constexpr double tma_per_byte = 0.00153;
+constexpr double tma_per_row = 1.58;
+constexpr double tma_per_transposed_row = 1.3;
+constexpr double tma_per_empty_row = 6.27;
+constexpr double tma_per_clipped_row = 1.31;
+constexpr double tma_per_straddling_row = 1.22;
+constexpr double tma_per_im2col_pixel = 0.225;
+constexpr double load_latency = 1380;
+constexpr double lone_load_bytes = 73;
+constexpr double step_latency = 234;
+constexpr double four_warpgroups_share = 0.0727;
 // Of a tile.
-constexpr double epilogue_latency = 692;
-constexpr double tma_per_store = 355;
-constexpr double tma_per_stored_row = 0.639;
-constexpr double split_sector_share = 6.7;  // Of a stored row, where pixels do not end on 32 bytes.
-constexpr double loads_beside_stores = 0.859;
-constexpr double per_result = 0.00523;  // Where the rows are pixels.
-constexpr double per_smooth_activation = 0.00729;
-constexpr double per_direct_residual = 0.0555;
-constexpr double per_scattered_store = 0.0451;
-constexpr double per_relayed_store = 0.0298;
-constexpr double lone_warpgroup_share = 6.31;
-constexpr double residual_latency = 1770;
-constexpr double split_latency = 632;
-constexpr double per_gathered_result = 0.132;
+constexpr double epilogue_latency = 763;
+constexpr double tma_per_store = 291;
+constexpr double tma_per_stored_row = 1.35;
+constexpr double split_sector_share = 3.61;  // Of a stored row, where pixels do not end on 32 bytes.
+constexpr double loads_beside_stores = 0.834;
+constexpr double per_smooth_activation = 0.0955;
+constexpr double per_direct_residual = 0.141;
+constexpr double per_scattered_store = 0.148;
+constexpr double per_relayed_store = 0.178;
+constexpr double per_lone_result = 0.0379;  // With one warpgroup at work.
+constexpr double per_lone_swapped_result = 0.00528;
+constexpr double per_lone_activation = 0.0312;
+constexpr double lone_store_weight = 2.34;
+constexpr double residual_latency = 1240;
+constexpr double split_latency = 652;
+constexpr double per_gathered_result = 0.145;
 // Of a block.
-constexpr double first_load_bytes = 55.4;
-constexpr double filling_bytes = 65.5;
-constexpr double per_filling_row = 0.622;
-constexpr double empty_filter_row_share = 1.34;
-constexpr double per_last_result = 0.164;
-constexpr double per_last_activation = 0.115;
-constexpr double per_last_relayed = 0.15;
-constexpr double no_room_for_next_kernel = 46.9;
-constexpr double per_extra_team = 7.35;
-constexpr double crowded_clusters_share = 0.168;
+constexpr double first_load_bytes = 78.6;
+constexpr double filling_bytes = 91.8;
+constexpr double per_filling_row = 0.758;
+constexpr double empty_filter_row_share = 0.665;
+constexpr double per_last_result = 0.146;
+constexpr double per_last_activation = 0.121;
+constexpr double per_last_relayed = 0.00662;
+constexpr double per_last_scattered = 0.296;
+constexpr double no_room_for_next_kernel = 13.5;
+constexpr double per_extra_team = 6.02;
+constexpr double crowded_clusters_share = 0.169;
 // Of the whole GPU.
 constexpr double cycles_per_microsecond = 1700;
 constexpr double memory_bytes_per_microsecond = 4.30e6;
-constexpr double imbalance_exponent = 0.28;
-constexpr double bytes_in_flight_for_half_rate = 629;
-constexpr double short_row_share = 0.356;      // Of rows under 128 bytes, in a tile of 64 pixels.
-constexpr double narrow_store_share = 0.0202;  // For each doubling of the tiles across a pixel's channels.
-constexpr double launch_microseconds = 1.01;
+constexpr double imbalance_exponent = 0.0835;
+constexpr double bytes_in_flight_for_half_rate = 637;
+constexpr double short_row_share = 0.297;      // Of rows under 128 bytes, in a tile of 64 pixels.
+constexpr double narrow_store_share = 0.0433;  // For each doubling of the tiles across a pixel's channels.
+constexpr double launch_microseconds = 1.09;
 
 /// The largest, raised where others come close to it: limits that are near each other overlap imperfectly.
 template <int power>
@@ -109,7 +112,10 @@ class Model {
     // The last tiles' results leave after every load has ended.
     const double tail = together_ * results_ *
                         (per_last_result + per_last_activation * smooth_activations(g_) +
-                         (feed_.is_swapped && !feed_.staged_output ? per_last_relayed : 0));
+                         (feed_.staged_output ? 0
+                          : feed_.is_swapped  ? per_last_relayed
+                          : scatters()        ? per_last_scattered
+                                              : 0));
     return feed_.other_microseconds + launch_microseconds + tail / cycles_per_microsecond +
            soft_max<3>({busiest_sm_cycles() / cycles_per_microsecond, memory_microseconds()});
   }
@@ -136,7 +142,7 @@ class Model {
     if (!feed_.staged_output) return 0;
     const double stored = real(feed_.passes) * results_ * (1 - empty_share(g_.out_channels, tile_channels()));
     const double rows = stored / real(feed_.is_swapped ? std::min<i64>(g_.out_channels, 64) : t_.panel());
-    return tma_per_store +
+    return real(feed_.passes) * tma_per_store +
            rows * tma_per_stored_row * (g_.out_channels % 16 == 0 ? 1 : 1 + split_sector_share);
   }
 
@@ -182,22 +188,26 @@ class Model {
     return waiting + std::max(0.0, filling - reduction);
   }
 
+  /// Of results that go straight from their registers.
+  bool scatters() const {
+    return !feed_.is_weight_gradient && !feed_.operand_in_registers && !fragments_fill_sectors(g_);
+  }
+
   double per_store() const {
     if (feed_.staged_output) return 0;
     if (feed_.is_swapped) return per_relayed_store * std::min(1.0, real(g_.out_channels) / real(t_.block_m));
-    const bool scatters =
-        !feed_.is_weight_gradient && !feed_.operand_in_registers && !fragments_fill_sectors(g_);
-    return (scatters ? per_scattered_store : 0) +
+    return (scatters() ? per_scattered_store : 0) +
            (g_.has(EpilogueStep::Kind::residual) ? per_direct_residual : 0);
   }
 
   double busiest_sm_cycles() const {
     const double reduction = real(ceil_div(feed_.steps, t_.split_k)) * step_cycles();
-    const double epilogue =
-        real(feed_.passes) * results_ *
-        ((feed_.is_swapped ? 0 : per_result) + per_smooth_activation * smooth_activations(g_) + per_store());
-    double first_tile = reduction + real(feed_.passes) * epilogue_latency +
-                        epilogue * (1 + lone_warpgroup_share / real(t_.consumers));
+    const double results = real(feed_.passes) * results_;
+    const double epilogue = results * (per_smooth_activation * smooth_activations(g_) + per_store());
+    const double alone =
+        results * ((feed_.is_swapped ? per_lone_swapped_result : per_lone_result) +
+                   per_lone_activation * smooth_activations(g_) + lone_store_weight * per_store());
+    double first_tile = reduction + real(feed_.passes) * epilogue_latency + alone / real(t_.consumers);
     if (g_.has(EpilogueStep::Kind::residual)) first_tile += residual_latency * std::exp(-reduction / 1000);
     const double later_tile =
         soft_max<4>({reduction, epilogue,

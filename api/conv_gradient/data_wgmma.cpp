@@ -113,15 +113,16 @@ class DataWgmma final : public Strategy {
         .common_bytes = (t.channel_tiles(g_) > 1 ? t.block_m : t.block_n) * 2 * t.block_k,
         .staged_output = staged_output_};
     feed.count_flaws(t.block_m, 2 * t.block_k, 2 * g_.in_channels);
+    feed.count_flaws(t.block_n / t.panel() * t.block_k, 2 * t.panel(), 2 * g_.out_channels);
     return feed;
   }
 
   std::function<void(const Call&, Binding&)> binder(const Geometry& forward, const WgmmaTile& t) const {
-    const Box input_box{t.block_m, t.block_k, 2 * t.block_k};
+    const Box input_box = channel_rows(g_, t.block_m, t.block_k);
     const Box output_box{t.block_m / t.consumers, t.panel(), 2 * t.panel()};
     return [=, g = reversed(forward), cells = cells_of(forward), is_matrix = reads_a_matrix(forward),
-            weight = weight_map(forward, {t.block_k, t.panel(), 2 * t.panel()}), stores = staged_output_,
-            sm_count = target_.sm_count](const Call& call, Binding& binding) {
+            weight = weight_map(forward, panel_box(t.block_k, t.panel(), g_.out_channels)),
+            stores = staged_output_, sm_count = target_.sm_count](const Call& call, Binding& binding) {
       const ConvParams params = g.params(call);
       ConvParams of_cells = params;
       for (std::size_t axis = 0; axis < 3; ++axis)

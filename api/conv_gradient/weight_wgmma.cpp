@@ -14,8 +14,8 @@ constexpr i64 max_panels = 8;  // The producer keeps each one's channel and tap 
 constexpr i64 least_pixels_of_a_block = 256;
 // Of the parts' way through the L2 cache, and of the launch that adds them.
 constexpr double part_bytes_per_microsecond = 1.48e6;
-constexpr double adding_microseconds = 0.65;
-constexpr double several_consumers_microseconds = 1.32;  // Measured, and only where there are parts.
+constexpr double adding_microseconds = 0.701;
+constexpr double several_consumers_microseconds = 1.29;  // Measured, and only where there are parts.
 
 /// A stem's few channels would leave TMA's rows and the panels nearly empty.
 bool folds_width(const Geometry& g) { return g.in_channels <= 8 && g.kernel[2] > 1 && !g.dynamic; }
@@ -165,8 +165,8 @@ class WeightWgmma final : public Strategy {
 
   std::function<void(const Call&, Binding&)> binder(const Geometry& g, const WgmmaTile& t,
                                                     i64 most_parts) const {
-    const Box input_box{t.block_k, std::min(panel_of(t), round_up(channels_, 8)), 2 * panel_of(t)};
-    const Box gradient_box{t.block_k, std::min<i64>(64, round_up(g.out_channels, 8)), 128};
+    const Box input_box = panel_box(t.block_k, panel_of(t), channels_);
+    const Box gradient_box = panel_box(t.block_k, 64, g.out_channels);
     return [=, tiles = tiles_of(t), sm_count = target_.sm_count](const Call& call, Binding& binding) {
       ConvParams params = g.params(call);
       params.parts = static_cast<int>(parts_of(pixels_of(params), most_parts, t.split_k));

@@ -12,7 +12,7 @@
 struct Im2colFeed : ConvFeed {
   using Inputs = TermsInnermost<BLOCK_M>;
   using Multiplier = SharedMultiplier<Inputs, TermsInnermost<BLOCK_N>, ROW_PRODUCTS>;
-  static constexpr int STAGE_BYTES = ceil_div(Multiplier::LOADED_BYTES, 1024) * 1024;
+  static constexpr int STAGE_BYTES = ceil_div(Multiplier::BYTES, 1024) * 1024;
 
   static __device__ void set_up(u8* stages) { pad_rows<STAGES * STAGE_BYTES, THREADS>(stages); }
   static __device__ u32 row_tiles(const Conv& conv) {

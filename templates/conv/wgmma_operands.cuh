@@ -27,6 +27,12 @@ struct LinesInnermost {
   static constexpr int BYTES = PANELS * PANEL_BYTES;
   static_assert(LINES % PANEL == 0);
 
+  // Of a panel, from a tensor of so many channels. TMA is slow to fill in those that it lacks, so a box is no
+  // wider than its tensor. The rest of the panel makes only sums that are thrown away.
+  static __device__ constexpr int loaded_bytes(int channels) {
+    return BLOCK_K * smaller(PANEL, ceil_div(channels, 8) * 8) * 2;
+  }
+
   static __device__ u64 descriptor(const u8* start) {
     return Swizzled<2 * PANEL>::descriptor(start, PANEL_BYTES);
   }
@@ -39,7 +45,7 @@ struct LinesInnermost {
 template <class Left, class Right, int PRODUCTS = BLOCK_K * sizeof(T) / 32>
 struct SharedMultiplier {
   static constexpr int PENDING = 1;
-  static constexpr int LOADED_BYTES = Left::BYTES + Right::BYTES;
+  static constexpr int BYTES = Left::BYTES + Right::BYTES;
   u64 left;
   u64 right;
 

@@ -9,6 +9,7 @@
 // conv/wgmma_pipeline.cuh.
 #include <conv_gradient/tap_phases.cuh>
 
+#include "conv/channel_rows.cuh"
 #include "conv/wgmma_operands.cuh"
 
 // How far past a cell the input lies that a tap reads.
@@ -38,8 +39,8 @@ struct PhaseFeed : ConvFeed {
   static constexpr int PANEL = Output::PANEL;
   using Inputs = TermsInnermost<BLOCK_M>;
   using Weights = LinesInnermost<BLOCK_N, PANEL>;
-  using Multiplier = SharedMultiplier<Inputs, Weights>;
-  static constexpr int STAGE_BYTES = ceil_div(Multiplier::LOADED_BYTES, 1024) * 1024;
+  using Multiplier = SharedMultiplier<Inputs, Weights, ROW_PRODUCTS>;
+  static constexpr int STAGE_BYTES = ceil_div(Multiplier::BYTES, 1024) * 1024;
   static_assert(!STAGED_OUTPUT || PASSES == 1);
 
   static __device__ Tap cell_extents(const Conv& conv) {
@@ -55,6 +56,7 @@ struct PhaseFeed : ConvFeed {
     return pixel_in<u32>(index, extents.d, extents.h, extents.w);
   }
 
+  static __device__ void set_up(u8* stages) { pad_rows<STAGES * STAGE_BYTES, THREADS>(stages); }
   static __device__ u32 row_tiles(const Conv& conv) { return ceil_div(cells(conv), BLOCK_M); }
   static __device__ u32 steps(const Conv&, const Job& job) {
     const Phase phase(job.pass);
@@ -81,7 +83,8 @@ struct PhaseFeed : ConvFeed {
     }
 
     __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* filled) {
-      mbarrier_expect(filled, Multiplier::LOADED_BYTES);
+      mbarrier_expect(filled,
+                      BLOCK_M * LOADED_ROW_BYTES + Weights::PANELS * Weights::loaded_bytes(OUT_CHANNELS));
       if constexpr (POINTWISE) {
         tma_load(stage, maps.input, filled, channel, first_cell);
       } else {

@@ -15,10 +15,6 @@
 constexpr int TAP_PANELS = ceil_div(IN_CHANNELS, PANEL);
 constexpr int ALL_PANELS = TAPS * TAP_PANELS;
 constexpr int CHANNEL_TILES = ceil_div(OUT_CHANNELS, BLOCK_M);
-// TMA is slow to fill in channels that a tensor lacks, so a box is no wider than its tensor. The rest of its
-// panel makes only sums that are thrown away.
-constexpr int LOADED_INPUTS = smaller(PANEL, ceil_div(IN_CHANNELS, 8) * 8);
-constexpr int LOADED_GRADIENTS = smaller(64, ceil_div(OUT_CHANNELS, 8) * 8);
 
 // The gradient, or the parts.
 __device__ __forceinline__ void* destination(const Conv& conv) {
@@ -90,7 +86,7 @@ struct PixelFeed : ConvFeed {
   using Gradients = LinesInnermost<BLOCK_M, 64>;
   using Inputs = LinesInnermost<BLOCK_N, PANEL>;
   using Multiplier = SharedMultiplier<Gradients, Inputs>;
-  static constexpr int STAGE_BYTES = ceil_div(Multiplier::LOADED_BYTES, 1024) * 1024;
+  static constexpr int STAGE_BYTES = ceil_div(Multiplier::BYTES, 1024) * 1024;
   static constexpr int COLUMN_TILES = ceil_div(ALL_PANELS, Inputs::PANELS);
   static constexpr bool MAY_HAVE_NO_STEPS = true;
 
@@ -134,7 +130,8 @@ struct PixelFeed : ConvFeed {
     }
 
     __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* filled) {
-      mbarrier_expect(filled, (Gradients::PANELS * LOADED_GRADIENTS + panels * LOADED_INPUTS) * BLOCK_K * 2);
+      mbarrier_expect(filled, Gradients::PANELS * Gradients::loaded_bytes(OUT_CHANNELS) +
+                                  panels * Inputs::loaded_bytes(IN_CHANNELS));
 #pragma unroll
       for (int panel = 0; panel < Gradients::PANELS; ++panel)
         tma_load(stage + panel * Gradients::PANEL_BYTES, maps.weight, filled, out_channel + 64 * panel,
