@@ -33,7 +33,7 @@ class GemmTmaWgmma final : public Strategy {
 
   double cost(TileValues& values, Objection object) const override {
     const WgmmaTile t(values);
-    if (check_row_bytes(g_, t, object) > 0) return Objection::impossible;
+    if (!fits_a_swizzle(g_, t, object)) return Objection::impossible;
     return fit_wgmma_tile(g_, target_, values, feed_of(t), object);
   }
 

@@ -13,8 +13,7 @@ constexpr std::size_t step_taps_axis = 8;
 constexpr std::size_t block_ow_axis = 9;
 constexpr std::size_t block_oh_axis = 10;
 constexpr i64 max_patch_bytes = 80 << 10;  // A block holds at least two.
-constexpr i64 max_columns = 256;
-constexpr i64 max_step_taps = 9;  // A step's products are unrolled.
+constexpr i64 max_step_taps = 9;           // A step's loads are unrolled.
 
 /// The output pixels of a tile, and the input under them: `phases` of `height` by `width` pixels.
 struct Patch {

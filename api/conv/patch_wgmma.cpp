@@ -12,8 +12,7 @@ namespace {
 constexpr std::size_t block_ow_axis = 8;
 constexpr std::size_t block_oh_axis = 9;
 constexpr i64 max_taps = 9;  // Each takes two registers for its offsets.
-constexpr i64 max_box = 256;
-constexpr i64 unit = 4;  // Elements in 16 bytes.
+constexpr i64 unit = 4;      // Elements in 16 bytes.
 
 /// A 1x1 filter over dense planes sees each plane as one long row, which tiles without waste.
 Geometry with_planes_as_rows(Geometry g) {

@@ -5,9 +5,6 @@
 
 namespace kstamp::detail::conv {
 
-/// Along any axis of a TMA box.
-inline constexpr i64 max_box = 256;
-
 /// Why the problem cannot be cut into patches, continuing "strategy NAME ..."; empty if it can.
 std::string patches_refusal(const Geometry& geometry, i64 max_stride);
 

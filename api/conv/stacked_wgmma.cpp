@@ -9,11 +9,10 @@ namespace {
 constexpr std::size_t rows_at_once_axis = 8;
 constexpr i64 max_channels = 32;  // With more, halo_wgmma fills enough of its rows to win.
 constexpr i64 max_slabs = 8;
-constexpr i64 max_columns = 256;
 // A step's products are unrolled, and each takes milliseconds to compile.
 constexpr i64 max_side = 9;
 constexpr i64 max_reach = 12;
-constexpr i64 most_products = 130;
+constexpr i64 most_products = 110;
 // A thread's, beside its sums.
 constexpr i64 share_registers = 48;  // Rows are taken at once while their shares fit in these.
 constexpr i64 other_registers = 24;
@@ -61,6 +60,9 @@ class StackedWgmma final : public SlicedStrategy {
 
   bool worth_trying(const TileValues& values) const override {
     const WgmmaTile t(values);
+    // Results that threads store themselves need their addresses, and the residual's.
+    const i64 for_sites = staged_output_ ? 0 : slabs(t) * (g_.has(EpilogueStep::Kind::residual) ? 12 : 4);
+    if (t.spare_registers() < row_registers(t) + other_registers + for_sites) return false;
     // A lone warpgroup would leave the tensor cores idle while it adds.
     const i64 together = t.consumers * t.blocks_per_sm;
     const i64 products = patch_rows(t) * g_.kernel[2] * t.block_k * g_.element_bytes() / 32;
@@ -70,18 +72,17 @@ class StackedWgmma final : public SlicedStrategy {
 
   double cost(TileValues& values, Objection object) const override {
     const WgmmaTile t(values);
-    if (check_row_bytes(g_, t, object) > 0) return Objection::impossible;
+    if (!fits_a_swizzle(g_, t, object)) return Objection::impossible;
     if (t.block_m % (64 * t.consumers) != 0 || slabs(t) > max_slabs)
       return object("each of the CONSUMERS takes a multiple of 64 rows of BLOCK_M, up to {}", 64 * max_slabs);
     if (t.block_n % least_width() != 0 || t.block_n * g_.kernel[1] > max_columns)
       return object("BLOCK_N must be a multiple of {}, up to {}", least_width(), max_columns / g_.kernel[1]);
-    const i64 row_registers = std::min(g_.kernel[1], slabs(t)) * t.block_n / 2;
     const i64 room = t.spare_registers() - other_registers;
     int& rows = values[rows_at_once_axis];
     if (rows == 0)
       rows = static_cast<int>(
-          std::clamp<i64>(std::min(room, share_registers) / row_registers, 1, patch_rows(t)));
-    if (rows * row_registers > room)
+          std::clamp<i64>(std::min(room, share_registers) / row_registers(t), 1, patch_rows(t)));
+    if (rows * row_registers(t) > room)
       return object("the sums and ROWS_AT_ONCE rows' shares do not fit the consumers' registers");
     WgmmaFeed feed = feed_of(t, source_of(t));
     feed.stacked = {
@@ -117,6 +118,7 @@ class StackedWgmma final : public SlicedStrategy {
   /// Transposed weights and staged results come in panels of 16 channels or more.
   i64 least_width() const { return g_.out_channels > 8 || filter_ == Filter::flipped ? 16 : 8; }
   static i64 slabs(const WgmmaTile& t) { return t.block_m / t.consumers / 64; }
+  i64 row_registers(const WgmmaTile& t) const { return std::min(g_.kernel[1], slabs(t)) * t.block_n / 2; }
   i64 patch_rows(const WgmmaTile& t) const { return slabs(t) + reach(1); }
 
   PatchTiling tiling_of(const WgmmaTile& t) const {

@@ -88,7 +88,7 @@ WgmmaFeed SwappedStrategy::feed_of(const WgmmaTile& t, const SlicedSource& sourc
 
 double SwappedStrategy::fit(TileValues& values, const SlicedSource& source, Objection object) const {
   const WgmmaTile t(values);
-  if (check_row_bytes(g_, t, object) > 0) return Objection::impossible;
+  if (!fits_a_swizzle(g_, t, object)) return Objection::impossible;
   if (t.block_m > 64 && g_.out_channels <= 32) return object("BLOCK_M must be 64 for so few channels");
   if (g_.groups > 1 && (g_.group_out() % t.block_m != 0 || g_.group_in() % t.block_k != 0))
     return object("BLOCK_M and BLOCK_K must divide a group's channels");

@@ -19,7 +19,7 @@ class SwappedStrategy : public SlicedStrategy {
   std::vector<TileAxis> axes_with(std::vector<int> widths) const;
   /// Whether the consumers, teams, split and blocks suit each other and the tile.
   bool is_sound(const WgmmaTile& tile) const;
-  /// What both strategies refuse.
+  /// What those that read channels-last refuse.
   std::string shared_refusal() const;
   /// For a source of one tap a slice.
   SlicedSource keeping_filter_if_room(const WgmmaTile& tile, SlicedSource source) const;

@@ -8,6 +8,9 @@
 
 namespace kstamp::detail::conv {
 
+/// Along any axis of a box.
+inline constexpr i64 max_box = 256;
+
 /// Why no layout would let TMA load this problem, continuing "strategy NAME ..."; empty if one would.
 std::string tma_refusal(const Geometry& geometry, const Target& target);
 

@@ -111,10 +111,11 @@ bool is_promising(const Geometry& g, const WgmmaTile& t, bool staged_output) {
   return t.blocks_per_sm == 1 || t.block_m == 128;
 }
 
-double check_row_bytes(const Geometry& g, const WgmmaTile& t, Objection object) {
+bool fits_a_swizzle(const Geometry& g, const WgmmaTile& t, Objection object) {
   const i64 bytes = t.block_k * g.element_bytes();
-  if (bytes == 32 || bytes == 64 || bytes == 128) return 0;
-  return object("BLOCK_K must make rows of 32, 64 or 128 bytes, but makes {}", bytes);
+  if (bytes == 32 || bytes == 64 || bytes == 128) return true;
+  object("BLOCK_K must make rows of 32, 64 or 128 bytes, but makes {}", bytes);
+  return false;
 }
 
 double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& values, const WgmmaFeed& feed,

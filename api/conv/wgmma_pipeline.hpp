@@ -8,6 +8,9 @@
 
 namespace kstamp::detail::conv {
 
+/// Of one product.
+inline constexpr i64 max_columns = 256;
+
 /// The pipeline's constants, which are the first axes of each strategy that is built on it.
 struct WgmmaTile {
   explicit WgmmaTile(const TileValues& v)
@@ -119,8 +122,8 @@ std::vector<TileAxis> wgmma_axes(const Geometry& geometry);
 /// `Strategy::worth_trying` for such a tile.
 bool is_promising(const Geometry& geometry, const WgmmaTile& tile, bool staged_output);
 
-/// Why BLOCK_K fits no swizzle, or 0.
-double check_row_bytes(const Geometry& geometry, const WgmmaTile& tile, Objection object);
+/// Whether a row of BLOCK_K channels is as long as a swizzle. If not, it objects.
+bool fits_a_swizzle(const Geometry& geometry, const WgmmaTile& tile, Objection object);
 
 /// `Strategy::cost`: checks the pipeline's limits, and works STAGES out.
 double fit_wgmma_tile(const Geometry& geometry, const Target& target, TileValues& values,

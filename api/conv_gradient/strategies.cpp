@@ -45,6 +45,7 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
     as_forward([](Strategies& all, const Geometry& g, const Target& t) {
       add_halo_wgmma(all, g, t);
       add_swapped_wgmma(all, g, t);
+      add_stacked_wgmma(all, g, t);
     });
   }
   as_forward(add_gemm_mma);

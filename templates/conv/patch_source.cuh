@@ -4,6 +4,8 @@
 //
 // Under a stride, TMA sorts the patch's pixels into phases, so that those of one tap are neighbours again. A
 // phase is PATCH_H x PATCH_W pixels, and products may read on to the slice's PATCH_ROOM-th.
+//
+// Constants: those above.
 #pragma once
 
 #include "conv/channel_rows.cuh"

@@ -10,6 +10,8 @@
 //
 // With FLIPPED_FILTER this is a data gradient: the taps go backwards, and wgmma transposes the weights.
 //
+// Constants: those above but CHANNELS, and those of conv/wgmma_pipeline.cuh.
+//
 // A `Source` has:
 //   TAPS, SLICES for each BLOCK_K channels, and the LOADED_BYTES and BYTES of a slice
 //   tiles(conv), and Source{conv, tile}.load(to, map, barrier, slice, channel)

@@ -21,8 +21,13 @@ struct SwappedFeed : SlicedFeed<Source, BLOCK_M> {
 
   struct Multiplier {
     static constexpr int PENDING = 1;
-    // Those that are unrolled. Each product takes milliseconds to compile.
-    static constexpr int GROUP_TAPS = STEP_TAPS > KW&& STEP_TAPS* ROW_PRODUCTS > 18 ? KW : STEP_TAPS;
+    // A group's products are unrolled, and each takes milliseconds to compile. So a long step is a loop over
+    // the filter's rows, or over its taps.
+    static constexpr bool HAS_SHORT_SLICE = Feed::LAST_PRODUCTS != ROW_PRODUCTS;
+    static constexpr int TAP_PRODUCTS = SLABS * (ROW_PRODUCTS + (HAS_SHORT_SLICE ? Feed::LAST_PRODUCTS : 0));
+    static constexpr int GROUP_TAPS = (TAP_PRODUCTS * STEP_TAPS) <= 18 ? STEP_TAPS
+                                      : (TAP_PRODUCTS * KW) <= 28      ? smaller(STEP_TAPS, KW)
+                                                                       : 1;
     u64 weights;
     u64 pixels;
 
@@ -39,7 +44,7 @@ struct SwappedFeed : SlicedFeed<Source, BLOCK_M> {
         // constants.
         const u32 first_tap = step.index % Feed::SLICE_STEPS * STEP_TAPS + tap;
         const u32 right = (places.slice + Source::tap_rows(first_tap) * ROW_BYTES) / 16;
-        if (Feed::LAST_PRODUCTS == ROW_PRODUCTS || Feed::has_all_products(step.index)) {
+        if (!HAS_SHORT_SLICE || Feed::has_all_products(step.index)) {
           add_products<ROW_PRODUCTS>(sums, left, right, step.adds || tap > 0);
         } else {
           add_products<Feed::LAST_PRODUCTS>(sums, left, right, step.adds || tap > 0);

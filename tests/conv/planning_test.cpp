@@ -161,6 +161,22 @@ TEST_CASE("no default kernel of the workloads spills on Hopper") {
   }
 }
 
+TEST_CASE("stacked_wgmma does not spill where threads store its results") {
+  std::vector<Problem> problems;
+  for (const i64 out_channels : {3, 18, 32}) {
+    problems.emplace_back(ConvDescriptor{.layout = Layout::channels_first,
+                                         .batch = 24,
+                                         .in_channels = 32,
+                                         .out_channels = out_channels,
+                                         .input = {96, 120},
+                                         .kernel = {3},
+                                         .padding = {1},
+                                         .epilogue = {bias, residual, relu},
+                                         .strategy = "stacked_wgmma"});
+  }
+  check_no_spill("h100", problems);
+}
+
 TEST_CASE("the convolution compiles for every architecture without a spill") {
   std::vector<Problem> problems;
   for (const DType dtype : {DType::f16, DType::bf16, DType::f32, DType::f64}) {

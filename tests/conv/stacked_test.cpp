@@ -24,7 +24,7 @@ HOPPER_TEST("stacked_wgmma is right on random problems with random tiles") {
   std::vector<Problem> problems;
   while (problems.size() < backend.pick<std::size_t>(9, 60)) {
     ConvDescriptor d = random_conv(random, family);
-    const bool is_gradient = problems.size() % 3 == 0 && d.dtype != DType::f32;
+    const bool is_gradient = problems.size() % 3 == 0;
     if (d.input.size() < 2 || d.kernel[d.kernel.size() - 2] == 1 ||
         (is_gradient ? d.in_channels : d.out_channels) > 32)
       continue;

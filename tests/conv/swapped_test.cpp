@@ -113,6 +113,22 @@ HOPPER_TEST("halo_wgmma is right under a stride along either axis, with any step
               Tiles::first_choice);
 }
 
+HOPPER_TEST("halo_wgmma is right where a step loops over rows or taps, and a last slice is short") {
+  std::vector<ConvDescriptor> problems;
+  for (const auto& [rows, columns, stride] : {std::array<i64, 3>{3, 3, 1}, {1, 7, 2}}) {
+    problems.push_back({.batch = backend.pick(1, 50),
+                        .in_channels = 104,
+                        .out_channels = 24,
+                        .input = {5, 21},
+                        .kernel = {rows, columns},
+                        .stride = {1, stride},
+                        .padding = {1},
+                        .strategy = "halo_wgmma",
+                        .tile = {{"BLOCK_K", 64}, {"STEP_TAPS", rows * columns}}});
+  }
+  check_convs(backend.runtime(), problems, Tiles::first_choice);
+}
+
 HOPPER_TEST("halo_wgmma is right where one row's padding ends the row before") {
   std::vector<ConvDescriptor> problems;
   for (const auto& [padding, end, dilation] : {std::array<i64, 3>{1, 1, 1}, {5, 2, 2}, {4, 7, 1}}) {
