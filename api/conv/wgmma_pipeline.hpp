@@ -101,7 +101,7 @@ inline double empty_share(i64 count, i64 tile) { return 1 - real(count) / real(r
 
 /// Large clusters leave some SMs of each group unused.
 inline i64 usable_sms(const Target& target, const WgmmaTile& tile) {
-  return tile.split_k > 2 ? target.sm_count * 10 / 11 : target.sm_count;
+  return tile.split_k > 2 ? std::max(1, target.sm_count * 10 / 11) : target.sm_count;
 }
 
 inline constexpr std::string_view wgmma_cost_model = "wgmma";

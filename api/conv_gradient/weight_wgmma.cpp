@@ -13,9 +13,9 @@ constexpr std::size_t parts_axis = 8;
 constexpr i64 max_panels = 8;  // The producer keeps each one's channel and tap in registers.
 constexpr i64 least_pixels_of_a_block = 256;
 // Of the parts' way through the L2 cache, and of the launch that adds them.
-constexpr double part_bytes_per_microsecond = 1.48e6;
-constexpr double adding_microseconds = 0.701;
-constexpr double several_consumers_microseconds = 1.29;  // Measured, and only where there are parts.
+constexpr double part_bytes_per_microsecond = 1.56e6;
+constexpr double adding_microseconds = 0.733;
+constexpr double several_consumers_microseconds = 1.32;  // Measured, and only where there are parts.
 
 /// A stem's few channels would leave TMA's rows and the panels nearly empty.
 bool folds_width(const Geometry& g) { return g.in_channels <= 8 && g.kernel[2] > 1 && !g.dynamic; }
