@@ -25,7 +25,7 @@ class PlanarWgmma final : public SwappedStrategy {
   std::string_view name() const override { return "planar_wgmma"; }
 
   std::string refusal() const override {
-    if (std::string reason = wgmma_refusal(g_, target_); !reason.empty()) return reason;
+    if (std::string reason = sliced_refusal(); !reason.empty()) return reason;
     if (g_.element_bytes() != 2) return "takes only f16 and bf16";
     if (g_.groups != 1) return text("takes no groups, but \"groups\" is {}", g_.groups);
     if (g_.dynamic) return "takes no dynamic extents";

@@ -2,6 +2,14 @@
 
 namespace kstamp::detail::conv {
 
+std::string SlicedStrategy::sliced_refusal() const {
+  if (std::string reason = wgmma_refusal(g_, target_); !reason.empty() || filter_ == Filter::plain)
+    return reason;
+  if (g_.groups != 1) return text("takes no groups, but \"groups\" is {}", g_.groups);
+  if (g_.stride != Triple{1, 1, 1}) return "takes a 16-bit data gradient only at a stride of 1";
+  return {};
+}
+
 i64 SlicedStrategy::filter_bytes(const WgmmaTile& t) const {
   return weight_rows(t) * g_.taps() * round_up(g_.group_in(), t.block_k) * g_.element_bytes();
 }

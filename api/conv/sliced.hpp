@@ -52,6 +52,8 @@ class SlicedStrategy : public Strategy {
   /// `loads_of`, and what the kernel makes of them.
   virtual WgmmaFeed feed_of(const WgmmaTile& tile, const SlicedSource& source) const = 0;
 
+  /// `wgmma_refusal`, and what a flipped filter rules out.
+  std::string sliced_refusal() const;
   i64 filter_bytes(const WgmmaTile& tile) const;
   /// Whether every block can keep to one tile of channels, with few SMs left idle.
   bool can_keep_filter(const WgmmaTile& tile) const;

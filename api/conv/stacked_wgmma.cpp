@@ -26,7 +26,7 @@ class StackedWgmma final : public SlicedStrategy {
   std::string_view name() const override { return "stacked_wgmma"; }
 
   std::string refusal() const override {
-    if (std::string reason = wgmma_refusal(g_, target_); !reason.empty()) return reason;
+    if (std::string reason = sliced_refusal(); !reason.empty()) return reason;
     if (g_.groups != 1) return text("takes no groups, but \"groups\" is {}", g_.groups);
     if (std::string reason = patches_refusal(g_, 1); !reason.empty()) return reason;
     if (g_.out_channels > max_channels)

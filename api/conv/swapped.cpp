@@ -40,8 +40,7 @@ i64 SwappedStrategy::weight_rows(const WgmmaTile& t) const {
 }
 
 std::string SwappedStrategy::shared_refusal() const {
-  if (std::string reason = wgmma_refusal(g_, target_); !reason.empty() || g_.groups == 1) return reason;
-  if (filter_ == Filter::flipped) return text("takes no groups, but \"groups\" is {}", g_.groups);
+  if (std::string reason = sliced_refusal(); !reason.empty() || g_.groups == 1) return reason;
   if (g_.group_out() % 64 == 0 && g_.group_in() * g_.element_bytes() % 32 == 0) return {};
   return text("needs groups of whole 32 bytes in and 64 channels out, but \"groups\" is {}", g_.groups);
 }

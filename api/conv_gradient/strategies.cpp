@@ -13,15 +13,14 @@ double data_gradient_bytes(const Geometry& g) {
 
 Strategies data_gradient_strategies(const Geometry& geometry, const Target& target) {
   Strategies strategies;
-  const bool can_flip = geometry.element_bytes() == 2 && geometry.stride == Triple{1, 1, 1};
   Geometry flipped = reversed(geometry);
   for (std::size_t axis = 0; axis < 3; ++axis) {
     const i64 reach = (geometry.kernel[axis] - 1) * geometry.dilation[axis];
     flipped.padding[axis] = reach - geometry.padding[axis];
     flipped.padding_end[axis] = reach - geometry.padding_end[axis];
   }
-  if (geometry.dtype != DType::f32) add_data_wgmma(strategies, geometry, target);
-  if (can_flip) {
+  if (geometry.dtype != DType::f32) {
+    add_data_wgmma(strategies, geometry, target);
     add_halo_wgmma(strategies, flipped, target, Filter::flipped);
     add_swapped_wgmma(strategies, flipped, target, Filter::flipped);
     add_planar_wgmma(strategies, flipped, target, Filter::flipped);
@@ -45,6 +44,7 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
     as_forward([](Strategies& all, const Geometry& g, const Target& t) {
       add_halo_wgmma(all, g, t);
       add_swapped_wgmma(all, g, t);
+      add_planar_wgmma(all, g, t);
       add_stacked_wgmma(all, g, t);
     });
   }

@@ -116,4 +116,24 @@ TEST_CASE("the gradients on wgmma say why they cannot serve") {
   CHECK(refuses("at most 4096", data_gradient(changed([](auto& d) { d.stride = {65}; }))));
 }
 
+TEST_CASE("a forward wgmma family that cannot serve a data gradient says why") {
+  const auto refuses = [](std::string_view why, const ConvDescriptor& d) {
+    return throws(ErrorKind::unsupported, {d.strategy, why},
+                  [&] { detail::first_choice(detail::Access::op(data_gradient(d)), Target::named("h100")); });
+  };
+  const ConvDescriptor plain{.in_channels = 16, .out_channels = 16, .input = {30, 30}, .kernel = {3}};
+  for (const char* strategy : {"halo_wgmma", "swapped_wgmma", "planar_wgmma", "stacked_wgmma"}) {
+    ConvDescriptor strided = plain, grouped = plain, exact = plain;
+    strided.strategy = grouped.strategy = exact.strategy = strategy;
+    strided.stride = {2};
+    grouped.groups = 2;
+    CHECK(refuses("stride of 1", strided));
+    CHECK(refuses("\"groups\" is 2", grouped));
+    for (const DType dtype : {DType::f32, DType::f64}) {
+      exact.dtype = dtype;
+      CHECK(refuses("tensor cores", exact));
+    }
+  }
+}
+
 }  // namespace kstamp::test
