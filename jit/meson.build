@@ -8,6 +8,7 @@ library_sources += files(
   'nvrtc.cpp',
   'nvrtc_search.cpp',
   'source_lines.cpp',
+  'stalls.cpp',
   'stamp.cpp',
   'target.cpp',
   'template.cpp',

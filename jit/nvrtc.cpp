@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "base/text.hpp"
+#include "jit/stalls.hpp"
 
 namespace kstamp::jit {
 namespace {
@@ -222,6 +223,7 @@ Compiled Nvrtc::cubin(const KernelSpec& spec, const std::string& architecture) c
     fail(ErrorKind::compile_failed,
          "NVRTC made no cubin of {} for {}, which must be a real architecture (sm_...)", name, architecture);
   }
+  lengthen_short_stalls(compiled.cubin, architecture);
   // The cubin's string table holds the kernel's name, and ptxas reports on each kernel in turn.
   const std::string symbol = program.symbol();
   if (compiled.cubin.find(text(".text.{}", symbol) + '\0') == std::string::npos) {

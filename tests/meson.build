@@ -47,6 +47,7 @@ test_files = [
   'jit/kernel_store_race_test.cpp',
   'jit/kernel_store_test.cpp',
   'jit/nvrtc_test.cpp',
+  'jit/stalls_test.cpp',
   'jit/stamp_test.cpp',
   'roi/backward_test.cpp',
   'roi/cases_test.cpp',

@@ -60,6 +60,29 @@ HOPPER_TEST("stacked_wgmma is right where a block takes many tiles, or shares on
   CHECK(plans[3].source(0).find("KEEPS_FILTER = false") != std::string::npos);
 }
 
+// NVRTC 13.0 gives this kernel the short stalls of jit/stalls.hpp, where it finds the residual's addresses.
+HOPPER_TEST("stacked_wgmma is right where most of a tile lies outside the image") {
+  const ConvDescriptor d{.dtype = DType::bf16,
+                         .batch = 2,
+                         .in_channels = 70,
+                         .out_channels = 17,
+                         .input = {47, 1},
+                         .kernel = {4, 3},
+                         .padding = {3, 1},
+                         .padding_end = {2, 1},
+                         .dilation = {2, 1},
+                         .epilogue = {hardswish, residual, expr("x * x / 4 - x")},
+                         .strategy = "stacked_wgmma",
+                         .tile = {{"BLOCK_M", 128},
+                                  {"BLOCK_N", 32},
+                                  {"BLOCK_K", 16},
+                                  {"CONSUMERS", 1},
+                                  {"BLOCKS_PER_SM", 2},
+                                  {"STAGES", 7},
+                                  {"ROWS_AT_ONCE", 1}}};
+  check_convs(backend.runtime(), {d}, Tiles::first_choice);
+}
+
 TEST_CASE("large images with few output channels go to stacked_wgmma, in both directions") {
   ConvDescriptor d{
       .batch = 6, .in_channels = 96, .out_channels = 6, .input = {300, 200}, .kernel = {3}, .padding = {1}};

@@ -95,7 +95,7 @@ TEST_CASE("keys, and what is stamped for them, change only with stamp_version") 
   const TemporaryFolder scratch;
   const Digest key = KernelStore({.cache_dir = scratch.path()}).get(spec, any_architecture)->key;
   CHECK(text("{} {} {}", stamp_version, digest(stamp(spec)).hex(), key.hex()) ==
-        "1 c46b204af494c42506b00404fca9e935 9afe9d1a5880c7d56a6d80ad376de4bb");
+        "2 c46b204af494c42506b00404fca9e935 67c1efe9222514712a588f2c6729d64b");
 }
 
 TEST_CASE_FIXTURE(Warmed, "a moved cache still hits") {
