@@ -1,6 +1,8 @@
 // The strategy for few output channels, forward and as a data gradient.
 #include "api/access.hpp"
 #include "api/select.hpp"
+#include "jit/nvrtc.hpp"
+#include "jit/stalls.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"
@@ -10,6 +12,28 @@ namespace {
 
 detail::Choice choice_for(const Problem& problem) {
   return detail::first_choice(detail::Access::op(problem), Target::named("h100"));
+}
+
+/// NVRTC 13.0 gives its kernel the fault of jit/stalls.hpp, in the residual's addresses.
+ConvDescriptor with_short_stalls() {
+  return {.dtype = DType::bf16,
+          .batch = 2,
+          .in_channels = 70,
+          .out_channels = 17,
+          .input = {47, 1},
+          .kernel = {4, 3},
+          .padding = {3, 1},
+          .padding_end = {2, 1},
+          .dilation = {2, 1},
+          .epilogue = {hardswish, residual, expr("x * x / 4 - x")},
+          .strategy = "stacked_wgmma",
+          .tile = {{"BLOCK_M", 128},
+                   {"BLOCK_N", 32},
+                   {"BLOCK_K", 16},
+                   {"CONSUMERS", 1},
+                   {"BLOCKS_PER_SM", 2},
+                   {"STAGES", 7},
+                   {"ROWS_AT_ONCE", 1}}};
 }
 
 }  // namespace
@@ -60,27 +84,14 @@ HOPPER_TEST("stacked_wgmma is right where a block takes many tiles, or shares on
   CHECK(plans[3].source(0).find("KEEPS_FILTER = false") != std::string::npos);
 }
 
-// NVRTC 13.0 gives this kernel the short stalls of jit/stalls.hpp, where it finds the residual's addresses.
 HOPPER_TEST("stacked_wgmma is right where most of a tile lies outside the image") {
-  const ConvDescriptor d{.dtype = DType::bf16,
-                         .batch = 2,
-                         .in_channels = 70,
-                         .out_channels = 17,
-                         .input = {47, 1},
-                         .kernel = {4, 3},
-                         .padding = {3, 1},
-                         .padding_end = {2, 1},
-                         .dilation = {2, 1},
-                         .epilogue = {hardswish, residual, expr("x * x / 4 - x")},
-                         .strategy = "stacked_wgmma",
-                         .tile = {{"BLOCK_M", 128},
-                                  {"BLOCK_N", 32},
-                                  {"BLOCK_K", 16},
-                                  {"CONSUMERS", 1},
-                                  {"BLOCKS_PER_SM", 2},
-                                  {"STAGES", 7},
-                                  {"ROWS_AT_ONCE", 1}}};
-  check_convs(backend.runtime(), {d}, Tiles::first_choice);
+  check_convs(backend.runtime(), {with_short_stalls()}, Tiles::first_choice);
+}
+
+TEST_CASE("a compiled kernel has no short stalls left") {
+  const jit::KernelSpec kernel = choice_for(with_short_stalls()).recipe.launches.back().kernel;
+  std::string cubin = jit::Nvrtc::load(jit::find_nvrtc()).cubin(kernel, "sm_90a").cubin;
+  CHECK(jit::lengthen_short_stalls(cubin, "sm_90a") == 0);
 }
 
 TEST_CASE("large images with few output channels go to stacked_wgmma, in both directions") {
