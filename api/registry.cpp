@@ -8,6 +8,8 @@ Problem read_conv_backward_data(Fields& fields, const std::function<void()>& don
 Problem read_conv_backward_weight(Fields& fields, const std::function<void()>& done);
 Problem read_embedding_bag(Fields& fields, const std::function<void()>& done);
 Problem read_embedding_bag_backward(Fields& fields, const std::function<void()>& done);
+Problem read_fold_batch_norm(Fields& fields, const std::function<void()>& done);
+Problem read_max_pool(Fields& fields, const std::function<void()>& done);
 Problem read_roi_align(Fields& fields, const std::function<void()>& done);
 Problem read_roi_align_backward(Fields& fields, const std::function<void()>& done);
 Problem read_roi_pool(Fields& fields, const std::function<void()>& done);
@@ -20,6 +22,8 @@ std::span<const OpEntry> registered_ops() {
       {"conv_backward_weight", read_conv_backward_weight},
       {"embedding_bag", read_embedding_bag},
       {"embedding_bag_backward", read_embedding_bag_backward},
+      {"fold_batch_norm", read_fold_batch_norm},
+      {"max_pool", read_max_pool},
       {"roi_align", read_roi_align},
       {"roi_align_backward", read_roi_align_backward},
       {"roi_pool", read_roi_pool},

@@ -117,6 +117,9 @@ void add_arguments(const ConvDescriptor& d, const Geometry& g, Pass pass, Signat
     signature.add("weight", Signature::input, g.dtype, weight_shape);
     add_for(Kind::bias, "bias", g.dtype, {fixed(g.in_channels)});
     signature.add("grad_input", Signature::output, g.dtype, input_shape);
+  } else if (pass == Pass::pooling) {
+    signature.add("input", Signature::input, g.dtype, input_shape);
+    signature.add("output", Signature::output, g.dtype, output_shape);
   } else {
     signature.add("input", Signature::input, g.dtype, input_shape);
     signature.add("grad_output", Signature::input, g.dtype, output_shape);

@@ -10,8 +10,8 @@ namespace kstamp::detail::conv {
 inline constexpr i64 max_extent = max_int32 - (i64{1} << 20);
 
 /// What is computed. A gradient's `Geometry` is its forward problem's, with each gradient in the place of the
-/// tensor that it is for.
-enum class Pass { forward, data_gradient, weight_gradient };
+/// tensor that it is for. Pooling slides the same window as a depthwise convolution, and has no weight.
+enum class Pass { forward, data_gradient, weight_gradient, pooling };
 
 /// The fields that every pass has, up to the epilogue.
 void list_shape_fields(Fields& fields, ConvDescriptor& descriptor);

@@ -1,6 +1,7 @@
 // The whole public interface.
 #pragma once
 
+#include "kstamp/batch_norm.hpp"
 #include "kstamp/conv.hpp"
 #include "kstamp/conv_backward.hpp"
 #include "kstamp/custom.hpp"
@@ -8,6 +9,7 @@
 #include "kstamp/epilogue.hpp"
 #include "kstamp/error.hpp"
 #include "kstamp/plan.hpp"
+#include "kstamp/pool.hpp"
 #include "kstamp/problem.hpp"
 #include "kstamp/roi.hpp"
 #include "kstamp/runtime.hpp"
