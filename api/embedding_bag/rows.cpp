@@ -33,6 +33,7 @@ jit::KernelSpec RowStrategy::row_kernel(const std::string& name) const {
            {"MEAN", bag_.mode == BagMode::mean},
            {"MAX", bag_.mode == BagMode::max},
            {"ARGMAX", bag_.argmax},
+           {"TRAPS", bag_.out_of_range == OutOfRange::trap},
            {"WEIGHTED", bag_.per_sample_weights}}};
 }
 

@@ -16,6 +16,9 @@ enum class BagMode { sum, mean, max };
 /// The type of the offsets. `none` is the plain lookup: there are no offsets, and each index is a bag.
 enum class BagOffset { i32, i64, none };
 
+/// What an index that names no row of the table does. `trap` is a device-side assertion, as in PyTorch.
+enum class OutOfRange { skip, trap };
+
 /// `num_embeddings`, `num_bags` and `total_indices` are upper bounds: the plan runs any smaller size too.
 struct EmbeddingBagDescriptor {
   DType dtype = DType::f32;
@@ -31,6 +34,7 @@ struct EmbeddingBagDescriptor {
   bool per_sample_weights = false;   ///< With `sum` only.
   bool include_last_offset = false;  ///< One more offset ends the last bag.
   bool argmax = false;               ///< With `max` only.
+  OutOfRange out_of_range = OutOfRange::skip;
   std::string strategy{};            ///< Forces a kernel family.
   Tile tile{};                       ///< Pins tile constants.
   TensorLayouts tensors{};

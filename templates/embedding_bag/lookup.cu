@@ -31,6 +31,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) lookup(const __grid_consta
   Piece pieces[UNROLL] = {};
 #pragma unroll
   for (int u = 0; u < UNROLL; ++u) {
+    check_index(in, indices[u]);
     const T* piece = first_row_piece(in, piece_of(u)) + row_of(in, indices[u]) * in.table.stride;
     if (row_of(in, indices[u]) >= 0) pieces[u] = *reinterpret_cast<const Piece*>(piece);
   }

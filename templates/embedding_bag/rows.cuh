@@ -2,11 +2,13 @@
 // moves one piece at a time.
 //
 // Constants: the types T and Index; DIM; VECTOR, OUTPUT_VECTOR and ARGMAX_VECTOR, the columns in one access
-// to the table and the two outputs; and those of reduction.cuh.
+// to the table and the two outputs; TRAPS, whether an index out of range is an error; and those of
+// reduction.cuh.
 #pragma once
 
 #include "embedding_bag/indexing.cuh"
 #include "embedding_bag/reduction.cuh"
+#include "ptx/assertion.cuh"
 
 static_assert(DIM % VECTOR == 0 && VECTOR % OUTPUT_VECTOR == 0 && VECTOR % ARGMAX_VECTOR == 0);
 constexpr int PIECES = DIM / VECTOR;
@@ -46,4 +48,9 @@ __device__ __forceinline__ void store_piece(const BagOperands& in, i64 bag, int 
       *reinterpret_cast<decltype(winners)*>(element<Index>(in.argmax, bag, piece * VECTOR + at)) = winners;
     }
   }
+}
+
+__device__ __forceinline__ void check_index(const BagOperands& in, i64 index) {
+  if (TRAPS && static_cast<u64>(index) >= static_cast<u64>(in.num_embeddings))
+    fail_assertion("embedding_bag: an index is out of range for the table");
 }

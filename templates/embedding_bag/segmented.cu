@@ -101,6 +101,7 @@ __device__ __forceinline__ void fill_stage(const BagOperands& in, const Line& li
     Index indices[BATCH] = {};
     T weights[BATCH] = {};
     int bags[BATCH] = {};
+    bool is_real[BATCH] = {};
 #pragma unroll
     for (int k = 0; k < BATCH; ++k) {
       const u32 at = first + k * THREADS;
@@ -110,6 +111,7 @@ __device__ __forceinline__ void fill_stage(const BagOperands& in, const Line& li
       bags[k] = line.bag_at(smaller(place, line.end - 1));
       indices[k] = -1;
       if (place >= line.end) continue;
+      is_real[k] = true;
       const i64 position = line.bags[bags[k]].offset + (place - line.bags[bags[k]].start);
       indices[k] = *element<const Index>(in.indices, position);
       if constexpr (WEIGHTED) weights[k] = *element<const T>(in.weights, position);
@@ -118,6 +120,7 @@ __device__ __forceinline__ void fill_stage(const BagOperands& in, const Line& li
     for (int k = 0; k < BATCH; ++k) {
       const u32 at = first + k * THREADS;
       if (at >= entries) break;
+      if (is_real[k]) check_index(in, indices[k]);
       const i64 row = row_of(in, indices[k]);
       stage.row_bytes[at] = row < 0 ? -1 : row * in.table.stride * i64{sizeof(T)};
       stage.bags[at] = row < 0 ? ~bags[k] : bags[k];

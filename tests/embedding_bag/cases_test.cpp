@@ -6,6 +6,7 @@
 #include "api/embedding_bag/op.hpp"
 #include "api/trial/trial.hpp"
 #include "tests/support/backends.hpp"
+#include "tests/support/throws.hpp"
 
 namespace kstamp::test {
 namespace {
@@ -150,6 +151,25 @@ KERNEL_TEST("f16 bags add in f32, and f64 bags in f64") {
     EmbeddingBagDescriptor bag = column(BagMode::sum, inputs);
     bag.dtype = dtype;
     CHECK(run(backend.runtime(), bag, inputs).output == Values{3});
+  }
+}
+
+// A GPU's context does not survive the assertion.
+EMULATED_TEST("out_of_range: trap fails on an index that names no row, and on no other") {
+  for (const BagOffset offset : {BagOffset::i64, BagOffset::none}) {
+    Inputs inputs = bags_of({1, 5, 9}, {0, 1, 2}, {0, 1, 2});
+    const EmbeddingBagDescriptor bag{.offset = offset,
+                                     .num_embeddings = 3,
+                                     .embedding_dim = 1,
+                                     .num_bags = 3,
+                                     .total_indices = 3,
+                                     .padding_idx = 1,
+                                     .out_of_range = OutOfRange::trap};
+    CHECK(run(emulated(), bag, inputs).output == Values{1, 0, 9});
+    for (const double index : {3, -1}) {
+      inputs[BagOp::indices][2] = index;
+      CHECK(throws(ErrorKind::driver, "out of range", [&] { run(emulated(), bag, inputs); }));
+    }
   }
 }
 

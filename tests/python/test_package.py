@@ -4,6 +4,7 @@ import json
 import os
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from importlib import metadata, util
@@ -30,11 +31,11 @@ def run(site, tmp_path):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("KSTAMP_")}
     environment |= {"PYTHONPATH": str(site), "KSTAMP_CACHE_DIR": str(tmp_path / "cache")}
 
-    def run(*arguments, status=0):
+    def run(*arguments, status=0, **variables):
         done = subprocess.run(
             [sys.executable, *arguments],
             cwd=tmp_path,
-            env=environment,
+            env=environment | variables,
             capture_output=True,
             text=True,
             timeout=120,
@@ -68,6 +69,20 @@ def test_nvrtc_comes_from_its_wheel(run):
 def test_the_wheel_holds_only_the_package(site):
     folders = {file.parts[0] for file in metadata.files("kstamp")} - {".."}
     assert folders == {"kstamp", f"kstamp-{metadata.version('kstamp')}.dist-info"}
+
+
+def test_torch_compile_finds_the_back_end_with_no_import(run):
+    pytest.importorskip("torch")
+    script = """
+import sys, torch
+device = "cuda" if torch.cuda.is_available() else "cpu"
+model = torch.nn.Sequential(torch.nn.Conv2d(4, 4, 1), torch.nn.ReLU()).to(device)
+x = torch.randn(2, 4, 5, 5, device=device)
+with torch.no_grad():
+    torch.testing.assert_close(torch.compile(model, backend="kstamp")(x), model(x), atol=1e-2, rtol=0)
+print(device, sys.modules["kstamp.torch"].fusions(model)["0"])
+"""
+    assert run("-c", script).strip() in ("cuda ('bias', 'relu')", "cpu None")
 
 
 def readme_examples():
@@ -109,6 +124,20 @@ def gpu(runtime):
 def test_an_example_runs(name, printed, gpu, capsys):
     runpy.run_path(str(ROOT / f"examples/{name}.py"))
     assert printed in capsys.readouterr().out
+
+
+def test_a_captured_model_warms_with_no_gpu_and_then_needs_no_compiler(gpu, runtime, run, site, tmp_path):
+    example = ROOT / "examples/optimize.py"
+    printed = run(example, KSTAMP_CAPTURE="model.jsonl", KSTAMP_CACHE_DIR="first")
+    assert "/" not in (tmp_path / "model.jsonl").read_text()
+    command = shutil.copy(site / "kstamp/bin/kstamp", tmp_path)
+    nvrtc = run("-c", "import kstamp; print(kstamp._core.find_nvrtc())").strip()
+    environment = {"CUDA_VISIBLE_DEVICES": "", "KSTAMP_CACHE_DIR": "cache", "KSTAMP_NVRTC": nvrtc}
+    target = "h200" if "h200" in runtime.target.lower() else "h100"
+    subprocess.run(
+        [command, "warm", "model.jsonl", "--target", target], cwd=tmp_path, env=environment, check=True
+    )
+    assert run(example, KSTAMP_NO_COMPILE="1") == printed
 
 
 def test_the_readmes_examples_run(gpu):

@@ -3,6 +3,9 @@
 import functools
 import inspect
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from torch_support import (
@@ -155,3 +158,18 @@ def test_a_rois_errors_are_torchvisions(name):
             getattr(vision, name)(x, boxes, 2)
         with pytest.raises(theirs.type, match=f"{name}: boxes"):
             getattr(kt, name)(x, boxes, 2)
+
+
+@pytest.mark.parametrize(("index", "mode"), [(5, "sum"), (-1, "max"), (2**40, "mean")])
+def test_an_index_out_of_range_is_reported(index, mode):
+    call = f"kt.embedding_bag(torch.tensor([[0, {index}]]).to(DEVICE), uniform(5, 4), mode={mode!r}).cpu()"
+    if not ON_GPU:
+        with pytest.raises(RuntimeError, match="out of range"):
+            eval(call)
+        return
+    # As in PyTorch, the assertion ends the process's context.
+    script = f"from torch_support import *\n{call}"
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=Path(__file__).parent, capture_output=True, text=True
+    )
+    assert done.returncode == 1 and "device-side assert" in done.stderr and "out of range" in done.stderr

@@ -22,7 +22,7 @@ from torch_support import (
     exact,
     exact_f32,  # noqa: F401
     kt,
-    rehearse,
+    plan_together,
     strides_that_matter,
     torch,
     uniform,
@@ -153,7 +153,7 @@ def random_gradients(make, seed):
 
 @pytest.fixture(scope="module")
 def compiled():
-    rehearse([random_gradients(*key).run for key in RANDOM])
+    plan_together([random_gradients(*key).run for key in RANDOM])
 
 
 def assert_agrees(case, results, wanted):
@@ -214,7 +214,7 @@ def summed(function, shapes):
 
 @pytest.fixture(scope="module")
 def small_compiled():
-    rehearse([summed(*call).run for call in SMALL.values()])
+    plan_together([summed(*call).run for call in SMALL.values()])
 
 
 @pytest.mark.parametrize("name", SMALL)
@@ -269,7 +269,7 @@ def test_every_activations_gradient():
         )
         for name, apply in activations.items()
     ]
-    rehearse([case.run for case in cases])
+    plan_together([case.run for case in cases])
     for case in cases:
         assert_agrees(case, case.run(), case.reference())
 
@@ -301,7 +301,7 @@ def layout_case(rank, last):
 def test_gradients_and_their_layouts_are_pytorchs():
     kinds = itertools.product([1, 2, 3], [False, True]) if ON_GPU else [(2, True)]
     cases = {kind: layout_case(*kind) for kind in kinds}
-    rehearse([functools.partial(results, kt, kt) for results in cases.values()])
+    plan_together([functools.partial(results, kt, kt) for results in cases.values()])
     for kind, results in cases.items():
         for got, wanted in zip(results(kt, kt), results(F, torch.nn.grad), strict=True):
             assert_close(got, wanted)
@@ -354,7 +354,7 @@ def test_nothing_in_gives_zeros():
         (lambda x: kt.roi_align(x, BOXES[:0], 2), [X]),
     ]
     cases = [summed(*call) for call in calls]
-    rehearse([case.run for case in cases])
+    plan_together([case.run for case in cases])
     for case in cases:
         for gradient, tensor in zip(case.run()[1:], case.tensors, strict=True):
             assert torch.equal(gradient, torch.zeros_like(tensor))
@@ -415,7 +415,7 @@ def test_deterministic_gradients_repeat_bit_for_bit(deterministic):
     torch.manual_seed(0)
     cases = crowded_cases()
     deterministic(True)
-    rehearse([case.run for case in cases.values()])
+    plan_together([case.run for case in cases.values()])
     for name, case in cases.items():
         first = case.run()
         assert_agrees(case, first, case.reference())
@@ -435,11 +435,31 @@ def test_determinism_is_read_when_the_backward_runs(name, deterministic, monkeyp
     output.sum().backward(retain_graph=True)
 
     plans = {}
-    monkeypatch.setattr(kt._launch, "_plans", plans)
+    monkeypatch.setattr(kt._plans, "_plans", plans)
     if name == "conv":
         monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     else:
         deterministic(True)
     output.sum().backward()
-    assert plans and all(site.deterministic for site, _ in plans)
+    assert plans and all(key.deterministic for key in plans)
     assert all(plan.precision()["deterministic"] for plan in plans.values())
+
+
+def test_sums_past_the_range_of_f16_leave_gradients_finite():
+    x = torch.full((1, 8, 1, 2), 200.0, dtype=torch.float16, device=DEVICE, requires_grad=True)
+    weight = torch.full((1, 8, 1, 1), 100.0, dtype=torch.float16, device=DEVICE)
+    scale = torch.tensor([2.0**-10], device=DEVICE, requires_grad=True)
+    output = kt.conv2d(x, weight, scale=scale)
+    assert output.flatten().tolist() == [156.25] * 2
+    assert torch.autograd.grad(output.sum(), scale)[0].item() == 320_000
+    assert not torch.autograd.grad(kt.conv2d(x, -weight, activation="silu").sum(), x)[0].any()
+
+
+def test_a_transposed_convolution_may_have_an_empty_output():
+    tensors = [uniform(*shape).requires_grad_() for shape in [(1, 2, 2, 5), (2, 1, 3, 3), (2,)]]
+    output = kt.conv_transpose2d(*tensors, padding=(2, 0), groups=2)
+    assert output.shape == (1, 2, 0, 7)
+    for tensor, gradient in zip(tensors, torch.autograd.grad(output.sum(), tensors), strict=True):
+        assert torch.equal(gradient, torch.zeros_like(tensor))
+    with pytest.raises(RuntimeError, match=r"an output of \[-2, 7\]"):
+        kt.conv_transpose2d(*tensors, padding=(3, 0), groups=2)

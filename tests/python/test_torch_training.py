@@ -12,7 +12,7 @@ from torch_support import (
     exact_f32,  # noqa: F401
     kt,
     needs_gpu,
-    rehearse,
+    plan_together,
     replayed,
     torch,
     uniform,
@@ -77,7 +77,7 @@ def losses_of_training(ops, parameters, data):
 
 
 def test_training_follows_pytorchs_loss_curve(parameters, data):
-    rehearse([lambda: gradients_of(kt, parameters, data)])
+    plan_together([lambda: gradients_of(kt, parameters, data)])
     wanted = losses_of_training(THEIRS, *exactly(parameters, data))
     assert wanted[-1] < wanted[0] / 3
     assert losses_of_training(kt, parameters, data) == pytest.approx(wanted, rel=1e-3, abs=1e-6)
@@ -152,7 +152,7 @@ def test_autocast_gives_the_gradients_of_the_cast_operands(parameters, data):
         assert output.dtype == torch.bfloat16
         return torch.autograd.grad(output.sum(), parameters[:3])
 
-    rehearse([lambda: gradients(torch.Tensor.bfloat16)])
+    plan_together([lambda: gradients(torch.Tensor.bfloat16)])
     wanted = gradients(torch.Tensor.bfloat16)
     with torch.autocast(DEVICE, torch.bfloat16):
         assert all(map(torch.equal, gradients(lambda tensor: tensor), wanted))

@@ -78,17 +78,17 @@ def compile_together(calls):
             pool.submit(call)
 
 
-def rehearse(calls):
+def plan_together(calls):
     """As `compile_together`, for calls that need several plans each, in their backward too."""
-    # A rehearsal is one thread's, and a GPU's backward would run on another.
-    with kt._launch.rehearsing(), torch.autograd.set_multithreading_enabled(False):
+    # Only this thread's calls are collected, and a GPU's backward would run on another.
+    with kt._plans.compiling_together(0), torch.autograd.set_multithreading_enabled(False):
         for call in calls:
             with suppress(Exception):
                 call()
 
 
 def plan_count():
-    return len(kt._launch._plans)
+    return len(kt._plans._plans)
 
 
 def replayed(call):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, is_grad_enabled
 
-from kstamp.torch._conv_ops import CONV, f32_precision, output_shape
+from kstamp.torch._conv_ops import CONV, f32_precision, has_channels_last_output, output_shape
 from kstamp.torch._launch import DEVICE, accumulator_of
 from kstamp.torch._op import Lesson, Tensors, check_float, check_tensors, integers, is_eager, is_plain, recall
 
@@ -55,15 +55,15 @@ class Geometry:
         return stride, begin, end, dilation
 
 
-def autocast_dtype(tensor: Tensor) -> torch.dtype:
+def _autocast_dtype(tensor: Tensor) -> torch.dtype:
     """The type in which a convolution takes the tensor."""
     is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
     is_cast = is_eligible and torch.is_autocast_enabled(DEVICE)
-    return torch.get_autocast_dtype(DEVICE) if is_cast else tensor.dtype
+    return torch.get__autocast_dtype(DEVICE) if is_cast else tensor.dtype
 
 
 def autocast(tensor: Any) -> Any:
-    if not isinstance(tensor, Tensor) or (dtype := autocast_dtype(tensor)) == tensor.dtype:
+    if not isinstance(tensor, Tensor) or (dtype := _autocast_dtype(tensor)) == tensor.dtype:
         return tensor
     return tensor.to(dtype)
 
@@ -130,10 +130,6 @@ def _scale_and_shift(input: Tensor, scale: Any, shift: Any) -> Tensors:
     return scale, shift
 
 
-class ResidualMisfit(RuntimeError):
-    """The residual has another type than the output, or does not broadcast to its shape."""
-
-
 def _fit_residual(function: str, residual: Tensor, input: Tensor, shape: list[int]) -> Tensor:
     pairs = zip(reversed(residual.shape), reversed(shape), strict=False)
     if (
@@ -141,14 +137,14 @@ def _fit_residual(function: str, residual: Tensor, input: Tensor, shape: list[in
         or residual.dim() > len(shape)
         or any(a != b and a != 1 for a, b in pairs)
     ):
-        raise ResidualMisfit(
+        raise RuntimeError(
             f"{function}: residual is {residual.dtype} of shape {list(residual.shape)}, but the output is "
             f"{input.dtype} of shape {shape}"
         )
     return residual if list(residual.shape) == shape else residual.expand(shape)
 
 
-def convolve(
+def _convolve(
     tensors: Sequence[Any], geometry: Geometry, steps: str, slope: float, lesson: Lesson | None
 ) -> Tensor:
     """`tensors` are the op's, and `steps` names the epilogue's in order."""
@@ -166,7 +162,7 @@ def convolve(
     if residual is not None:
         residual = _fit_residual(function, residual, input, shape)
     checked = (input, weight, bias, *_scale_and_shift(input, scale, shift), residual)
-    output = CONV.call(checked, (*spelt, steps, slope), lesson)
+    output = CONV.call(checked, (*spelt, has_channels_last_output(input, weight), steps, slope), lesson)
     return output if is_batched else output.squeeze(0)
 
 
@@ -187,7 +183,7 @@ def _convolve_as_written(rank: int, call: tuple[Any, ...]) -> Tensor:
     operands = (("bias", bias), ("scale_shift", shift if scale is None else scale), ("residual", residual))
     steps = [step for step, operand in operands if operand is not None] + ([name] if name else [])
     geometry = Geometry(rank, stride, padding, dilation, groups)
-    return convolve(
+    return _convolve(
         call[:6], geometry, " ".join(steps), DEFAULT_SLOPE if slope is None else float(slope), lesson
     )
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from kstamp.torch._epilogue import sum_by_channel, through_epilogue, what_to_save
-from kstamp.torch._launch import FLOATS, Job, Output, bucket
+from kstamp.torch._launch import FLOATS, Job, Output, bucket, laid_out
 from kstamp.torch._op import Gradient, Op, Tensors, wants_determinism
 
-_GEOMETRY = "int[] stride, int[] padding, int[] padding_end, int[] dilation, int groups"
+_PROBLEM = "int[] stride, int[] padding, int[] padding_end, int[] dilation, int groups, bool channels_last"
 _cudnn_wants_determinism = torch._C._get_cudnn_deterministic
 
 # What `torch.backends.cudnn.allow_tf32` sets. Since PyTorch 2.9 reading that can raise.
@@ -78,19 +78,8 @@ def _row(
     }
 
 
-def _laid_out(gradient: Tensor, channels_last: bool) -> Tensor:
-    """Dense, so that two plans need not each repack it, and an expanded one costs no kernels of its own."""
-    if not channels_last:
-        return gradient.contiguous()
-    if gradient.dim() == 3:
-        return gradient.mT.contiguous().mT
-    return gradient.contiguous(
-        memory_format=torch.channels_last if gradient.dim() == 4 else torch.channels_last_3d
-    )
-
-
 def _bare(input: Tensor, weight: Tensor, problem: Sequence[Any]) -> Tensor:
-    return CONV.call((input, weight, None, None, None, None), (*problem[:5], "", 0.0))
+    return CONV.call((input, weight, None, None, None, None), (*problem, "", 0.0))
 
 
 def _for_input(grad_output: Tensor, weight: Tensor, input: Tensor, problem: Sequence[Any]) -> Tensor:
@@ -103,36 +92,38 @@ def _for_weight(input: Tensor, grad_output: Tensor, weight: Tensor, problem: Seq
 
 def _conv_outputs(input: Tensor, weight: Tensor, *rest: Any) -> list[Output]:
     shape = output_shape(input.shape, weight.shape, rest[4:])
-    return [Output(shape, "input", has_channels_last_output(input, weight))]
+    return [Output(shape, "input", rest[9])]
 
 
 def _describe_conv(input: Tensor, weight: Tensor, *rest: Any) -> Job:
-    *geometry, steps, slope, precision = rest[4:]
-    problem = (*geometry, has_channels_last_output(input, weight))
+    *problem, steps, slope, precision = rest[4:]
     epilogue = [{step: slope} if step == "leaky_relu" else step for step in steps.split()]
     row = _row("conv", input.dtype, (input.shape, weight.shape), problem, precision)
-    return Job(row | {"epilogue": epilogue})
+    return Job(row | {"epilogue": epilogue}, images=("input", "residual"))
 
 
 def _save_conv(ctx: Any, tensors: Tensors, output: Tensor) -> None:
-    steps, slope = ctx.options[5:]
+    steps, slope = ctx.options[6:]
     saved = what_to_save(steps.split(), slope, tensors[2:], output, ctx.needs_input_grad[2:])
     ctx.save_for_backward(tensors[0], tensors[1], *saved)
 
 
 def _conv_backward(ctx: Any, gradient: Tensor) -> Tensors:
     input, weight, *saved = ctx.saved_tensors
-    *geometry, steps, slope = ctx.options
+    *problem, steps, slope = ctx.options
     needed = ctx.needs_input_grad
 
-    def recompute(first_steps: Sequence[str], operands: Tensors) -> Tensor:
-        return CONV.call((input, weight, *operands), (*geometry, " ".join(first_steps), slope))
+    def recompute(first_steps: Sequence[str], operands: Tensors, dtype: torch.dtype) -> Tensor:
+        tensors = [
+            t.to(dtype) if t is not None and t.dtype == input.dtype else t for t in (input, weight, *operands)
+        ]
+        return CONV.call(tensors, (*problem, " ".join(first_steps), slope))
 
     gradient, for_operands = through_epilogue(gradient, steps.split(), slope, saved, needed[2:], recompute)
     if not (needed[0] or needed[1]):
         return None, None, *for_operands
-    problem = (*geometry, has_channels_last_output(input, weight))
-    gradient = _laid_out(gradient, problem[-1])
+    # Dense, so that two plans need not each repack it, and an expanded one costs no kernels of its own.
+    gradient = laid_out(gradient, problem[-1])
     return (
         _for_input(gradient, weight, input, problem) if needed[0] else None,
         _for_weight(input, gradient, weight, problem) if needed[1] else None,
@@ -143,7 +134,7 @@ def _conv_backward(ctx: Any, gradient: Tensor) -> Tensors:
 CONV = Op(
     "conv",
     "(Tensor input, Tensor weight, Tensor? bias, Tensor? scale, Tensor? shift, Tensor? residual, "
-    f"{_GEOMETRY}, str steps, float slope) -> Tensor",
+    f"{_PROBLEM}, str steps, float slope) -> Tensor",
     {"input": True, "weight": False, "bias": False, "scale": False, "shift": False, "residual": True},
     _describe_conv,
     _conv_outputs,
@@ -167,13 +158,13 @@ def _describe_data(grad_output: Tensor, weight: Tensor, bias: Any, extents: Any,
     *problem, (precision, deterministic) = rest
     [output] = _data_outputs(grad_output, weight, bias, extents, *problem)
     row = _row("conv_backward_data", weight.dtype, (output.shape, weight.shape), problem, precision)
-    return Job(row | {"bias": bias is not None}, deterministic)
+    return Job(row | {"bias": bias is not None}, deterministic, images=("grad_output",))
 
 
 def _data_backward(ctx: Any, gradient: Tensor) -> Tensors:
     grad_output, weight = ctx.saved_tensors
     problem, needed = ctx.options[1:], ctx.needs_input_grad
-    gradient = _laid_out(gradient, problem[-1])
+    gradient = laid_out(gradient, problem[-1])
     return (
         _bare(gradient, weight, problem) if needed[0] else None,
         _for_weight(gradient, grad_output, weight, problem) if needed[1] else None,
@@ -183,8 +174,7 @@ def _data_backward(ctx: Any, gradient: Tensor) -> Tensors:
 
 CONV_DATA = Op(
     "conv_backward_data",
-    f"(Tensor grad_output, Tensor weight, Tensor? bias, SymInt[] extents, {_GEOMETRY}, bool channels_last) "
-    "-> Tensor",
+    f"(Tensor grad_output, Tensor weight, Tensor? bias, SymInt[] extents, {_PROBLEM}) -> Tensor",
     {"grad_output": True, "weight": False, "bias": False},
     _describe_data,
     _data_outputs,
@@ -202,13 +192,13 @@ def _describe_weight(input: Tensor, grad_output: Tensor, kernel: Any, *rest: Any
     *problem, (precision, deterministic) = rest
     [output] = _weight_outputs(input, grad_output, kernel, *problem)
     row = _row("conv_backward_weight", input.dtype, (input.shape, output.shape), problem, precision)
-    return Job(row, deterministic)
+    return Job(row, deterministic, images=("input", "grad_output"))
 
 
 def _weight_backward(ctx: Any, gradient: Tensor) -> Tensors:
     input, grad_output = ctx.saved_tensors
     problem, needed = ctx.options[1:], ctx.needs_input_grad
-    gradient = _laid_out(gradient, problem[-1])
+    gradient = laid_out(gradient, problem[-1])
     return (
         _for_input(grad_output, gradient, input, problem) if needed[0] else None,
         _bare(input, gradient, problem) if needed[1] else None,
@@ -217,7 +207,7 @@ def _weight_backward(ctx: Any, gradient: Tensor) -> Tensors:
 
 CONV_WEIGHT = Op(
     "conv_backward_weight",
-    f"(Tensor input, Tensor grad_output, SymInt[] kernel, {_GEOMETRY}, bool channels_last) -> Tensor",
+    f"(Tensor input, Tensor grad_output, SymInt[] kernel, {_PROBLEM}) -> Tensor",
     {"input": True, "grad_output": True},
     _describe_weight,
     _weight_outputs,

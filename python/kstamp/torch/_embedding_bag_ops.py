@@ -41,7 +41,8 @@ def _outputs(argmax: bool, table: Tensor, indices: Tensor, offsets: Tensor, *res
 
 
 def _describe(argmax: bool, table: Tensor, *rest: Any) -> Job:
-    return Job(_row("embedding_bag", table, table.shape[0], rest[:3], rest[3:6]) | {"argmax": argmax})
+    row = _row("embedding_bag", table, table.shape[0], rest[:3], rest[3:6])
+    return Job(row | {"argmax": argmax, "out_of_range": "trap"})
 
 
 def _save(ctx: Any, tensors: Sequence[Any], output: Any) -> None:

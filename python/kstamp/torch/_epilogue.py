@@ -8,6 +8,7 @@ from torch import Tensor
 from kstamp.torch._op import Tensors
 
 aten = torch.ops.aten
+_F16_MAX = torch.finfo(torch.float16).max
 _STEP_OF_OPERAND = ("bias", "scale_shift", "scale_shift", "residual")
 
 
@@ -56,15 +57,17 @@ def through_epilogue(
     slope: float,
     saved: Tensors,
     needed: Sequence[bool],
-    recompute: Callable[[Sequence[str], Tensors], Tensor],
+    recompute: Callable[[Sequence[str], Tensors, torch.dtype], Tensor],
 ) -> tuple[Tensor, Tensors]:
-    """The gradients of the bare convolution and of the operands. `recompute` reruns the first steps."""
+    """The gradients of the bare convolution and of the operands. `recompute` reruns steps in a type."""
     *operands, output = saved
 
-    def value_before(place: int) -> Tensor:
+    is_f16 = gradient.dtype == torch.float16
+
+    def value_before(place: int, dtype: torch.dtype) -> Tensor:
         first = steps[:place]
         pairs = zip(operands, _STEP_OF_OPERAND, strict=True)
-        return recompute(first, [operand if step in first else None for operand, step in pairs])
+        return recompute(first, [operand if step in first else None for operand, step in pairs], dtype)
 
     for_bias = for_scale = for_shift = for_residual = None
     for place in reversed(range(len(steps))):
@@ -76,11 +79,17 @@ def through_epilogue(
         elif step == "scale_shift":
             scale: Tensor = operands[1]
             if needed[1]:
-                for_scale = sum_by_channel(gradient.to(scale.dtype) * value_before(place))
+                # The unscaled sums may be past f16's range, though the output is not.
+                unscaled = value_before(place, scale.dtype if is_f16 else gradient.dtype)
+                for_scale = sum_by_channel(gradient.to(scale.dtype) * unscaled)
             for_shift = sum_by_channel(gradient, scale.dtype) if needed[2] else None
             gradient = (gradient * scale.view(-1, *[1] * (gradient.dim() - 2))).to(gradient.dtype)
         elif output is None or place < len(steps) - 1:
-            gradient = _ACTIVATIONS[step](gradient, value_before(place), slope)
+            value = value_before(place, gradient.dtype)
+            # Each activation is flat or straight long before f16 overflows, but infinity would give NaN.
+            gradient = _ACTIVATIONS[step](
+                gradient, value.clamp(-_F16_MAX, _F16_MAX) if is_f16 else value, slope
+            )
         elif step == "sigmoid":
             gradient = aten.sigmoid_backward.default(gradient, output)
         else:  # Its output lies on the same linear piece as its input.

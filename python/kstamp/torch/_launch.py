@@ -4,24 +4,19 @@ A function first tries its `CallTable`, which is all C++. A call of a new kind, 
 goes through the function's checks and `Op.call` instead, which teaches the table.
 """
 
-import functools
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from kstamp import _core
-from kstamp._error import Error
 from kstamp._rows import dense_strides, memory_layout, to_text
-from kstamp._runtime import Runtime
+from kstamp.torch._plans import PlanKey, plan_for
 
 DEVICE = _core.device_name
 FLOATS = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.float64: "f64"}
 INDICES = {torch.int32: "i32", torch.int64: "i64"}
-MOST_PLANS = 4096
 
 _DLPACK_DEVICES = {"cpu": 1, "cuda": 2}
 _DLPACK_TYPES = dict.fromkeys(FLOATS, 2) | dict.fromkeys(INDICES, 0) | {torch.bfloat16: 4}
@@ -42,15 +37,6 @@ def _describe(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 current_stream = getattr(torch._C, f"_{DEVICE}_getCurrentRawStream", lambda gpu: 0)
 TORCH = _core.Torch(torch.Tensor, torch.nn.Parameter, current_stream, _describe, True)
-
-
-def is_capturing(tensor: torch.Tensor) -> bool:
-    return bool(tensor.is_cuda and torch.cuda.is_current_stream_capturing())
-
-
-@functools.cache
-def runtime_of(gpu: int) -> Runtime:
-    return Runtime(device=gpu)
 
 
 def bucket(count: int) -> int:
@@ -86,64 +72,8 @@ class Job:
 
     row: dict[str, Any]
     deterministic: bool = False
-
-
-class _Site(NamedTuple):
-    """All but the row that a plan depends on."""
-
-    gpu: int
-    deterministic: bool
-
-
-class _Rehearsal(threading.local):
-    wanted: dict[tuple[_Site, str], None] | None = None
-    """The plans that the thread's calls lack, while it rehearses."""
-    before_compiling: Any = None
-    """Called, once, when one of the thread's calls lacks its plan."""
-
-
-rehearsal = _Rehearsal()
-_plans: dict[tuple[_Site, str], _core.Plan] = {}
-
-
-def _select(site: _Site, rows: Sequence[str]) -> list[_core.Plan | Error]:
-    plans = _core.select(runtime_of(site.gpu)._runtime, rows, None, site.deterministic, 0)
-    if len(_plans) > MOST_PLANS:
-        _plans.clear()
-    for row, plan in zip(rows, plans, strict=True):
-        if not isinstance(plan, Error):
-            _plans[site, row] = plan
-    return plans
-
-
-@contextmanager
-def rehearsing() -> Iterator[None]:
-    """Calls that lack their plan give zeros. At the end those plans are all made, in parallel."""
-    wanted: dict[tuple[_Site, str], None] = {}
-    rehearsal.wanted = wanted
-    try:
-        yield
-    finally:
-        rehearsal.wanted = None
-    for site in {site for site, _ in wanted}:
-        _select(site, [row for place, row in wanted if place == site])
-
-
-def _plan_for(site: _Site, row: str) -> _core.Plan | None:
-    """None only in a rehearsal."""
-    if known := _plans.get((site, row)):
-        return known
-    if rehearsal.wanted is not None:
-        rehearsal.wanted[site, row] = None
-        return None
-    if prepare := rehearsal.before_compiling:
-        rehearsal.before_compiling = None
-        prepare()
-        return _plan_for(site, row)
-    [plan] = _select(site, [row])
-    if isinstance(plan, Error):
-        raise plan
-    return plan
+    images: Sequence[str] = ()
+    """The tensors whose extents follow the row's `input`, where the op can take that as `dynamic`."""
 
 
 def _layout(tensor: torch.Tensor, channels_last: bool) -> dict[str, Any]:
@@ -153,15 +83,23 @@ def _layout(tensor: torch.Tensor, channels_last: bool) -> dict[str, Any]:
     return memory_layout(tensor.data_ptr(), shape, strides)
 
 
+def laid_out(image: torch.Tensor, channels_last: bool) -> torch.Tensor:
+    """The image itself if it is dense in that layout, else such a copy."""
+    if not channels_last:
+        return image.contiguous()
+    last = image.movedim(1, -1)
+    return image if last.is_contiguous() else last.contiguous().movedim(-1, 1)
+
+
 def make_launcher(
     job: Job, tensors: Mapping[str, torch.Tensor | None], outputs: Sequence[Output]
 ) -> _core.Launcher | None:
-    """None only in a rehearsal."""
+    """None only inside `compiling_together`."""
     given = {name: tensor for name, tensor in tensors.items() if tensor is not None}
     channels_last = outputs[0].channels_last
     layouts = {name: layout for name, tensor in given.items() if (layout := _layout(tensor, channels_last))}
-    site = _Site(next(iter(given.values())).device.index or 0, job.deterministic)
-    plan = _plan_for(site, to_text(job.row | {"tensors": layouts}))
+    gpu = next(iter(given.values())).device.index or 0
+    plan = plan_for(PlanKey(gpu, job.deterministic, to_text(job.row | {"tensors": layouts})))
     if plan is None:
         return None
     allocations = []

@@ -1,7 +1,8 @@
 """One op as PyTorch knows it: a custom op for compilers, a Function for autograd, and a bypass."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import torch
@@ -9,7 +10,9 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_map
 
 from kstamp import _core
-from kstamp.torch._launch import DEVICE, FLOATS, TORCH, Job, Output, make_launcher
+from kstamp._error import Error
+from kstamp.torch._launch import DEVICE, FLOATS, TORCH, Job, Output, laid_out, make_launcher
+from kstamp.torch._sizes import has_own_plan, with_dynamic_extents
 
 Tensors = Sequence[torch.Tensor | None]
 
@@ -34,6 +37,11 @@ def is_eager() -> bool:
 def is_plain() -> bool:
     """Whether a call means just what its arguments say."""
     return is_eager() and not _is_autocasting()
+
+
+def is_transformed() -> bool:
+    """Whether forward-mode autograd or a transform of `torch.func` is at work."""
+    return bool(_is_transforming() or forward_ad._current_level >= 0)
 
 
 def _is_lazy(tensor: torch.Tensor) -> bool:
@@ -201,6 +209,12 @@ class Op:
             return KstampFunction.apply(*tensors, options, self)
         return self._launch(tensors, options, lesson) if lesson else self._kernel(*tensors, *options)
 
+    def infer(self, *arguments: Any) -> Any:
+        """Runs a checked call of a compiled graph, which records no gradient. It takes tensors and options."""
+        output = self._checked_calls.call(False, *arguments, self._setting())
+        count = len(self._tensors)
+        return self.call(arguments[:count], arguments[count:]) if output is None else output
+
     def _kernel(self, *arguments: Any) -> Any:
         key = (*arguments, self._setting())
         output = self._checked_calls.call(False, *key)
@@ -211,8 +225,28 @@ class Op:
 
     def _launch(self, tensors: Tensors, options: Sequence[Any], lesson: "Lesson") -> Any:
         job = self._describe(*tensors, *options, self._setting())
+        if not job.images or 0 in job.row["input"]:
+            return self._launch_job(job, tensors, options, lesson)
+        jobs = [job, replace(job, row=with_dynamic_extents(job.row))]
+        first, second = jobs if has_own_plan(job.row) else reversed(jobs)
+        try:
+            return self._launch_job(first, tensors, options, lesson)
+        except Error as error:
+            # The process that warmed the cache may have met the sizes in another order.
+            if error.kind in ("not_cached", "no_compiler"):
+                with suppress(Error):
+                    return self._launch_job(second, tensors, options, lesson)
+            raise
+
+    def _launch_job(self, job: Job, tensors: Tensors, options: Sequence[Any], lesson: "Lesson") -> Any:
+        outputs = self._outputs(*tensors, *options)
         named = dict(zip(self._tensors, tensors, strict=True))
-        launcher = make_launcher(job, named, self._outputs(*tensors, *options))
+        if "dynamic" in job.row:  # Only dense strides follow from the extents.
+            images = {name: image for name in job.images if (image := named[name]) is not None}
+            named |= {name: laid_out(image, outputs[0].channels_last) for name, image in images.items()}
+            if any(named[name] is not image for name, image in images.items()):
+                return self._kernel(*named.values(), *options)
+        launcher = make_launcher(job, named, outputs)
         if launcher is None:
             return tree_map(torch.Tensor.zero_, self._fake(*tensors, *options))
         table, key = lesson

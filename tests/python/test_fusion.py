@@ -1,0 +1,226 @@
+"""What the back end fuses, and that the result is the model's however that is written."""
+
+import pytest
+from model_support import (
+    ADD,
+    NORM,
+    RELU,
+    assert_alike,
+    assert_fused,
+    basic_block,
+    build,
+    compiled,
+    fresh_dynamo,
+    pytorch_ops,
+    unsettle,
+    x,
+)  # noqa: F401
+from torch_support import (
+    DEVICE,
+    FLOATS,
+    ON_GPU,
+    F,
+    assert_close,
+    channels_last,
+    exact_f32,
+    kt,
+    nn,
+    torch,
+    uniform,
+)  # noqa: F401
+
+
+def other_user(self, x):
+    y = self.a(x)
+    return self.bn(y).relu() + y
+
+
+def input_changed_on_the_way(self, x):
+    x = x * 1
+    y = self.bn(self.a(x))
+    x.mul_(2)
+    return y + x
+
+
+def alias_changed(self, x):
+    alias = x = x * 1
+    x += self.bn(self.a(x))
+    return alias
+
+
+def unused_in_place_result(self, x):
+    y = self.a(x)
+    self.relu_(y)
+    return y
+
+
+def sizes_in_place(self, x):
+    batch = twice = x.size(0)
+    twice *= 2
+    return self.a(x).relu() * batch + twice
+
+
+def frozen_norm(self, x):
+    vectors = (self.bn.weight, self.bn.bias, self.bn.running_mean, self.bn.running_var)
+    gamma, beta, mean, variance = (vector.reshape(1, -1, 1, 1) for vector in vectors)
+    scale = gamma * (variance + 0.1).rsqrt()
+    return (self.a(x) * scale + (beta - mean * scale)).relu()
+
+
+def almost_a_frozen_norm(self, x):
+    vectors = (self.bn.weight, self.bn.bias, self.bn.running_mean, self.bn.running_var)
+    gamma, beta, mean, variance = (vector.reshape(1, -1, 1, 1) for vector in vectors)
+    return self.a(x) * (gamma * (variance + 0.1).rsqrt()) + (beta - mean * gamma)
+
+
+def functional_norm(self, x):
+    return F.batch_norm(self.a(x), self.bn.running_mean, 2 * self.bn.running_var, eps=0.25)
+
+
+# The steps that are fused into `a`.
+MODELS = {
+    "basic block": (basic_block, (NORM, ADD, RELU)),
+    "residual last": (lambda self, x: x + F.silu(self.bn(self.a(x))), (NORM, "silu", ADD)),
+    "norm last": (lambda self, x: self.bn(self.a(x) + x).relu(), (ADD, NORM, RELU)),
+    "two norms": (lambda self, x: self.bn(self.bn(self.a(x))), (NORM,)),
+    "slope": (lambda self, x: F.leaky_relu(self.a(x), 0.3), ("leaky_relu",)),
+    "activations": (
+        lambda self, x: F.gelu(F.relu6(self.a(x) + x), approximate="tanh"),
+        (ADD, "relu6", "gelu_tanh"),
+    ),
+    "other clamp": (lambda self, x: F.hardtanh(self.a(x), 0, 0.1), ()),
+    "dropout": (lambda self, x: F.dropout(self.a(x), training=False).relu(), (RELU,)),
+    "shared": (lambda self, x: self.a(self.bn(self.a(x))).relu(), (NORM,)),
+    "other user": (other_user, ()),
+    "added to itself": (lambda self, x: (y := self.a(x)) + y, ()),
+    "scaled sum": (lambda self, x: torch.add(self.a(x), x, alpha=2), ()),
+    "small residual": (lambda self, x: self.a(x) + x.mean((2, 3), keepdim=True), (ADD,)),
+    "large residual": (lambda self, x: (self.a(x[:1]) + x).relu(), ()),
+    "wide residual": (lambda self, x: self.a(x) + x.double(), ()),
+    "number": (lambda self, x: self.a(x) + x.size(0), ()),
+    "number on the host": (lambda self, x: self.a(x) + torch.tensor(2.0), () if ON_GPU else (ADD,)),
+    "residual's layout": (lambda self, x: x + self.a(channels_last(x)), (ADD,)),
+    "transposed residual": (lambda self, x: x.mT + self.a(x), ()),
+    "input changed": (input_changed_on_the_way, (NORM, ADD)),
+    "alias changed": (alias_changed, (NORM, ADD)),
+    "unused result": (unused_in_place_result, (RELU,)),
+    "sizes in place": (sizes_in_place, (RELU,)),
+    "frozen norm": (frozen_norm, (NORM, RELU)),
+    "almost a frozen norm": (almost_a_frozen_norm, (NORM,)),
+    "functional norm": (functional_norm, (NORM,)),
+    "layer scale": (lambda self, x: self.bn.weight[:, None, None] * self.a(x) + x, (NORM, ADD)),
+    "scale along a row": (lambda self, x: self.a(x[..., :4]) * self.bn.weight, ()),
+    "functional call": (lambda self, x: F.conv2d(x, self.a.weight * 2).sigmoid(), ("sigmoid",)),
+    "no batch axis": (lambda self, x: self.a(x[0]).relu(), ()),
+    "no images": (lambda self, x: self.a(x[:0]), None),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_ways_to_write_a_model(name, x):
+    forward, steps = MODELS[name]
+    assert_fused(build(forward), x, a=steps)
+
+
+def test_all_norms_are_folded_in_one_launch_for_each_eps(x, monkeypatch):
+    folded, infer = [], kt._graph_ops._FOLD.infer
+    monkeypatch.setattr(
+        kt._graph_ops._FOLD, "infer", lambda *call: folded.append(len(call[0])) or infer(*call)
+    )
+    norms = [nn.BatchNorm2d(4), nn.BatchNorm2d(4, eps=0.1), nn.BatchNorm2d(4, affine=False)]
+    layers = [layer for norm in norms for layer in (nn.Conv2d(4, 4, 1, bias=False), norm)]
+    optimized = assert_fused(unsettle(nn.Sequential(*layers, build(frozen_norm))), x)
+    folded.clear()
+    with pytorch_ops() as ops, torch.no_grad():
+        optimized(x)
+    assert folded == [8, 8] and not {"rsqrt", "native_batch_norm", "cudnn_batch_norm"} & set(ops)
+
+
+def test_a_subclass_and_a_filter_with_no_module(x):
+    class Standardised(nn.Conv2d):
+        def forward(self, x):
+            return F.conv2d(x, self.weight - self.weight.mean(), self.bias)
+
+    def forward(self, x):
+        return F.conv2d(self.own(x).relu(), self.blur, groups=4)
+
+    model = build(forward, own=Standardised(4, 4, 1), blur=nn.Buffer(torch.rand(4, 1, 2, 2)))
+    assert_fused(model, x, own=("bias", RELU), blur=(), a=None)
+
+
+def test_transposed_convolutions(x):
+    model = unsettle(nn.Sequential(nn.ConvTranspose2d(4, 2, 3, 2, 1, output_padding=1), nn.ReLU()))
+    assert_fused(model, x, **{"0": ("bias",)})
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_padding_modes_and_derived_weights():
+    modes = [nn.Conv1d(4, 4, 2, padding="same", padding_mode=mode) for mode in ("reflect", "circular")]
+    derived = [
+        nn.utils.weight_norm(nn.Conv1d(4, 4, 1)),
+        nn.utils.parametrizations.weight_norm(nn.Conv1d(4, 4, 1)),
+    ]
+    model = unsettle(nn.Sequential(*modes, nn.BatchNorm1d(4), *derived))
+    optimized = kt.optimize(model)
+    assert_alike(optimized, model, uniform(2, 4, 4))
+    assert list(kt.fusions(optimized).values()) == [("bias",), ("bias", NORM), ("bias",), ("bias",)]
+    assert_alike(optimized, model, uniform(4, 4))
+
+
+def test_autocast_does_not_narrow_a_residual(x):
+    model = build(lambda self, x: self.bn(self.a(x)).relu() + x * 1e6)
+    optimized = kt.optimize(model)
+    with torch.autocast(DEVICE, torch.float16), torch.no_grad():
+        got, wanted = optimized(x), model(x)
+    assert got.dtype == wanted.dtype == torch.float32 and kt.fusions(optimized)["a"] == (NORM, RELU)
+    assert_close(got, wanted, 2e-3)
+
+
+@pytest.mark.parametrize("name", ["basic block", "frozen norm"])
+@pytest.mark.parametrize("prepare", [lambda model: kt.optimize(model).requires_grad_(), compiled])
+def test_gradients(name, prepare, x):
+    model = build(MODELS[name][0])
+    gradients = []
+    for each in (model, prepare(model)):
+        leaves = [x.detach().requires_grad_(), each.a.weight, each.bn.weight, each.bn.bias]
+        gradients.append(torch.autograd.grad(each(leaves[0]).square().mean(), leaves))
+    assert kt.fusions(each)["a"] == ()
+    for wanted, got in zip(*gradients, strict=True):
+        assert_close(got, wanted)
+
+
+@pytest.mark.parametrize("options", [{"scale_factor": 2}, {"size": (7, 3), "mode": "bilinear"}])
+def test_interpolate_stays_one_op(options, x):
+    optimized = assert_fused(
+        build(lambda self, x: F.interpolate(self.a(x), **options)), channels_last(x), a=()
+    )
+    assert kt.explain(optimized) == "Model: interpolate: kstamp has no kernel for it"
+
+
+POOLS = [
+    (nn.MaxPool2d(3, 2, 1), (2, 16, 8, 7)),
+    (nn.MaxPool1d(2), (2, 16, 7)),
+    (nn.MaxPool2d((3, 2), (3, 2), (1, 1), ceil_mode=True), (2, 7, 8, 7)),
+    (nn.MaxPool3d(3, 1, 1, dilation=2), (2, 6, 5, 8, 7)),
+]
+
+
+@pytest.mark.parametrize(("case", "dtype"), list(zip(POOLS, FLOATS, strict=True)))
+def test_max_pooling(case, dtype):
+    pool, shape = case
+    x = uniform(*shape, dtype=dtype)
+    x[1] -= 1
+    x.flatten(2)[0, :4, 3] = torch.tensor([torch.nan, -torch.nan, torch.inf, -0.0])
+    x[0, 5] = -torch.inf
+    optimized = kt.optimize(pool.eval())
+    for images in (x, channels_last(x)) if x.dim() > 3 else (x,):
+        got, wanted = optimized(images), pool(images)
+        assert_close(got, wanted, 0)
+        assert got.stride() == wanted.stride() and kt.explain(optimized) == ""
+
+
+def test_a_pool_whose_indices_are_needed(x):
+    pool = nn.MaxPool2d(2, return_indices=True).eval()
+    optimized = kt.optimize(pool)
+    assert all(map(torch.equal, optimized(x), pool(x)))
+    assert kt.explain(optimized) == "MaxPool2d: max_pool2d_with_indices: its indices are needed"
