@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "base/json.hpp"
+
 namespace kstamp::detail {
 namespace {
 
@@ -29,7 +31,7 @@ void order_strategies(Strategies& strategies, const std::string& forced) {
   for (const auto& strategy : strategies) names.emplace_back(strategy->name());
   const std::string wanted = lower_case(forced);
   if (!contains(names, wanted))
-    reject_field("strategy", "is \"{}\", which is unknown. {}", forced, suggest(forced, names));
+    reject_field("strategy", "is {}, which is unknown. {}", json::excerpt(forced), suggest(forced, names));
   std::erase_if(strategies, [&](const auto& strategy) { return strategy->name() != wanted; });
 }
 
@@ -55,7 +57,7 @@ void check_pins(const Strategies& strategies, const Tile& pins) {
   }
   for (const auto& [name, value] : pins) {
     if (!contains(names, name)) {
-      reject_field("tile", "pins \"{}\", which is no constant of {}. {}", name,
+      reject_field("tile", "pins {}, which is no constant of {}. {}", json::excerpt(name),
                    strategies.size() == 1 ? strategies[0]->name() : "any strategy", suggest(name, names));
     }
     if (value < 1 || value > max_tile_value) {
@@ -291,7 +293,7 @@ NamedChoice named_choice(const Op& op, const Target& target, const std::string& 
   const Strategies strategies = op.strategies(target);
   const auto found =
       std::find_if(strategies.begin(), strategies.end(), [&](const auto& s) { return s->name() == name; });
-  if (found == strategies.end()) return {{}, text("there is no strategy {:?}", name), true};
+  if (found == strategies.end()) return {{}, text("there is no strategy {}", json::excerpt(name)), true};
   const Strategy& strategy = **found;
   if (has_no_output(op)) return {{}, "the problem has no output"};
   if (const std::string reason = strategy.refusal(); !reason.empty())
@@ -301,7 +303,8 @@ NamedChoice named_choice(const Op& op, const Target& target, const std::string& 
   for (const auto& pin : tile) {
     const auto axis =
         std::find_if(axes.begin(), axes.end(), [&](const TileAxis& a) { return a.name == pin.first; });
-    if (axis == axes.end()) return {{}, text("strategy {} has no constant {:?}", name, pin.first), true};
+    if (axis == axes.end())
+      return {{}, text("strategy {} has no constant {}", name, json::excerpt(pin.first)), true};
     const bool is_listed =
         std::find(axis->values.begin(), axis->values.end(), pin.second) != axis->values.end();
     if (!is_listed && (pin.second < 1 || pin.second > max_tile_value))

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "api/fields.hpp"
+#include "base/json.hpp"
 
 namespace kstamp::detail {
 namespace {
@@ -124,7 +125,7 @@ void Signature::finish(const TensorLayouts& layouts) {
   }
   for (const auto& [name, layout] : layouts) {
     if (std::find(names.begin(), names.end(), name) == names.end()) {
-      reject_field("tensors", "names \"{}\", which is no argument of this problem. {}", name,
+      reject_field("tensors", "names {}, which is no argument of this problem. {}", json::excerpt(name),
                    suggest(name, names));
     }
   }

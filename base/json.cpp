@@ -5,18 +5,13 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/printable.hpp"
 #include "base/text.hpp"
 
 namespace kstamp::json {
 namespace {
 
 using Type = Value::Type;
-
-std::string shortened(std::string_view content) {
-  constexpr std::size_t longest = 120;
-  if (content.size() <= longest) return std::string(content);
-  return std::string(content.substr(0, longest)) + "...";
-}
 
 /// How far the parser has read. The library's callbacks do not say.
 struct Progress {
@@ -66,7 +61,7 @@ std::string reason_of(std::string_view complaint) {
   if (complaint.starts_with("invalid string: ill-formed UTF-8")) {
     return "a string is not UTF-8. Save the file as UTF-8 or UTF-16";
   }
-  return shortened(complaint);
+  return printable(complaint);
 }
 
 /// Builds a `Value` from the library's SAX events.
@@ -204,7 +199,7 @@ std::string quoted(std::string_view content) {
   return nlohmann::json(content).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-std::string excerpt(std::string_view content) { return json::quoted(shortened(content)); }
+std::string excerpt(std::string_view content) { return escape_controls(json::quoted(shortened(content))); }
 
 std::string number(double value) {
   if (value == 0) return "0";

@@ -1,1 +1,9 @@
-library_sources += files('digest.cpp', 'json.cpp', 'text.cpp', 'vocabulary.cpp')
+library_sources += files(
+  'digest.cpp',
+  'encoding.cpp',
+  'json.cpp',
+  'printable.cpp',
+  'suggest.cpp',
+  'text.cpp',
+  'vocabulary.cpp',
+)

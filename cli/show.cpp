@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/printable.hpp"
 #include "cli/options.hpp"
 #include "cli/rows.hpp"
 
@@ -19,6 +20,12 @@ Target target_of(const ShowOptions& options) {
   }
 }
 
+/// A SKU holds the text of a row's `expr` steps and constants.
+void print_sku(const Plan& plan) {
+  constexpr std::size_t longest = 1000;
+  print("  sku        {}", printable(to_string(plan.sku()), longest));
+}
+
 std::string precision_text(const PrecisionGuarantee& precision) {
   return text("{} operands, {} accumulator, {}, {}",
               precision.math == Math::tf32 ? "tf32" : to_string(precision.operands),
@@ -30,9 +37,9 @@ std::string precision_text(const PrecisionGuarantee& precision) {
 /// Of a user's template kstamp knows no precision, tensors or geometry.
 void print_custom_summary(const Plan& plan) {
   const KernelInfo kernel = plan.kernels().front();
-  print("  sku        {}", to_string(plan.sku()));
+  print_sku(plan);
   print("  row        {}", plan.problem().to_json());
-  print("  kernel     {} {}", kernel.template_name, kernel.key);
+  print("  kernel     {} {}", printable(kernel.template_name), kernel.key);
   print("             {} registers, {} bytes of static shared memory, {} bytes of spills", kernel.registers,
         kernel.shared_bytes, kernel.spill_bytes);
 }
@@ -40,7 +47,7 @@ void print_custom_summary(const Plan& plan) {
 void print_summary(const WorkloadRow& row, const Plan& plan) {
   print_line(place_of(row));
   if (row.problem.op() == "custom") return print_custom_summary(plan);
-  print("  sku        {}", to_string(plan.sku()));
+  print_sku(plan);
   print("  strategy   {}", plan.sku().strategy);
   print("  tile       {}", tile_text(plan.sku().tile));
   print("  chosen by  {}", to_string(plan.chosen_by()));
@@ -60,7 +67,11 @@ void print_summary(const WorkloadRow& row, const Plan& plan) {
 void print_code(const WorkloadRow& row, const Plan& plan, bool ptx) {
   const std::vector<KernelInfo> kernels = plan.kernels();
   for (std::size_t i = 0; i < kernels.size(); ++i) {
-    print("// {}: {}\n{}", place_of(row), kernels[i].template_name, ptx ? plan.ptx(i) : plan.source(i));
+    std::string code = ptx ? plan.ptx(i) : plan.source(i);
+    // A compiler takes these for white space, but would refuse the escapes that `print` makes of them.
+    std::replace_if(
+        code.begin(), code.end(), [](char c) { return c == '\r' || c == '\f' || c == '\v'; }, ' ');
+    print("// {}: {}\n{}", place_of(row), printable(kernels[i].template_name), code);
   }
 }
 

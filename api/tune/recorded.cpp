@@ -1,5 +1,6 @@
 #include "api/tune/recorded.hpp"
 
+#include "base/printable.hpp"
 #include "tune/records.hpp"
 #include "tune/setting.hpp"
 
@@ -37,7 +38,10 @@ NamedChoice recall(const Op& op, const Target& target, const std::string& strate
   for (const auto& [name, value] : values) {
     const auto* whole = std::get_if<i64>(&value);
     if (whole == nullptr)
-      return {{}, text("{:?} is {}, but must be an integer", name, tuning::to_json(value)), true};
+      return {
+          {},
+          text("{} is {}, but must be an integer", json::excerpt(name), printable(tuning::to_json(value))),
+          true};
     tile.emplace(name, *whole);
   }
   return named_choice(op, target, strategy, tile);
