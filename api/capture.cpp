@@ -22,7 +22,7 @@ Problem with_fields(const Problem& problem, const json::Object& object) {
     std::erase_if(row.items, [&](const json::Value& old) { return old.key == member.key; });
     row.items.push_back(member);
   }
-  return read_row(row).front().problem;
+  return read_problem(row);
 }
 
 /// A row has no place for a preference, so it pins as much of the choice as it takes to get the same kernels.

@@ -68,7 +68,7 @@ class Fields {
   virtual void number(std::string_view name, double& value, Need need) = 0;
   virtual void flag(std::string_view name, bool& value) = 0;
   virtual void words(std::string_view name, std::vector<std::string>& value) = 0;
-  /// A bare number stands for as many axes as the row's longest per-axis list has, and at least `least_rank`.
+  /// A bare number stands for a list of `least_rank` equal values.
   virtual void per_axis(std::string_view name, Dims& value, Need need, std::size_t least_rank) = 0;
   /// `value` is empty where an optional field is absent.
   virtual void choice(std::string_view name, std::optional<int>& value, std::span<const Spelling> spellings,

@@ -3,16 +3,22 @@
 #include <algorithm>
 
 #include "api/custom/row.hpp"
+#include "api/workload/row.hpp"
+#include "api/workload/source.hpp"
 #include "base/json.hpp"
+#include "base/printable.hpp"
+#include "cli/shape_name.hpp"
 #include "kstamp/select_each.hpp"
 
 namespace kstamp::cli {
 
 std::vector<WorkloadRow> read_rows(const std::vector<std::string>& files) {
   std::vector<WorkloadRow> all;
+  detail::custom::RowReader custom_rows;
   for (const std::string& file : files) {
     try {
-      std::vector<WorkloadRow> rows = read_workload(file);
+      std::vector<WorkloadRow> rows =
+          detail::parse_workload(detail::read_workload_bytes(file), file, custom_rows);
       if (rows.empty()) tell("{}: the file has no rows.", file);
       std::move(rows.begin(), rows.end(), std::back_inserter(all));
     } catch (const Error& error) {
@@ -48,12 +54,12 @@ std::vector<Planned> plan_rows(const Runtime& runtime, const std::vector<Workloa
   return planned;
 }
 
-std::string name_of(const WorkloadRow& row) {
-  return row.name.empty() ? text("{}:{}", row.file, row.line) : row.name;
-}
+std::string name_of(const WorkloadRow& row) { return row.name.empty() ? shape_name(row.problem) : row.name; }
+
+std::string label_of(const WorkloadRow& row) { return printable(name_of(row)); }
 
 std::string place_of(const WorkloadRow& row) {
-  const std::string place = text("{}:{}: {}", row.file, row.line, row.problem.op());
+  const std::string place = text("{}:{}: {}", escape_controls(row.file), row.line, row.problem.op());
   return row.name.empty() ? place : text("{} {}", place, json::excerpt(row.name));
 }
 

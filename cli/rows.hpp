@@ -28,8 +28,10 @@ struct Planned {
 std::vector<Planned> plan_rows(const Runtime& runtime, const std::vector<WorkloadRow>& rows,
                                const Preference& preference, unsigned jobs);
 
-/// The row's name, else `file:line`.
+/// The row's name, else its shape.
 std::string name_of(const WorkloadRow& row);
+/// `name_of` as one short line, for tables and pages.
+std::string label_of(const WorkloadRow& row);
 
 /// As `model.jsonl:7: conv "stem"`.
 std::string place_of(const WorkloadRow& row);

@@ -51,7 +51,7 @@ void print_row(const WorkloadRow& row, std::size_t name_width, const Outcome& ou
         text("{:>10.1f} {:>9.1f} {:>8.0f}", timing->microseconds,
              timing->operations / timing->microseconds / 1e6, timing->bytes / timing->microseconds / 1e3);
   }
-  print_columns(name_of(row), name_width, outcome.exit == Exit::done ? "ok" : "FAILED", figures,
+  print_columns(label_of(row), name_width, outcome.exit == Exit::done ? "ok" : "FAILED", figures,
                 outcome.sku ? text("{} {}", outcome.sku->strategy, tile_text(outcome.sku->tile)) : "");
 }
 
@@ -94,7 +94,7 @@ Exit run(const RunOptions& options, const std::function<Runtime()>& open_runtime
       plan_rows(runtime, rows, {.strategy = lower_case(options.strategy)}, options.jobs);
 
   std::size_t name_width = std::string_view("name").size();
-  for (const WorkloadRow& row : rows) name_width = std::max(name_width, name_of(row).size());
+  for (const WorkloadRow& row : rows) name_width = std::max(name_width, label_of(row).size());
   if (!options.json) {
     print_columns("name", name_width, "check", text("{:>10} {:>9} {:>8}", "time (us)", "TFLOP/s", "GB/s"),
                   "strategy and tile");

@@ -160,7 +160,7 @@ std::string trial_list(const TuneResult& result) {
 
 std::string summary_row(std::size_t number, const WorkloadRow& row, const TuneResult& result) {
   std::string html = text(R"(<tr><td class="wrap"><a href="#p{}">{}</a></td>{})", number,
-                          escaped(name_of(row)), time_cell(default_of(result)));
+                          escaped(label_of(row)), time_cell(default_of(result)));
   const Trial* best = best_of(result);
   if (best == nullptr) return html + text("<td colspan=\"5\">{}</td></tr>\n", verdict_of(result));
   html += time_cell(best);
@@ -178,7 +178,7 @@ std::string summary_row(std::size_t number, const WorkloadRow& row, const TuneRe
 
 std::string card(std::size_t number, const WorkloadRow& row, const TuneResult& result) {
   std::string html = text(R"(<section id="p{}"><h3>{}</h3><p><code>{}</code></p>)", number,
-                          escaped(name_of(row)), escaped(verdict_of(result)));
+                          escaped(label_of(row)), escaped(verdict_of(result)));
   if (result.error) html += text(R"(<p class="bad">{}</p>)", escaped(result.error->what()));
   if (const Trial* best = best_of(result)) html += heat_map(result, *best);
   if (!result.trials.empty()) html += trial_list(result);

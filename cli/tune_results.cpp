@@ -104,7 +104,7 @@ std::optional<double> mean_gain(const TuneResults& results) {
 
 std::string as_table(const TuneResults& results) {
   std::size_t width = std::string_view("geometric mean").size();
-  for (const TunedRow& tuned : results.rows) width = std::max(width, name_of(tuned.row).size());
+  for (const TunedRow& tuned : results.rows) width = std::max(width, label_of(tuned.row).size());
   const auto line = [&](const auto&... cells) {
     return text("{1:<{0}}  {2:>12}  {3:>9}  {4:>6}  {5:>8}  {6}", width, cells...);
   };
@@ -114,7 +114,7 @@ std::string as_table(const TuneResults& results) {
     const Trial* first = default_of(result);
     const Trial* best = best_of(result);
     const bool has_both = first != nullptr && best != nullptr;
-    lines.push_back(line(name_of(row), time_or(first, "-", 1), time_or(best, "-", 1),
+    lines.push_back(line(label_of(row), time_or(first, "-", 1), time_or(best, "-", 1),
                          has_both ? text("{:.2f}x", first->microseconds / best->microseconds) : "-",
                          text("{}/{}", result.trials.size(), result.candidates), verdict_of(result)));
   }

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "api/epilogue.hpp"
+#include "base/json.hpp"
 
 namespace kstamp::detail::conv {
 namespace {
@@ -24,8 +25,12 @@ void spell_out(std::string_view field, Dims& values, const Dims& fallback, std::
     if (value < least || value > max_extent) check_range(field, value, least, to_string(values));
   }
   if (values.size() != 1 && values.size() != rank) {
-    reject_field(field, "is {}, but \"input\" has {} spatial {}", to_string(values), rank,
-                 rank == 1 ? "axis" : "axes");
+    const bool has_both_ends = field == "padding" && values.size() == 2 * rank;
+    reject_field(field, "is {}, but \"input\" has {} spatial {}{}", to_string(values), rank,
+                 rank == 1 ? "axis" : "axes",
+                 has_both_ends
+                     ? ". Give the zeros before each axis as \"padding\", and those after as \"padding_end\"."
+                     : "");
   }
   while (values.size() < rank) values.push_back(values[0]);
 }
@@ -180,8 +185,10 @@ ConvDescriptor normalised(ConvDescriptor d) {
   }
 
   const std::size_t rank = d.input.size();
-  if (rank < 1 || rank > 3)
-    reject_field("input", "is {}, but must have one to three spatial extents", to_string(d.input));
+  if (rank < 1 || rank > 3) {
+    reject_field("input", "is {}, but must have one to three spatial extents{}", to_string(d.input),
+                 rank > 3 ? ". The other axes are \"batch\" and \"in_channels\"." : "");
+  }
   spell_out("input", d.input, {}, rank, 0);
   spell_out("kernel", d.kernel, {}, rank, 1);
   spell_out("stride", d.stride, {1}, rank, 1);
@@ -202,8 +209,8 @@ ConvDescriptor normalised(ConvDescriptor d) {
 
   for (const std::string& field : d.dynamic) {
     if (lower_case(field) != "input") {
-      reject_field("dynamic", "names \"{}\", but only \"input\" can be made dynamic; the batch always is",
-                   field);
+      reject_field("dynamic", "names {}, but only \"input\" can be made dynamic; the batch always is",
+                   json::excerpt(field));
     }
   }
   if (!d.dynamic.empty()) d.dynamic = {"input"};

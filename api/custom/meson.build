@@ -4,6 +4,7 @@ library_sources += files(
   'job.cpp',
   'kernel.cpp',
   'row.cpp',
+  'row_reader.cpp',
   'template.cpp',
   'tune.cpp',
 )

@@ -23,10 +23,6 @@ inline constexpr std::string_view why_it_cannot_run =
     "goes "
     "through the API: see docs/custom.md.";
 
-/// One problem for each combination of the row's lists. Its paths are relative to `folder`, which is empty or
-/// ends in a slash. The row is known to have "template" and "entry". Throws `FieldError`.
-std::vector<Problem> read_problems(const json::Value& row, const std::string& folder);
-
 /// One line, with absolute paths.
 std::string row_of(const TemplateState& source, const std::string& entry, const Constants& constants);
 

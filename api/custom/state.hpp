@@ -17,6 +17,21 @@ struct TemplateState {
   std::vector<std::string> folders;
 };
 
+/// The axes with each value once. Throws `invalid_problem` for a wrong name or value.
+std::vector<Space::Axis> distinct_axes(const std::vector<Space::Axis>& axes);
+std::size_t count_combinations(const std::vector<Space::Axis>& axes);
+/// Combinations are numbered from 0, and the last axis varies fastest.
+Constants combination(const std::vector<Space::Axis>& axes, std::size_t index);
+
+/// What the problems of one workload row share. Each adds only the number of its combination.
+struct RowState {
+  CustomTemplate source;
+  std::string entry;
+  std::vector<Space::Axis> axes;
+};
+
+Problem problem_of(std::shared_ptr<const RowState> row, std::size_t index);
+
 /// Checks the entry and the constants; throws `invalid_problem`.
 jit::KernelSpec spec_of(std::shared_ptr<const jit::Template> source, const std::string& entry,
                         const Constants& constants);

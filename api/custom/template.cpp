@@ -4,6 +4,7 @@
 #include <set>
 
 #include "api/custom/state.hpp"
+#include "base/printable.hpp"
 #include "base/text.hpp"
 #include "jit/paths.hpp"
 #include "jit/source_lines.hpp"
@@ -33,7 +34,7 @@ bool is_cpp_name(const std::string& name) {
 
 jit::Constant constant_of(const std::string& name, const TuneValue& value) {
   if (!jit::is_identifier(name))
-    fail(ErrorKind::invalid_problem, "the constant's name {:?} is no identifier.", name);
+    fail(ErrorKind::invalid_problem, "the constant's name {} is no identifier.", json::excerpt(name));
   if (const auto* flag = std::get_if<bool>(&value)) return {name, *flag};
   if (const auto* whole = std::get_if<std::int64_t>(&value)) {
     const auto small = static_cast<int>(*whole);
@@ -47,7 +48,8 @@ jit::Constant constant_of(const std::string& name, const TuneValue& value) {
   const std::string& type = std::get<std::string>(value);
   if (!is_cpp_name(type) || std::string_view("0123456789+-.").find(type.front()) != std::string_view::npos) {
     fail(ErrorKind::invalid_problem,
-         "constant {} is the string {:?}, but a string must name a type, as \"float\" does.", name, type);
+         "constant {} is the string {}, but a string must name a type, as \"float\" does.", printable(name),
+         json::excerpt(type));
   }
   return {name, jit::TypeName{type}};
 }
@@ -58,21 +60,24 @@ const T& value_of(const TuneValues& values, const std::string& name, std::string
   if (found == values.end()) {
     std::vector<std::string> names;
     for (const auto& value : values) names.push_back(value.first);
-    fail(ErrorKind::invalid_problem, "there is no constant {:?}. {}", name, suggest(name, names));
+    fail(ErrorKind::invalid_problem, "there is no constant {}. {}", json::excerpt(name),
+         suggest(name, names));
   }
   if (const T* value = std::get_if<T>(&found->second)) return *value;
   fail(ErrorKind::invalid_problem, "constant {} is {}, not {}.", name, tuning::to_json(found->second), kind);
 }
 
-/// The axes with each value once.
+}  // namespace
+
 std::vector<Space::Axis> distinct_axes(const std::vector<Space::Axis>& axes) {
   std::vector<Space::Axis> distinct;
   std::set<std::string> names;
   std::size_t count = 1;
   for (const Space::Axis& axis : axes) {
     if (!names.insert(axis.name).second)
-      fail(ErrorKind::invalid_problem, "constant {} is listed twice.", axis.name);
-    if (axis.values.empty()) fail(ErrorKind::invalid_problem, "constant {} has no values.", axis.name);
+      fail(ErrorKind::invalid_problem, "constant {} is listed twice.", printable(axis.name));
+    if (axis.values.empty())
+      fail(ErrorKind::invalid_problem, "constant {} has no values.", printable(axis.name));
     std::vector<TuneValue>& values = distinct.emplace_back(Space::Axis{axis.name}).values;
     std::set<TuneValue> seen;
     for (const TuneValue& value : axis.values) {
@@ -88,13 +93,27 @@ std::vector<Space::Axis> distinct_axes(const std::vector<Space::Axis>& axes) {
   return distinct;
 }
 
-}  // namespace
+std::size_t count_combinations(const std::vector<Space::Axis>& axes) {
+  std::size_t count = 1;
+  for (const Space::Axis& axis : axes) count *= axis.values.size();
+  return count;
+}
+
+Constants combination(const std::vector<Space::Axis>& axes, std::size_t index) {
+  TuneValues values;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    values[axis->name] = axis->values[index % axis->values.size()];
+    index /= axis->values.size();
+  }
+  return Constants(std::move(values));
+}
 
 jit::KernelSpec spec_of(std::shared_ptr<const jit::Template> source, const std::string& entry,
                         const Constants& constants) {
   if (!is_cpp_name(entry)) {
     fail(ErrorKind::invalid_problem,
-         "the entry is {:?}, but must name a kernel, as scale or blas::scale<T, 4> does.", entry);
+         "the entry is {}, but must name a kernel, as scale or blas::scale<T, 4> does.",
+         json::excerpt(entry));
   }
   jit::KernelSpec spec{std::move(source), entry, {}};
   for (const auto& [name, value] : constants.values()) spec.constants.push_back(constant_of(name, value));
@@ -118,8 +137,8 @@ CustomTemplate CustomTemplate::from_file(const std::string& path, const Includes
 CustomTemplate CustomTemplate::from_string(const std::string& name, const std::string& source,
                                            const Includes& includes) {
   if (name.empty() || std::any_of(name.begin(), name.end(), [](unsigned char c) { return c < ' '; }))
-    fail(ErrorKind::invalid_problem,
-         "the template's name is {:?}, but must be like a file's, as \"scale.cu\".", name);
+    fail(ErrorKind::invalid_problem, "the template's name is {}, but must be like a file's, as \"scale.cu\".",
+         json::excerpt(name));
   auto state = std::make_shared<TemplateState>();
   state->source = jit::make_user_template({name, source}, {includes.headers, includes.folders});
   return CustomTemplate(std::move(state));
@@ -145,17 +164,10 @@ std::string to_string(const Constants& constants) { return tuning::to_words(cons
 
 std::vector<Constants> Space::combinations() const {
   const std::vector<Axis> distinct = detail::custom::distinct_axes(axes);
-  std::size_t count = 1;
-  for (const Axis& axis : distinct) count *= axis.values.size();
+  const std::size_t count = detail::custom::count_combinations(distinct);
   std::vector<Constants> allowed;
   for (std::size_t index = 0; index < count; ++index) {
-    TuneValues values;
-    std::size_t rest = index;
-    for (auto axis = distinct.rbegin(); axis != distinct.rend(); ++axis) {
-      values[axis->name] = axis->values[rest % axis->values.size()];
-      rest /= axis->values.size();
-    }
-    Constants constants(std::move(values));
+    Constants constants = detail::custom::combination(distinct, index);
     const auto holds = [&](const auto& constraint) { return constraint(constants); };
     if (std::all_of(constraints.begin(), constraints.end(), holds)) allowed.push_back(std::move(constants));
   }

@@ -1,6 +1,7 @@
 // Splits a workload into rows.
 #include "api/workload/row.hpp"
 #include "api/workload/source.hpp"
+#include "base/encoding.hpp"
 #include "base/text.hpp"
 #include "jit/paths.hpp"
 
@@ -10,7 +11,6 @@ namespace {
 
 /// Byte order marks are skipped between any two rows, since files are joined with `cat`.
 void skip_to_token(json::Cursor& cursor) {
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   constexpr std::string_view separators = " \t\n,";
   while (!cursor.rest.empty()) {
     if (cursor.rest.starts_with(byte_order_mark)) {
@@ -24,7 +24,8 @@ void skip_to_token(json::Cursor& cursor) {
 }
 
 /// A list of rows is taken apart here, not by the JSON parser, so that its limits apply to each row.
-std::vector<WorkloadRow> read_rows(std::string bytes, const std::string& folder) {
+std::vector<WorkloadRow> read_rows(std::string bytes, const std::string& folder,
+                                   custom::RowReader& custom_rows) {
   const std::string content = clean_text(std::move(bytes));
   std::vector<WorkloadRow> rows;
   json::Cursor cursor{content};
@@ -32,7 +33,8 @@ std::vector<WorkloadRow> read_rows(std::string bytes, const std::string& folder)
   for (skip_to_token(cursor); !cursor.rest.empty(); skip_to_token(cursor)) {
     const char token = cursor.rest.front();
     if (token == '{') {
-      for (WorkloadRow& row : read_row(json::parse(cursor), folder)) rows.push_back(std::move(row));
+      for (WorkloadRow& row : read_row(json::parse(cursor), folder, custom_rows))
+        rows.push_back(std::move(row));
     } else if (token == (list_line == 0 ? '[' : ']')) {
       list_line = token == '[' ? cursor.line : 0;
       cursor.rest.remove_prefix(1);
@@ -53,12 +55,21 @@ std::vector<WorkloadRow> read_rows(std::string bytes, const std::string& folder)
 }  // namespace
 
 std::vector<WorkloadRow> parse_workload(std::string bytes, const std::string& file) {
+  custom::RowReader custom_rows;
+  return parse_workload(std::move(bytes), file, custom_rows);
+}
+
+std::vector<WorkloadRow> parse_workload(std::string bytes, const std::string& file,
+                                        custom::RowReader& custom_rows) {
   try {
-    std::vector<WorkloadRow> rows = read_rows(std::move(bytes), jit::folder_of(file));
+    std::vector<WorkloadRow> rows = read_rows(std::move(bytes), jit::folder_of(file), custom_rows);
     for (WorkloadRow& row : rows) row.file = file;
     return rows;
   } catch (const json::LineError& error) {
     fail(error.kind(), "{}:{}: {}", file, error.line(), error.what());
+  } catch (const std::bad_alloc&) {
+    fail(ErrorKind::bad_file,
+         "{}: its rows do not fit in memory. Split the file, and take one part at a time.", file);
   }
 }
 
@@ -70,7 +81,8 @@ std::vector<WorkloadRow> read_workload(const std::string& path) {
 
 Problem Problem::from_json(std::string_view json) {
   try {
-    const std::vector<WorkloadRow> rows = detail::read_rows(std::string(json), {});
+    detail::custom::RowReader custom_rows;
+    const std::vector<WorkloadRow> rows = detail::read_rows(std::string(json), {}, custom_rows);
     if (rows.size() != 1) {
       fail(ErrorKind::invalid_problem, "a problem is one JSON object, but the text has {}.", rows.size());
     }

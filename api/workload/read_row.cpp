@@ -4,7 +4,9 @@
 
 #include "api/custom/row.hpp"
 #include "api/op.hpp"
+#include "api/workload/conv_shorthand.hpp"
 #include "api/workload/row.hpp"
+#include "base/printable.hpp"
 
 namespace kstamp::detail {
 namespace {
@@ -16,6 +18,10 @@ using Names = std::vector<std::string>;
 [[noreturn]] void reject_at(const Value& where, const std::string& message,
                             ErrorKind kind = ErrorKind::invalid_problem) {
   throw json::LineError(kind, where.line, message);
+}
+
+std::string advice_or_suggestion(std::string_view advice, std::string_view given, const Names& valid) {
+  return advice.empty() ? suggest(given, valid) : std::string(advice);
 }
 
 /// A value, and the name of its field in messages: `tensors.input.align`.
@@ -72,12 +78,13 @@ class Field {
   std::size_t index_of(const std::string& word, const Names& valid) const {
     const auto found = std::find(valid.begin(), valid.end(), lower_case(word));
     if (found != valid.end()) return static_cast<std::size_t>(found - valid.begin());
-    reject_at(value_,
-              text("{} cannot be {}. {}", json::excerpt(path_), json::excerpt(word), suggest(word, valid)));
+    reject_at(value_, text("{} cannot be {}. {}", json::excerpt(path_), json::excerpt(word),
+                           advice_or_suggestion(advice_on_value(path_, word), word, valid)));
   }
 
-  [[noreturn]] void reject_unknown(const Names& valid) const {
-    reject_at(value_, text("unknown field {}. {}", json::excerpt(path_), suggest(value_.key, valid)));
+  [[noreturn]] void reject_unknown(const Names& valid, std::string_view advice = {}) const {
+    reject_at(value_, text("unknown field {}. {}", json::excerpt(path_),
+                           advice_or_suggestion(advice, value_.key, valid)));
   }
 
   void reject_repeated_keys() const {
@@ -163,10 +170,10 @@ class RowReader final : public Fields {
   }
 
   /// An unknown field comes first: it is often the missing one, misspelt.
-  void finish() const {
+  void finish(std::string_view op) const {
     for (const Value& member : row_.items) {
       if (std::find(known_.begin(), known_.end(), member.key) == known_.end()) {
-        Field(member, member.key).reject_unknown(known_);
+        Field(member, member.key).reject_unknown(known_, advice_on_field(op, member.key));
       }
     }
     if (missing_.empty()) return;
@@ -201,8 +208,7 @@ class RowReader final : public Fields {
     if (!field) return;
     value = field->dims();
     if (field->value().type == Type::list) return;
-    const std::size_t rank = std::max(least_rank, longest_axis_list());
-    while (value.size() < rank) value.push_back(value[0]);
+    while (value.size() < least_rank) value.push_back(value[0]);
   }
 
   void choice(std::string_view name, std::optional<int>& value, std::span<const Spelling> spellings,
@@ -236,17 +242,6 @@ class RowReader final : public Fields {
   }
 
  private:
-  /// Every list of numbers at the top of a row is per-axis. One that is too long is refused in its own turn.
-  std::size_t longest_axis_list() const {
-    std::size_t longest = 0;
-    for (const Value& member : row_.items) {
-      if (member.type == Type::list && !member.items.empty() && member.items.front().type == Type::number) {
-        longest = std::max(longest, member.items.size());
-      }
-    }
-    return std::min(longest, Dims::max_rank);
-  }
-
   const Value& row_;
   Names known_;
   Names missing_;
@@ -268,9 +263,10 @@ const OpEntry* find_op(const Value& row, const std::optional<Field>& field) {
   for (const OpEntry& entry : registered_ops()) registered.emplace_back(entry.name);
   registered.emplace_back(custom::op_name);
   if (!field) {
+    constexpr std::string_view names_for_op[] = {"op", "ops", "op_name", "op_type", "operation", "operator"};
     // With no op the other fields cannot be judged, but a misspelt "op" can.
     for (const Value& member : row.items) {
-      if (member.key != "op" && lower_case(member.key).starts_with("op")) {
+      if (member.key != "op" && std::ranges::count(names_for_op, lower_case(member.key)) > 0) {
         reject_at(member, text("unknown field {}. Did you mean \"op\"?", json::excerpt(member.key)));
       }
     }
@@ -280,11 +276,10 @@ const OpEntry* find_op(const Value& row, const std::optional<Field>& field) {
   return index < registered_ops().size() ? &registered_ops()[index] : nullptr;
 }
 
-std::vector<Problem> read_custom(RowReader& reader, const Value& row, const std::string& folder) {
+void check_custom_fields(RowReader& reader) {
   for (const char* name : {"template", "entry"}) reader.take(name, Fields::required);
   for (const char* name : {"tile", "include_folders"}) reader.take(name);
-  reader.finish();
-  return custom::read_problems(row, folder);
+  reader.finish(custom::op_name);
 }
 
 /// The line of a field such as `tensors.input.align`, or of as much of that path as the row has.
@@ -297,14 +292,18 @@ i64 line_of(const Value& parent, std::string_view path) {
 
 }  // namespace
 
-std::vector<WorkloadRow> read_row(const Value& row, const std::string& folder) {
+std::vector<WorkloadRow> read_row(Value row, const std::string& folder, custom::RowReader& custom_rows) {
+  constexpr std::size_t longest_message = 600;
   std::string_view op;
   std::string name;
   const auto located = [&](const Error& error, i64 line) {
     const std::string subject = name.empty() ? std::string(op)
                                 : op.empty() ? json::excerpt(name)
                                              : text("{} {}", op, json::excerpt(name));
-    return json::LineError(error.kind(), line, subject + (subject.empty() ? "" : ": ") + error.what());
+    // The message may hold text of the row, such as a template's path.
+    return json::LineError(
+        error.kind(), line,
+        subject + (subject.empty() ? "" : ": ") + printable(error.what(), longest_message));
   };
   try {
     RowReader reader(row);
@@ -319,9 +318,14 @@ std::vector<WorkloadRow> read_row(const Value& row, const std::string& folder) {
       count = field->integer();
       if (count < 0) field->must_be("0 or more");
     }
-    if (entry != nullptr) return {{entry->read(reader, [&] { reader.finish(); }), name, count, "", row.line}};
+    if (entry != nullptr) {
+      const std::optional<LayoutRank> stated = replace_synonyms(row, op);
+      if (op.starts_with("conv")) expand_conv_shorthand(row, stated);
+      return {{entry->read(reader, [&] { reader.finish(op); }), name, count, "", row.line}};
+    }
+    check_custom_fields(reader);
     std::vector<WorkloadRow> rows;
-    for (const Problem& problem : read_custom(reader, row, folder))
+    for (const Problem& problem : custom_rows.read(row, folder))
       rows.push_back({problem, name, count, "", row.line});
     return rows;
   } catch (const json::LineError& error) {
@@ -331,6 +335,11 @@ std::vector<WorkloadRow> read_row(const Value& row, const std::string& folder) {
   } catch (const Error& error) {
     throw located(error, row.line);
   }
+}
+
+Problem read_problem(Value row) {
+  custom::RowReader unused;
+  return read_row(std::move(row), {}, unused).front().problem;
 }
 
 }  // namespace kstamp::detail

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "api/custom/row_reader.hpp"
 #include "base/json.hpp"
 #include "kstamp/epilogue.hpp"
 #include "kstamp/workload.hpp"
@@ -22,9 +23,14 @@ inline std::string step_name(EpilogueStep::Kind kind) {
 
 /// Throws `json::LineError` at the field that is wrong. `file` is left empty. A custom row gives one row for
 /// each combination of its lists, and its paths are relative to `folder`; any other gives one.
-std::vector<WorkloadRow> read_row(const json::Value& row, const std::string& folder = {});
+std::vector<WorkloadRow> read_row(json::Value row, const std::string& folder, custom::RowReader& custom_rows);
+/// For the row of a built-in op.
+Problem read_problem(json::Value row);
 
 /// `read_workload` for a file's bytes.
 std::vector<WorkloadRow> parse_workload(std::string bytes, const std::string& file);
+/// For one of several files that are held in memory together.
+std::vector<WorkloadRow> parse_workload(std::string bytes, const std::string& file,
+                                        custom::RowReader& custom_rows);
 
 }  // namespace kstamp::detail

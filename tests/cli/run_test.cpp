@@ -28,7 +28,7 @@ HOPPER_TEST("run goes on past a failed row, and reports each as JSON") {
   const std::vector<json::Value>& rows = at(report, "rows").items;
   REQUIRE(rows.size() == 2);
 
-  CHECK(at(rows[0], "name").string.ends_with("m.jsonl:1"));
+  CHECK(at(rows[0], "name").string.starts_with("conv f"));
   CHECK_FALSE(at(rows[0], "passed").flag);
   CHECK(at(rows[0], "error").string.find("BLOCK_N") != std::string::npos);
   CHECK(json::describe(at(rows[0], "microseconds")) == "null");
@@ -49,7 +49,7 @@ HOPPER_TEST("run goes on past a failed row, and reports each as JSON") {
 HOPPER_TEST("run --check-only prints a verdict and no time") {
   const Finished finished = run_two_rows(backend, {.check_only = true});
   check_exit(finished, 1);
-  CHECK(finished.out.find("m.jsonl:1  FAILED") != std::string::npos);
+  CHECK(finished.out.find("conv f16 NHWC n1 16->32 8x8 k1x1  FAILED") != std::string::npos);
   std::string last = finished.out.substr(finished.out.rfind("\nfine"));
   std::erase(last, ' ');
   CHECK(last.starts_with("\nfineokgemm_tma_wgmmaBLOCK"));

@@ -81,6 +81,30 @@ TEST_CASE_FIXTURE(CustomRows, "a wrong custom row is refused at its line") {
   for (const auto& [row, part] : invalid) CHECK(refused(ErrorKind::invalid_problem, row, part));
 }
 
+TEST_CASE_FIXTURE(CustomRows, "the combinations of all rows have one limit, which is refused at its line") {
+  std::vector<std::string> values(128);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = std::to_string(i);
+  const auto rows = [&](int count, const std::string& more = "") {
+    const std::string row = R"({"op": "custom", "template": "scale.cu", "entry": "scale", )" + more +
+                            R"("tile": {"A": )" + json::list(values) + R"(, "B": )" + json::list(values) +
+                            "}}\n";
+    std::string all;
+    for (int i = 0; i < count; ++i) all += row;
+    return files.write("kernels/w.jsonl", all);
+  };
+  const std::vector<WorkloadRow> most = read_workload(rows(4));
+  REQUIRE(most.size() == 65536);
+  CHECK(holds(most[16384 + 130].problem.to_json(), R"("tile": {"A": 1, "B": 2})"));
+  CHECK(throws(ErrorKind::invalid_problem, {"w.jsonl:5", "81920", "limit of 65536"},
+               [&] { read_workload(rows(200)); }));
+  const std::string three = rows(3);
+  check_exit(run_command({"warm", three, three, "--target", "h100"}), 2, {"w.jsonl:2", "limit of 65536"});
+
+  const std::string long_name = R"("name": ")" + std::string(900'000, 'n') + "\", ";
+  CHECK(throws(ErrorKind::invalid_problem, {"w.jsonl:1", "limit of 256 MiB"},
+               [&] { read_workload(rows(1, long_name)); }));
+}
+
 TEST_CASE_FIXTURE(CustomRows, "capture writes a row that warms the same kernel, or warns that it cannot") {
   const TemporaryFolder elsewhere;
   std::string warnings;

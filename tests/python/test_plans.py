@@ -166,7 +166,7 @@ def test_every_way_to_write_a_problem(offline):
     plan = offline.plan(
         "conv", **fields | {"dtype": numpy.float32, "input": numpy.array([4]), "batch": numpy.int8(2)}
     )
-    text = '{"op": "conv", "dtype": "float", "in_channels": 1, "out_channels": 1, "input": 4, "kernel": 2}'
+    text = '{"op": "conv", "dtype": "float", "in_channels": 1, "out_channels": 1, "input": [4], "kernel": 2}'
     assert offline.plan(text, batch=2).problem == offline.plan(plan.problem).problem == plan.problem
     assert [(a.name, a.shape, a.is_output) for a in plan.arguments[::2]] == [
         ("input", (2, 4, 1), False),

@@ -153,7 +153,7 @@ TEST_CASE("one number stands for as many axes as the longest list has") {
         canonical(replaced("[10, 12]", "[9, 9, 9]", replaced("[3, 3]", "[1, 3, 3]"))));
   CHECK(canonical(replaced("[10, 12]", "[9]", replaced("[3, 3]", "3"))) ==
         canonical(replaced("[10, 12]", "[9]", replaced("[3, 3]", "[3]"))));
-  CHECK(canonical(replaced("[10, 12]", "9", replaced("[3, 3]", "3"))) ==
+  CHECK(canonical(replaced("[10, 12]", "9", replaced("[3, 3]", "[3]"))) ==
         canonical(replaced("[10, 12]", "[9]", replaced("[3, 3]", "[3]"))));
 }
 
@@ -165,7 +165,7 @@ TEST_CASE("an unknown name is refused with the nearest valid one") {
   CHECK(invalid(replaced("\"op\"", "\"Op\""), {R"(unknown field "Op")", R"("op"?)"}));
   CHECK(invalid(with(R"("tensors": {"input": {"aling": 2}})"), {"tensors.input.aling", R"("align"?)"}));
   CHECK(invalid(replaced("conv", "conv2d"), {R"("op" cannot be "conv2d")", R"("conv"?)"}));
-  CHECK(invalid(replaced("channels_last", "nhwc"), {"\"layout\"", "channels_last, channels_first"}));
+  CHECK(invalid(replaced("channels_last", "planar"), {"\"layout\"", "channels_last, channels_first"}));
   CHECK(invalid(with(R"("epilogue": ["sillu"])"), {"\"epilogue\"", R"("silu"?)"}));
   CHECK(invalid(with(R"("\u001b[2J": 1)"), {R"(unknown field "\u001b[2J")"}));
 }

@@ -1,0 +1,114 @@
+#include "api/workload/conv_shorthand.hpp"
+
+#include <algorithm>
+
+#include "api/fields.hpp"
+
+namespace kstamp::detail {
+namespace {
+
+using json::Value;
+using Type = Value::Type;
+
+constexpr std::size_t max_spatial_axes = 3;
+
+Value* find_member(Value& row, std::string_view name) {
+  const auto found = std::find_if(row.items.begin(), row.items.end(),
+                                  [&](const Value& member) { return member.key == name; });
+  return found == row.items.end() || found->type == Type::null ? nullptr : &*found;
+}
+
+void set_list(Value& member, const std::vector<i64>& values) {
+  member = {.type = Type::list, .key = member.key, .line = member.line};
+  for (const i64 value : values) {
+    member.items.push_back(
+        {.type = Type::number, .line = member.line, .number = static_cast<double>(value), .whole = value});
+  }
+}
+
+/// By the row's lists of numbers, all of which are per-axis, and by its layout. 0 where neither tells.
+std::size_t implied_rank(const Value& row, const std::optional<LayoutRank>& stated) {
+  std::size_t rank = stated ? stated->rank : 0;
+  for (const Value& member : row.items) {
+    if (member.type != Type::list || member.items.empty() || member.items[0].type != Type::number) continue;
+    const std::size_t length = member.items.size();
+    if (member.key == "kernel" && length > 1 && length <= max_spatial_axes) return length;
+    // Any rank will do for a list that is too long, since that list is then the one to be refused.
+    if (!stated) rank = std::max(rank, length > max_spatial_axes ? 2 : length);
+  }
+  return rank;
+}
+
+/// Returns the number of spatial axes.
+std::size_t expand_input(Value& row, const std::optional<LayoutRank>& stated) {
+  Value* input = find_member(row, "input");
+  if (input == nullptr) return 0;
+  if (input->whole) {
+    const std::size_t rank = implied_rank(row, stated);
+    if (rank == 0) {
+      reject_field("input",
+                   "is {0} and no field is a list, so the number of spatial axes is ambiguous. Write "
+                   "\"input\": [{0}, {0}] for a 2-D convolution, or \"input\": [{0}] for a 1-D one.",
+                   *input->whole);
+    }
+    set_list(*input, std::vector(rank, *input->whole));
+  }
+  const std::size_t rank = input->type == Type::list ? input->items.size() : 0;
+  if (stated && rank != stated->rank && rank > 0 && rank <= max_spatial_axes) {
+    reject_field("layout",
+                 "is {}, which is {}-D, but the convolution is {}-D. Give \"input\" as its spatial extents "
+                 "alone, or write \"layout\": \"{}\", which suits any number of them.",
+                 stated->layout, stated->rank, rank, row.find("layout")->string);
+  }
+  return rank;
+}
+
+/// A field's value along one axis; 1 where it is absent or out of range.
+i64 along(const Value& row, std::string_view name, std::size_t axis) {
+  const Value* value = row.find(name);
+  if (value != nullptr && !value->items.empty())
+    value = &value->items[std::min(axis, value->items.size() - 1)];
+  const i64 whole = value != nullptr ? value->whole.value_or(1) : 1;
+  return whole >= 1 && whole <= max_int32 ? whole : 1;
+}
+
+void expand_padding(Value& row, std::size_t rank) {
+  Value* padding = find_member(row, "padding");
+  if (padding == nullptr || padding->type != Type::string) return;
+  const std::string word = lower_case(padding->string);
+  if (word != "same" && word != "valid") {
+    reject_field("padding", "must be a whole number, a list of them, \"same\" or \"valid\", not {}.",
+                 json::describe(*padding));
+  }
+  if (find_member(row, "padding_end") != nullptr)
+    reject_field("padding_end", "cannot go with \"padding\": \"{}\", which sets both ends. Keep one.", word);
+  if (word == "valid" || rank > max_spatial_axes) return set_list(*padding, {0});
+
+  std::vector<i64> before;
+  std::vector<i64> after;
+  bool is_strided = false;
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    const i64 reach = along(row, "dilation", axis) * (along(row, "kernel", axis) - 1);
+    before.push_back(reach / 2);
+    after.push_back(reach - reach / 2);
+    is_strided = is_strided || along(row, "stride", axis) > 1;
+  }
+  if (is_strided) {
+    reject_field(
+        "padding",
+        "is \"same\", which needs a stride of 1, as in PyTorch: libraries differ on what else it "
+        "means. Give the zeros before each axis as \"padding\", and those after as \"padding_end\".");
+  }
+  set_list(*padding, before);
+  Value end{.key = "padding_end", .line = padding->line};
+  set_list(end, after);
+  row.items.insert(row.items.begin(), std::move(end));
+}
+
+}  // namespace
+
+void expand_conv_shorthand(Value& row, const std::optional<LayoutRank>& stated) {
+  expand_padding(row, expand_input(row, stated));
+}
+
+}  // namespace kstamp::detail

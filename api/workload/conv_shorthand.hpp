@@ -1,0 +1,12 @@
+// The shorthand of a convolution's row, whose meaning depends on several fields.
+#pragma once
+
+#include "api/workload/synonyms.hpp"
+
+namespace kstamp::detail {
+
+/// Rewrites a bare number in `input`, and "same" or "valid" in `padding`, as lists. Throws `FieldError` where
+/// they are ambiguous. A field that is missing or malformed is left for the reader to refuse.
+void expand_conv_shorthand(json::Value& row, const std::optional<LayoutRank>& stated);
+
+}  // namespace kstamp::detail

@@ -1,0 +1,129 @@
+#include "api/workload/synonyms.hpp"
+
+#include <algorithm>
+#include <span>
+
+#include "api/fields.hpp"
+
+namespace kstamp::detail {
+namespace {
+
+using json::Value;
+using Type = Value::Type;
+
+struct Entry {
+  std::string_view scope;  ///< How the name of the op, or of the field, starts.
+  std::string_view words;  ///< Separated by spaces.
+  std::string_view answer;
+};
+
+constexpr Entry field_synonyms[] = {{"conv", "kernel_size", "kernel"},   {"conv", "batch_size", "batch"},
+                                    {"conv", "memory_format", "layout"}, {"roi", "output_size", "pooled"},
+                                    {"roi", "batch_size", "batch"},      {"roi", "memory_format", "layout"}};
+
+constexpr Entry value_synonyms[] = {{"layout", "nlc nwc nhwc ndhwc channels_last_3d", "channels_last"},
+                                    {"layout", "ncl ncw nchw ncdhw contiguous_format", "channels_first"},
+                                    {"index", "long", "i64"},
+                                    {"index", "int", "i32"},
+                                    {"offset", "long", "i64"},
+                                    {"offset", "int", "i32"}};
+
+constexpr Entry field_advice[] = {
+    {"conv_backward", "activation act relu", "A gradient is that of the bare convolution, so leave it out."},
+    {"conv", "activation act relu", R"(An activation is a step of the epilogue: "epilogue": ["relu"].)"},
+    {"conv_backward_weight", "bias", "The bias has no part in the weight's gradient, so leave it out."},
+    {"conv", "bias", R"(For a bias write "epilogue": ["bias"], and for none leave the field out.)"},
+    {"conv", "output_padding transposed",
+     R"(A transposed convolution is "op": "conv_backward_data", whose "input" is the size of its result.)"},
+    {"conv", "pad pads",
+     R"(Give the zeros before each axis as "padding", and those after as "padding_end".)"},
+    {"conv", "tf32 allow_tf32", R"(For TF32 write "dtype": "f32", "math": "tf32".)"},
+    {"conv", "channels", R"(A convolution has "in_channels" and "out_channels".)"},
+    {"conv", "output output_size", R"(The output's size follows from "input", so leave it out.)"},
+    {"roi", "in_channels out_channels", R"(A RoI op has "channels" alone.)"},
+    {"embedding_bag", "offsets", R"("offset" is the type of the offsets, and "num_bags" their number.)"},
+    {"embedding_bag", "indices", R"("index" is the type of the indices, and "total_indices" their number.)"},
+    {"", "data_format format", R"(The order of the axes is "layout".)"},
+    {"", "device", "A row names no device, so leave it out."}};
+
+constexpr Entry value_advice[] = {
+    {"dtype", "tf32 tfloat32 tensorfloat32",
+     R"(TF32 is a convolution's arithmetic on f32 tensors: "dtype": "f32", "math": "tf32".)"},
+    {"op", "conv1d conv2d conv3d convolution",
+     R"(Did you mean "conv"? Its "input" sets the number of axes.)"},
+    {"op", "conv_transpose conv_transpose1d conv_transpose2d conv_transpose3d convtranspose2d deconv",
+     R"(A transposed convolution is "conv_backward_data".)"},
+    {"epilogue", "swish", R"(Did you mean "silu"?)"},
+    {"epilogue", "batch_norm batchnorm batchnorm2d bn",
+     R"(An inference batch-norm folds into "scale_shift".)"},
+    {"epilogue", "elu selu celu prelu rrelu glu tanh hardtanh hardsigmoid logsigmoid mish softplus",
+     R"(It is no built-in step. Write it as a CUDA expression in x: {"expr": "..."}.)"}};
+
+std::string_view look_up(std::span<const Entry> entries, std::string_view scope, std::string_view word) {
+  for (const Entry& entry : entries) {
+    if (!scope.starts_with(entry.scope)) continue;
+    const std::vector<std::string_view> words = split(entry.words, ' ');
+    if (std::find(words.begin(), words.end(), word) != words.end()) return entry.answer;
+  }
+  return {};
+}
+
+void rename_fields(Value& row, std::string_view op) {
+  for (Value& member : row.items) {
+    const std::string_view own = look_up(field_synonyms, op, member.key);
+    if (own.empty()) continue;
+    const Value* twin = row.find(own);
+    if (twin != nullptr && twin->type != Type::null && member.type != Type::null)
+      reject_field(member.key, "and \"{}\" are one field. Keep one.", own);
+    member.key = own;
+  }
+  // A null stands for no value, and must not hide a value of the same name.
+  std::stable_partition(row.items.begin(), row.items.end(),
+                        [](const Value& member) { return member.type != Type::null; });
+}
+
+void drop_padding_mode(Value& row) {
+  const Value* mode = row.find("padding_mode");
+  if (mode == nullptr) return;
+  if (mode->type != Type::null && lower_case(mode->string) != "zeros") {
+    reject_field("padding_mode",
+                 "is {}, but kstamp pads only with \"zeros\". Pad the input beforehand, and give its padded "
+                 "size as \"input\".",
+                 json::describe(*mode));
+  }
+  std::erase_if(row.items, [](const Value& member) { return member.key == "padding_mode"; });
+}
+
+}  // namespace
+
+std::optional<LayoutRank> replace_synonyms(Value& row, std::string_view op) {
+  constexpr std::string_view module = "torch.";
+  constexpr std::string_view typed_fields[] = {"dtype", "index", "offset", "layout"};
+  rename_fields(row, op);
+  if (op.starts_with("conv")) drop_padding_mode(row);
+
+  std::optional<LayoutRank> stated;
+  for (Value& member : row.items) {
+    if (member.type != Type::string || std::ranges::count(typed_fields, member.key) == 0) continue;
+    if (lower_case(member.string).starts_with(module)) member.string.erase(0, module.size());
+    const std::string word = lower_case(member.string);
+    const std::string_view own = look_up(value_synonyms, member.key, word);
+    if (own.empty()) continue;
+    // One letter is the batch and one the channels.
+    if (member.key == "layout" && word.starts_with('n')) stated = {member.string, word.size() - 2};
+    member.string = own;
+  }
+  if (stated && stated->rank != 2 && op.starts_with("roi"))
+    reject_field("layout", "is {}, but a RoI op takes images: NCHW or NHWC.", stated->layout);
+  return stated;
+}
+
+std::string_view advice_on_field(std::string_view op, std::string_view field) {
+  return look_up(field_advice, op, lower_case(field));
+}
+
+std::string_view advice_on_value(std::string_view field, std::string_view value) {
+  return look_up(value_advice, field, lower_case(value));
+}
+
+}  // namespace kstamp::detail
