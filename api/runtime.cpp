@@ -1,4 +1,5 @@
 #include "kstamp/runtime.hpp"
+#include "api/tune/record_problem.hpp"
 
 #include "api/access.hpp"
 #include "base/text.hpp"
@@ -29,7 +30,8 @@ Runtime::Runtime(const RuntimeOptions& options) : state_(std::make_shared<detail
   if (!options.target) state_->device = jit::current_gpu();
   state_->target = options.target ? *options.target : state_->device->target();
   state_->store = std::make_shared<jit::KernelStore>(options);
-  state_->records = std::make_shared<tuning::Records>(state_->target, state_->store, options.records);
+  state_->records = std::make_shared<tuning::Records>(state_->target, state_->store, options.records,
+                                                      detail::normalised_record_problem);
 }
 
 const Target& Runtime::target() const { return state_->target; }

@@ -40,7 +40,7 @@ Exported export_bundle(const std::vector<Folder>& folders, const std::string& pa
       if (file.kind == OwnFile::Kind::entry) entries.emplace(file.name, &folder);
     }
     for (const std::string& name : folder.records_names()) {
-      exported.records += merge_lines(records[name], read_records(folder, name));
+      exported.records += merge_lines(records[portable_records_name(name)], read_records(folder, name));
     }
   }
 
@@ -71,6 +71,18 @@ Exported export_bundle(const std::vector<Folder>& folders, const std::string& pa
   return exported;
 }
 
+BundleContents contents_of_bundle(const std::string& path) {
+  BundleContents contents;
+  try {
+    read_file(path, {.entry = [&](const Name&, std::string_view) { ++contents.entries; },
+                     .records = [&](std::string_view,
+                                    std::string_view lines) { contents.records.append(lines) += '\n'; }});
+  } catch (const Error&) {
+    return {};
+  }
+  return contents;
+}
+
 Imported import_bundles(const Folder& folder, const std::vector<std::string>& paths, std::uint64_t max_size) {
   std::set<Name> wanted;
   std::uint64_t bytes = 0;
@@ -85,7 +97,10 @@ Imported import_bundles(const Folder& folder, const std::vector<std::string>& pa
                               std::string_view lines) { records[std::string(name)].append(lines) += '\n'; }});
   }
   // Records are never evicted, so those that are there take room from the bundles' kernels too.
-  for (const std::string& name : folder.records_names()) records.try_emplace(name);
+  for (const std::string& name : folder.records_names()) {
+    if (!records.contains(name))
+      bytes += footprint(File(folder.records_path(name), O_RDONLY).size().value_or(0));
+  }
   for (const auto& [name, lines] : records) {
     std::string merged = read_records(folder, name);
     merge_lines(merged, lines);

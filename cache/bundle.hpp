@@ -20,6 +20,14 @@ struct Exported {
 /// bundle is replaced.
 Exported export_bundle(const std::vector<Folder>& folders, const std::string& path);
 
+struct BundleContents {
+  std::uint64_t entries = 0;
+  std::string records{};  ///< The lines of all its files of records.
+};
+
+/// Nothing for a file that could not be imported.
+BundleContents contents_of_bundle(const std::string& path);
+
 struct Imported {
   std::uint64_t entries = 0;  ///< That were new.
   std::uint64_t present = 0;

@@ -135,6 +135,17 @@ void AtomicFile::commit(bool durable) {
   committed_ = true;
 }
 
+bool take_temporary_ending(std::string_view& name) {
+  constexpr std::size_t digits = 16;
+  constexpr std::string_view ending = ".tmp";
+  if (name.size() < 1 + digits + ending.size() || !name.ends_with(ending)) return false;
+  const std::size_t dot = name.size() - ending.size() - digits - 1;
+  if (name[dot] != '.' || name.find_first_not_of("0123456789abcdef", dot + 1) != dot + 1 + digits)
+    return false;
+  name = name.substr(0, dot);
+  return true;
+}
+
 bool remove_if_abandoned(const std::string& path) {
   // Where there are no locks, only age can tell.
   constexpr time_t oldest_live_seconds = 3600;

@@ -44,7 +44,8 @@ class File {
 class LockedFile {
  public:
   /// Makes the file if need be. Where the file system has no locks, or the holder has not let go after
-  /// `patience_seconds`, this goes on without the lock: a stopped process must not stall a fleet.
+  /// `patience_seconds`, this goes on without the lock: a stopped process must not stall a fleet. So
+  /// this only saves work; data that must not be lost goes through `update_file`.
   LockedFile(const std::string& path, double patience_seconds);
   LockedFile(const LockedFile&) = delete;
   LockedFile& operator=(const LockedFile&) = delete;
@@ -78,6 +79,7 @@ class AtomicFile {
   explicit AtomicFile(std::string path);
   ~AtomicFile();
 
+  const std::string& temporary_path() const { return temporary_; }
   void append(std::string_view bytes);
   /// `durable` waits for the disk, which a file that is checksummed and can be made again need not.
   void commit(bool durable = false);
@@ -89,6 +91,9 @@ class AtomicFile {
   std::uint64_t size_ = 0;
   bool committed_ = false;
 };
+
+/// Takes the ending of an `AtomicFile`'s temporary name off `name`. False if it has none.
+bool take_temporary_ending(std::string_view& name);
 
 /// Deletes the file of a `Lock` or an `AtomicFile` unless a live process holds it.
 bool remove_if_abandoned(const std::string& path);

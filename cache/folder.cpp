@@ -44,15 +44,9 @@ bool take_ending(std::string_view& rest, std::string_view ending) {
   return true;
 }
 
-/// Takes the ending of an `AtomicFile`'s temporary name off `rest`.
-bool take_temporary_ending(std::string_view& rest) {
-  constexpr std::size_t length = 1 + 16 + 4;
-  if (rest.size() < length || rest[rest.size() - length] != '.') return false;
-  std::string_view tail = rest.substr(rest.size() - length + 1);
-  std::uint64_t unused = 0;
-  if (!take_hex(tail, unused) || tail != ".tmp") return false;
-  rest.remove_suffix(length);
-  return true;
+/// Hidden files are those of editors and file servers, as `._h100.records`.
+bool take_records_ending(std::string_view& rest) {
+  return !rest.starts_with('.') && take_ending(rest, records_ending);
 }
 
 void add_if_regular(std::vector<OwnFile>& files, OwnFile file) {
@@ -158,7 +152,7 @@ std::vector<std::string> Folder::records_names() const {
   std::vector<std::string> names;
   for (const std::string& item : list_folder(tuning_path())) {
     std::string_view rest = item;
-    if (take_ending(rest, records_ending) && is_records_name(rest)) names.emplace_back(rest);
+    if (take_records_ending(rest)) names.emplace_back(rest);
   }
   return names;
 }
@@ -181,8 +175,8 @@ std::vector<OwnFile> Folder::scan() const {
   const std::string folder = tuning_path() + '/';
   for (const std::string& item : list_folder(folder)) {
     std::string_view rest = item;
-    const bool is_scratch = take_temporary_ending(rest) || take_ending(rest, lock_ending);
-    if (!take_ending(rest, records_ending) || !is_records_name(rest)) continue;
+    const bool is_scratch = take_temporary_ending(rest);
+    if (!take_records_ending(rest)) continue;
     add_if_regular(files, {is_scratch ? Kind::scratch : Kind::records, folder + item});
   }
   return files;

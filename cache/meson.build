@@ -8,4 +8,5 @@ library_sources += files(
   'layers.cpp',
   'line_log.cpp',
   'records.cpp',
+  'update.cpp',
 )

@@ -7,11 +7,13 @@
 #include <ctime>
 
 #include "base/json.hpp"
+#include "base/printable.hpp"
 #include "cache/bundle.hpp"
 #include "cache/eviction.hpp"
 #include "cache/file.hpp"
 #include "cache/layers.hpp"
 #include "cache/records.hpp"
+#include "cli/cache_records.hpp"
 #include "cli/options.hpp"
 
 namespace kstamp::cli {
@@ -23,7 +25,11 @@ using cache::OwnFile;
 constexpr std::int64_t nanoseconds_a_second = 1'000'000'000;
 
 /// What to do about a folder that was named, but is not there.
-enum class IfAbsent { go_on, fail };
+enum class IfAbsent {
+  go_on,
+  fail,
+  fail_unless_layered,  ///< As `fail`, but KSTAMP_CACHE_DIR may be absent over read-only layers.
+};
 
 cache::Layers layers_of(const CacheOptions& options, IfAbsent if_absent = IfAbsent::go_on) {
   cache::Layers layers = cache::Layers::locate(options.cache_dir, std::nullopt, std::nullopt);
@@ -32,13 +38,18 @@ cache::Layers layers_of(const CacheOptions& options, IfAbsent if_absent = IfAbse
   for (const Folder& folder : layers.all()) {
     if (const std::string why = folder.why_unreadable(); !why.empty()) throw Error(ErrorKind::cache, why);
   }
-  // KSTAMP_CACHE_DIR is made by the first store, so its absence is no sign of a mistake.
-  for (const Folder& folder : options.cache_dir.empty() ? layers.read_only : layers.all()) {
+  for (const Folder& folder : layers.all()) {
     if (folder.exists()) continue;
+    const bool is_writable = layers.writable && folder.root() == layers.writable->root();
     const std::string complaint = text("{} does not exist. Check {}.", folder.root(),
-                                       options.cache_dir.empty() ? "KSTAMP_CACHE_PATH" : "--cache-dir");
-    if (if_absent == IfAbsent::fail) throw Error(ErrorKind::cache, complaint);
-    if (options.cache_dir.empty()) tell("warning: {}", complaint);
+                                       !is_writable                ? "KSTAMP_CACHE_PATH"
+                                       : options.cache_dir.empty() ? "KSTAMP_CACHE_DIR"
+                                                                   : "--cache-dir");
+    // The first store makes the writable folder, and where the layers have every kernel there is none.
+    const bool is_excused =
+        if_absent == IfAbsent::fail_unless_layered && is_writable && !layers.read_only.empty();
+    if (if_absent != IfAbsent::go_on && !is_excused) throw Error(ErrorKind::cache, complaint);
+    if (!is_writable || is_excused) tell("warning: {}", complaint);
   }
   return layers;
 }
@@ -113,9 +124,6 @@ Exit cache_ls(const CacheOptions& options) {
     for (OwnFile& file : folder.scan()) {
       if (file.kind != OwnFile::Kind::entry) continue;
       std::string words = cache::read_words(cache::File(file.path, O_RDONLY)).value_or("(damaged)");
-      // The words are unverified, and must not steer the terminal.
-      std::replace_if(
-          words.begin(), words.end(), [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
       entries.emplace_back(std::move(words), std::move(file));
     }
   }
@@ -126,7 +134,8 @@ Exit cache_ls(const CacheOptions& options) {
   for (const auto& [words, file] : entries) {
     const std::int64_t used = file.used_nanoseconds / nanoseconds_a_second;
     if (!options.json) {
-      print("{:.12}  {:>10}  {}  {}", file.name.key.hex(), size_text(file.bytes), time_text(used), words);
+      print("{:.12}  {:>10}  {}  {}", file.name.key.hex(), size_text(file.bytes), time_text(used),
+            escape_controls(words));
       continue;
     }
     json::Object entry;
@@ -163,7 +172,8 @@ Exit cache_verify(const CacheOptions& options) {
   std::uint64_t sound = 0;
   std::uint64_t scratch = 0;
   std::vector<std::string> damaged;
-  for (const Folder& folder : layers_of(options, IfAbsent::fail).all()) {
+  const std::vector<Folder> folders = layers_of(options, IfAbsent::fail_unless_layered).all();
+  for (const Folder& folder : folders) {
     for (const OwnFile& file : folder.scan()) {
       scratch += file.kind == OwnFile::Kind::scratch ? 1 : 0;
       if (file.kind != OwnFile::Kind::entry) continue;
@@ -176,17 +186,27 @@ Exit cache_verify(const CacheOptions& options) {
   }
   if (!damaged.empty())
     tell("No damaged kernel is ever loaded. Warm again to rebuild it, or delete its file.");
+  const CheckedRecords records = check_records(folders);
+  if (!records.damaged.empty())
+    tell("Mend or delete each damaged tuning record, and tune its problem again.");
   json::Object result;
   result.integer("kernels", sound + damaged.size()).integer("damaged", damaged.size());
-  conclude(options, result.raw("damaged_paths", path_list(damaged)).integer("leftovers", scratch),
-           text("{} kernels, {} damaged; {} locks and temporary files", sound + damaged.size(),
-                damaged.size(), scratch));
-  return damaged.empty() ? Exit::done : Exit::failed;
+  result.raw("damaged_paths", path_list(damaged)).integer("leftovers", scratch);
+  const std::uint64_t all_records = records.sound + records.damaged.size();
+  result.integer("tuning_records", all_records).raw("damaged_records", path_list(records.damaged));
+  conclude(options, result,
+           text("{} kernels, {} damaged; {} tuning records, {} damaged; {} locks and temporary files",
+                sound + damaged.size(), damaged.size(), all_records, records.damaged.size(), scratch));
+  return damaged.empty() && records.damaged.empty() ? Exit::done : Exit::failed;
 }
 
 Exit cache_export(const CacheOptions& options) {
-  const cache::Exported exported =
-      cache::export_bundle(layers_of(options, IfAbsent::fail).all(), options.output);
+  const std::vector<Folder> folders = layers_of(options, IfAbsent::fail).all();
+  check_nothing_is_lost(folders, options.output);
+  const cache::Exported exported = cache::export_bundle(folders, options.output);
+  if (!check_records(folders).damaged.empty()) tell("warning: the bundle has those lines as they are.");
+  if (exported.entries == 0 && exported.records == 0)
+    tell("warning: {} holds nothing to export.", folders.front().root());
   for (const std::string& path : exported.damaged) tell("warning: {} is damaged, and was left out.", path);
   json::Object result;
   result.string("bundle", options.output).integer("kernels", exported.entries);
@@ -211,7 +231,11 @@ Exit cache_prune(const CacheOptions& options) {
 
 Exit cache_clear(const CacheOptions& options) {
   const Folder folder = layers_of(options).require_writable();
-  return conclude(options, folder, cache::clear(folder));
+  if (options.with_records) return conclude(options, folder, cache::clear(folder));
+  const Exit exit = conclude(options, folder, cache::prune(folder, 0));
+  if (const std::size_t kept = folder.records_names().size(); kept > 0)
+    tell("Kept {} files of tuning records. --with-records deletes them too.", kept);
+  return exit;
 }
 
 Exit cache_import(const CacheOptions& options) {

@@ -13,6 +13,7 @@ struct CacheOptions {
   bool json = false;
   std::string max_size{};              ///< For prune. Empty: the cap.
   std::string older_than{};            ///< For prune, as `30d`.
+  bool with_records = false;           ///< For clear.
   std::string output{};                ///< For export.
   std::vector<std::string> bundles{};  ///< For import.
 };

@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 
 #include "api/tune/worker.hpp"
+#include "base/json.hpp"
 #include "cli/cache.hpp"
 #include "cli/doctor.hpp"
 #include "cli/options.hpp"
@@ -83,13 +84,14 @@ void add_cache(CLI::App& app, Exit& exit) {
   };
   add("ls", "List each kernel's key, size, last use and SKU", cache_ls);
   add("stats", "Count kernels, tuning records and bytes", cache_stats);
-  add("verify", "Check every kernel, and fail if one is damaged", cache_verify);
+  add("verify", "Check every kernel and tuning record, and fail if one is damaged", cache_verify);
   auto [prune, limits] = add("prune", "Delete leftovers, and the least recently used kernels", cache_prune);
   prune.add_option("--max-size", limits.max_size, "What to leave: 500M, 2G (default: the cap)")
       ->type_name("SIZE");
   prune.add_option("--older-than", limits.older_than, "Also delete what was not used for 30d, 12h, ...")
       ->type_name("AGE");
-  add("clear", "Delete all kernels and tuning records", cache_clear);
+  auto [clear, cleared] = add("clear", "Delete all kernels, and keep the tuning records", cache_clear);
+  clear.add_flag("--with-records", cleared.with_records, "Delete the tuning records too");
   auto [pack, packed] = add("export", "Write kernels and tuning records to one file", cache_export);
   pack.add_option("BUNDLE", packed.output, "The file to write")->required()->type_name("");
   auto [merge, merged] = add("import", "Merge bundles into the cache", cache_import);
@@ -167,7 +169,7 @@ std::string usage_complaint(const CLI::App& app, const CLI::ParseError& error, c
     return app.help(app.get_parent() != nullptr ? app.get_parent()->get_name() : "");
   const std::string word = app.remaining().front();
   if (word.starts_with('-')) return text("unknown option {}. See {} --help.", word, path);
-  return text("unknown command \"{}\". {}", word, suggest(word, names));
+  return text("unknown command {}. {}", json::excerpt(word), suggest(word, names));
 }
 
 Exit dispatch(int argc, char** argv) {
@@ -209,6 +211,9 @@ int main(int argc, char** argv) {
   } catch (const kstamp::Error& error) {
     tell_line(error.what());
     return static_cast<int>(exit_for(error));
+  } catch (const std::bad_alloc&) {
+    tell_line("out of memory. Lower -j, or split the workload and take one part at a time.");
+    return static_cast<int>(Exit::failed);
   } catch (const std::exception& error) {
     tell_line(error.what());
     return static_cast<int>(Exit::failed);

@@ -3,6 +3,7 @@ commands_library = static_library(
   'kstamp_commands',
   files(
     'cache.cpp',
+    'cache_records.cpp',
     'doctor.cpp',
     'gentle_stop.cpp',
     'options.cpp',
@@ -10,6 +11,7 @@ commands_library = static_library(
     'report.cpp',
     'rows.cpp',
     'run.cpp',
+    'shape_name.cpp',
     'show.cpp',
     'tune.cpp',
     'tune_page.cpp',

@@ -4,7 +4,10 @@
 #include <charconv>
 #include <chrono>
 
+#include "api/access.hpp"
 #include "cache/file.hpp"
+#include "cache/layers.hpp"
+#include "cache/records.hpp"
 #include "cli/gentle_stop.hpp"
 #include "cli/options.hpp"
 #include "cli/progress.hpp"
@@ -73,6 +76,7 @@ void check_report_path(const TuneCommand& command) {
   try {
     const std::string path = cache::regular_file_behind(command.report);
     const cache::AtomicFile never_committed(path);
+    if (cache::holds_records(path)) fail(ErrorKind::bad_file, "it would overwrite tuning records");
     for (const auto& others : {command.files, command.records, {command.tuning.output}}) {
       for (const std::string& other : others) {
         if (identity_of(other) == identity_of(path))
@@ -82,6 +86,32 @@ void check_report_path(const TuneCommand& command) {
   } catch (const Error& error) {
     fail(ErrorKind::bad_file, "the report cannot go to {}: {}.", command.report, error.what());
   }
+}
+
+/// Before the sweep, whose time would be wasted.
+void check_cache_keeps_records(const TuneCommand& command) {
+  const cache::Layers layers = cache::Layers::locate(command.cache_dir, std::nullopt, std::nullopt);
+  try {
+    const cache::Folder& folder = layers.require_writable();
+    cache::make_folders(folder.tuning_path());
+    cache::AtomicFile(folder.records_path("probe")).append("\n");  // Never committed.
+  } catch (const Error& error) {
+    fail(
+        ErrorKind::cache,
+        "the tuning records could be stored nowhere: {}. Name a file for them with -o, or another cache with "
+        "--cache-dir.",
+        error.what());
+  }
+}
+
+Exit tell_unsaved(const Runtime& runtime) {
+  const std::size_t unsaved = detail::Access::state(runtime).records->unsaved();
+  if (unsaved == 0) return Exit::done;
+  tell(
+      "{} tuning records could be stored nowhere. Save the lines above in a .records file, or tune again "
+      "with -o FILE.",
+      unsaved);
+  return Exit::failed;
 }
 
 Exit tell_troubles(const TuneResults& results, bool was_stopped) {
@@ -120,6 +150,7 @@ Exit tune(const TuneCommand& command, const std::function<Target()>& find_target
   if (all.empty() && for_custom_rows != Exit::done) return for_custom_rows;
   const std::vector<WorkloadRow> rows = shard_of(command, std::move(all));
   if (!command.report.empty()) check_report_path(command);
+  if (options.output.empty()) check_cache_keeps_records(command);
   std::vector<Problem> problems;
   problems.reserve(rows.size());
   for (const WorkloadRow& row : rows) problems.push_back(row.problem);
@@ -145,7 +176,7 @@ Exit tune(const TuneCommand& command, const std::function<Target()>& find_target
     page.append(as_html(results));
     page.commit();
   }
-  return std::max(for_custom_rows, tell_troubles(results, GentleStop::is_asked()));
+  return std::max({for_custom_rows, tell_troubles(results, GentleStop::is_asked()), tell_unsaved(runtime)});
 }
 
 }  // namespace kstamp::cli

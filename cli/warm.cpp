@@ -50,8 +50,7 @@ class Warming {
 
   void work() {
     // A shard with nothing to do must still leave a cache to export.
-    if (problems_ == 0 && !options_.check && !options_.cache_dir.empty())
-      cache::make_folders(layers_.require_writable().root());
+    if (problems_ == 0 && !options_.check && layers_.writable) cache::make_folders(layers_.writable->root());
     bar_->show(0, "starting");
     for (std::size_t target = 0; target < targets_.size() && !GentleStop::is_asked(); ++target)
       warm_target(target);

@@ -10,10 +10,13 @@ test_files = [
   'cache/folder_test.cpp',
   'cache/formats_test.cpp',
   'cache/layers_test.cpp',
+  'cache/update_test.cpp',
   'cache/version_1_test.cpp',
+  'cli/cache_records_test.cpp',
   'cli/cache_test.cpp',
   'cli/command_test.cpp',
   'cli/run_test.cpp',
+  'cli/user_text_test.cpp',
   'cli/warm_test.cpp',
   'conv/cases_test.cpp',
   'conv/direct_tiled_test.cpp',
@@ -62,6 +65,7 @@ test_files = [
   'tune/sweep_test.cpp',
   'workload/property_test.cpp',
   'workload/read_test.cpp',
+  'workload/words_test.cpp',
 ]
 
 support_sources = files(

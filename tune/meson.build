@@ -2,6 +2,7 @@ library_sources += files(
   'channel.cpp',
   'compile_queue.cpp',
   'contest.cpp',
+  'record_file.cpp',
   'records.cpp',
   'recycling_device.cpp',
   'search.cpp',

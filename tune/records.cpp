@@ -3,13 +3,13 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <ctime>
 #include <tuple>
 
+#include "base/printable.hpp"
 #include "base/text.hpp"
 #include "cache/file.hpp"
 #include "cache/layers.hpp"
@@ -22,24 +22,10 @@ namespace {
 
 using Type = json::Value::Type;
 
-constexpr double patience_seconds = 60;
 /// The sizes of a near problem differ by at most this factor, all multiplied. Beyond it the work fills the
 /// GPU so differently that the cost model is the better guide.
 constexpr double near_factor = 3;
 constexpr double unrelated = std::numeric_limits<double>::infinity();
-
-void sort_members(json::Value& value) {
-  for (json::Value& item : value.items) sort_members(item);
-  if (value.type != Type::object) return;
-  std::stable_sort(value.items.begin(), value.items.end(),
-                   [](const json::Value& a, const json::Value& b) { return a.key < b.key; });
-}
-
-json::Value parse_key(const std::string& key) {
-  json::Value value = parse_object(key);
-  sort_members(value);
-  return value;
-}
 
 /// The sum of the logarithms of the factors between two keys' sizes.
 double distance(const json::Value& a, const json::Value& b, const std::vector<std::string_view>& sizes,
@@ -58,57 +44,6 @@ double distance(const json::Value& a, const json::Value& b, const std::vector<st
                     is_size || std::find(sizes.begin(), sizes.end(), name) != sizes.end());
   }
   return sum;
-}
-
-std::string line_of(const Record& record) {
-  json::Object line;
-  line.integer("version", records_version).string("gpu", record.gpu).raw("problem", record.key);
-  write_setting(line, record.winner).number("microseconds", std::round(record.microseconds * 100) / 100);
-  return line.string("date", record.date).text();
-}
-
-/// Members that it does not know are skipped, so that later releases can add some.
-Record read_record(const json::Value& line, json::Value& key) {
-  const json::Value& version = member(line, "version", Type::number);
-  if (version.whole != records_version) {
-    fail(ErrorKind::bad_file, "it has version {}, but this kstamp reads version {}", json::describe(version),
-         records_version);
-  }
-  key = member(line, "problem", Type::object);
-  sort_members(key);
-  return {member(line, "gpu", Type::string).string, text_of(key), read_setting(line),
-          member(line, "microseconds", Type::number).number, member(line, "date", Type::string).string};
-}
-
-/// A file as an editor may have saved it. Blank lines are kept, for the line numbers.
-std::vector<std::string_view> lines_of(std::string_view rest) {
-  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-  if (rest.starts_with(byte_order_mark)) rest.remove_prefix(byte_order_mark.size());
-  std::vector<std::string_view> lines;
-  while (!rest.empty()) {
-    std::string_view line = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(std::min(rest.size(), line.size() + 1));
-    line.remove_prefix(std::min(line.size(), line.find_first_not_of(" \t\r")));
-    lines.push_back(line.substr(0, line.find_last_not_of(" \t\r") + 1));
-  }
-  return lines;
-}
-
-std::string contents_of(const std::string& path, bool must_exist) {
-  const cache::File file(path, O_RDONLY);
-  if (!file && errno == ENOENT && !must_exist) return {};
-  if (!file) cache::fail_on("read", path);
-  const std::optional<std::uint64_t> size = file.size();
-  if (!size || *size > cache::max_records_bytes)
-    fail(ErrorKind::bad_file, "{} is no regular file of at most {} bytes", path, cache::max_records_bytes);
-  std::string contents = file.read(0, *size);
-  if (contents.size() != *size) cache::fail_on("read", path);
-  return contents;
-}
-
-bool is_conflict_marker(std::string_view line) {
-  return line.starts_with("<<<<<<<") || line.starts_with("|||||||") || line.starts_with("=======") ||
-         line.starts_with(">>>>>>>");
 }
 
 /// The lines of one file that cannot be read, by their reason, so that no reason hides another.
@@ -175,50 +110,9 @@ std::string date_to_supersede(const std::optional<Record>& earlier) {
               utc.tm_hour, utc.tm_min, utc.tm_sec, milliseconds % 1000);
 }
 
-std::string canonical_key(const std::string& key) { return text_of(parse_key(key)); }
-
-void check_records_output(const std::string& path) {
-  try {
-    const std::string file = cache::regular_file_behind(path);
-    const cache::AtomicFile never_committed(file);
-    const std::string contents = contents_of(file, false);
-    const std::vector<std::string_view> lines = lines_of(contents);
-    const auto is_content = [](std::string_view line) { return !line.empty() && !line.starts_with('#'); };
-    // A slip of the hand must not put records into a workload file.
-    if (std::any_of(lines.begin(), lines.end(), is_content) && contents.find("\"gpu\"") == std::string::npos)
-      fail(ErrorKind::bad_file, "it holds something else");
-  } catch (const Error& error) {
-    fail(ErrorKind::bad_file, "tuning records cannot go to {}: {}.", path, error.what());
-  }
-}
-
-void save_record(const std::string& path, const Record& record) {
-  const cache::Lock held(path + ".lock", patience_seconds);
-  const std::string before = contents_of(path, false);
-  const std::string wanted = canonical_key(record.key);
-  const auto is_superseded = [&](std::string_view line) {
-    try {
-      json::Value key;
-      const Record old = read_record(parse_object(line), key);
-      return old.gpu == record.gpu && old.key == wanted;
-    } catch (const Error&) {
-      return false;  // A comment, or a later release's record: it stays.
-    }
-  };
-  // Taking the old line's place, and the file's line ends, keeps a diff to one line.
-  const std::string line_end = before.find("\r\n") == std::string::npos ? "\n" : "\r\n";
-  std::string fresh = line_of(record) + line_end;
-  std::string after;
-  for (const std::string_view line : lines_of(before))
-    after += is_superseded(line) ? std::exchange(fresh, "") : std::string(line) + line_end;
-  cache::AtomicFile file(path);
-  file.append(after + fresh);
-  file.commit(true);
-}
-
 Records::Records(const Target& target, std::shared_ptr<jit::KernelStore> store,
-                 const std::optional<std::vector<std::string>>& files)
-    : target_(target), store_(std::move(store)) {
+                 const std::optional<std::vector<std::string>>& files, Normaliser normalise)
+    : target_(target), store_(std::move(store)), normalise_(normalise) {
   if (!files) {
     const std::string list = cache::environment("KSTAMP_RECORDS");
     for (const std::string_view path : split(list, ':')) files_.push_back(cache::absolute(std::string(path)));
@@ -241,11 +135,12 @@ std::unique_lock<std::mutex> Records::lock_and_read() {
   // Whoever names records expects them to count, and a GPU's model is easy to mistake.
   if (!models.empty() && !models.contains(gpu_)) {
     warnings.push_back(text("the tuning records {} are for {}, and none is for {}.", join(files_),
-                            join(std::vector(models.begin(), models.end())), gpu_));
+                            printable(join(std::vector(models.begin(), models.end()))), gpu_));
   }
   for (const cache::Folder& folder : store_->layers().all()) {
     for (const std::string& name : folder.records_names())
       read_file(folder.records_path(name), models, warnings);
+    for (std::string& warning : cache::misnamed_records(folder)) warnings.push_back(std::move(warning));
   }
   // The log hook may select.
   lock.unlock();
@@ -258,33 +153,32 @@ void Records::read_file(const std::string& path, std::set<std::string>& models,
                         std::vector<std::string>& warnings) {
   std::string contents;
   try {
-    contents = contents_of(path, true);
+    contents = cache::read_records_file(path, true);
   } catch (const Error& error) {
     warnings.push_back(text("tuning records are ignored: {}.", error.what()));
   }
   Faults faults;
-  std::size_t number = 0;
-  for (const std::string_view line : lines_of(contents)) {
-    ++number;
-    if (line.empty() || line.starts_with('#')) continue;
-    if (is_conflict_marker(line)) {
-      faults.note(number, "a merge conflict is unresolved. Keep both sides, and delete its markers");
-      continue;
-    }
+  const auto keep = [&](Record record) {
+    json::Value key = parse_key(record.key);
+    record.key = text_of(key);
+    Entry& entry = entries_[record.key];
+    if (entry.record.key.empty() || supersedes(record, entry.record))
+      entry = {std::move(record), std::move(key)};
+  };
+  const auto take = [&](Record record) {
+    models.insert(record.gpu);
+    if (record.gpu != gpu_) return;
     try {
-      json::Value key;
-      Record record = read_record(parse_object(line), key);
-      record.place = text("{}:{}", path, number);
-      models.insert(record.gpu);
-      if (record.gpu != gpu_) continue;
-      Entry& entry = entries_[record.key];
-      if (entry.record.key.empty() || supersedes(record, entry.record))
-        entry = {std::move(record), std::move(key)};
-    } catch (const Error& error) {
-      faults.note(number, text("this tuning record is ignored: {}", error.what()));
+      record.key = normalise_(record.key);
+    } catch (const Error&) {
+      keep(std::move(record));  // Only a lookup of its very text finds it.
+      throw;
     }
-  }
-  faults.tell(path, warnings);
+    keep(std::move(record));
+  };
+  for (const UnreadLine& line : for_each_record(contents, escape_controls(path), take))
+    faults.note(line.number, line.reason);
+  faults.tell(escape_controls(path), warnings);
 }
 
 bool Records::empty() {
@@ -312,11 +206,17 @@ std::vector<Record> Records::near(const std::string& key, const std::vector<std:
   return records;
 }
 
-void Records::add(const Record& record) {
+void Records::add(const Record& record, bool is_saved) {
   json::Value key = parse_key(record.key);
   const std::string name = text_of(key);
   const auto lock = lock_and_read();
   entries_[name] = {record, std::move(key)};
+  unsaved_ += is_saved ? 0 : 1;
+}
+
+std::size_t Records::unsaved() {
+  const std::lock_guard lock(mutex_);
+  return unsaved_;
 }
 
 }  // namespace kstamp::tuning

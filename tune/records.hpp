@@ -1,4 +1,4 @@
-// Tuning records: each problem's winner on each GPU model, one JSON object a line.
+// Finding the tuning record that serves a problem.
 #pragma once
 
 #include <map>
@@ -8,40 +8,23 @@
 #include <string>
 #include <vector>
 
-#include "base/json.hpp"
-#include "tune/task.hpp"
+#include "tune/record_file.hpp"
 
 namespace kstamp::tuning {
-
-inline constexpr i64 records_version = 1;
-
-struct Record {
-  std::string gpu{};  ///< `Target::model()`.
-  std::string key{};  ///< A JSON object; the order of its members does not matter.
-  Setting winner{};
-  double microseconds = 0;
-  std::string date{};   ///< ISO 8601, in UTC. Of two records with one key, the later counts.
-  std::string place{};  ///< `file:line`, where it was read.
-};
 
 /// Now, or just after `earlier` where a clock that was ahead dated it.
 std::string date_to_supersede(const std::optional<Record>& earlier);
 
-/// The same text for keys that differ only in spelling or order.
-std::string canonical_key(const std::string& key);
-
-/// Throws `bad_file` unless `save_record` can write there, and what is there is records.
-void check_records_output(const std::string& path);
-/// Puts `record` in the file, in place of those that it supersedes. Safe from many processes.
-void save_record(const std::string& path, const Record& record);
-
 /// The records for one GPU model. They are read at the first lookup. Safe from many threads.
 class Records {
  public:
+  /// Gives a stored key the spelling by which it is looked up, or throws `Error`.
+  using Normaliser = std::string (*)(const std::string& key);
+
   /// Reads the `tuning/` folders of the store's caches, and `files` (unset: `KSTAMP_RECORDS`). Lines that
   /// cannot be read are warnings.
   Records(const Target& target, std::shared_ptr<jit::KernelStore> store,
-          const std::optional<std::vector<std::string>>& files);
+          const std::optional<std::vector<std::string>>& files, Normaliser normalise);
 
   /// Ask this before making a key, so that having no records costs nothing.
   bool empty();
@@ -49,8 +32,10 @@ class Records {
   /// The records whose keys differ from `key` only in the numbers under the members named in `sizes`, and
   /// not by much. The nearest is first.
   std::vector<Record> near(const std::string& key, const std::vector<std::string_view>& sizes);
-  /// In memory alone.
-  void add(const Record& record);
+  /// In memory alone. `is_saved` says whether a file has it too.
+  void add(const Record& record, bool is_saved);
+  /// How many of the added records no file has.
+  std::size_t unsaved();
 
  private:
   struct Entry {
@@ -64,9 +49,11 @@ class Records {
 
   const Target target_;
   const std::shared_ptr<jit::KernelStore> store_;
+  const Normaliser normalise_;
   std::vector<std::string> files_;
   std::mutex mutex_;
   bool was_read_ = false;
+  std::size_t unsaved_ = 0;
   std::string gpu_;
   std::map<std::string, Entry> entries_;  ///< By the key's canonical text.
 };

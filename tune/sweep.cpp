@@ -45,7 +45,7 @@ class Sweep {
     for (const Running& running : running_) results[running.task] = running.contest.result();
     go_on();
     // With its logs gone, the next sweep measures afresh.
-    if (complete_ < progress_.problems) return;
+    if (complete_ < progress_.problems || !are_all_saved_) return;
     for (const std::string& log : logs_) unlink(log.c_str());
   }
 
@@ -104,24 +104,43 @@ class Sweep {
     return has_moved;
   }
 
-  void keep(const Task& task, const Trial& winner) const {
+  void keep(const Task& task, const Trial& winner) {
     const Record record{.gpu = site_.target.model(),
                         .key = task.key,
                         .winner = {winner.strategy, winner.tile},
                         .microseconds = winner.microseconds,
                         .date = date_to_supersede(site_.records.exact(task.key)),
                         .place = "this process"};
-    site_.records.add(record);
+    const bool is_cached = save_in_cache(record);
+    std::optional<Error> output_error;
+    try {
+      if (!options_.output.empty()) save_record(cache::regular_file_behind(options_.output), record);
+    } catch (const Error& error) {
+      output_error = error;
+    }
+    const bool is_saved = is_cached || (!options_.output.empty() && !output_error);
+    site_.records.add(record, is_saved);
+    if (!is_saved) {
+      const std::string line = line_of(record);
+      site_.store.warn_once(
+          line, "a tuning record is in no file. To keep it, add this line to a .records file:\n" + line);
+    }
+    if (output_error) throw Error(*output_error);
+    are_all_saved_ = are_all_saved_ && is_saved;
+  }
+
+  bool save_in_cache(const Record& record) const {
     try {
       const cache::Folder& folder = site_.store.layers().require_writable();
       cache::make_folders(folder.tuning_path());
       save_record(folder.records_path(record.gpu), record);
+      return true;
     } catch (const Error& error) {
       site_.store.warn_once("storing records",
                             text("the cache cannot keep tuning records: {}.{}", error.what(),
                                  options_.output.empty() ? " Name an output file to keep them." : ""));
+      return false;
     }
-    if (!options_.output.empty()) save_record(cache::regular_file_behind(options_.output), record);
   }
 
   const Site& site_;
@@ -132,6 +151,7 @@ class Sweep {
   TuneProgress progress_;
   std::size_t complete_ = 0;
   bool is_stopped_ = false;
+  bool are_all_saved_ = true;
   std::vector<std::string> logs_;
   WorkerProcess worker_;
   CompileQueue compiler_;

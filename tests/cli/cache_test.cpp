@@ -9,7 +9,7 @@ namespace {
 struct Filled : Warming {
   Filled() {
     for (const int number : {1, 2, 3}) put(cache, number);
-    cache::add_records(cache, "conv", "a\nb\n");
+    cache::add_records(cache, "conv", "# a\n# b\n");
   }
 
   static Finished command(std::vector<std::string> words) {
@@ -54,7 +54,7 @@ TEST_CASE_FIXTURE(Filled, "ls and stats report every layer") {
   const Finished stats = command({"stats"});
   CHECK(counts(stats, {"kernels", "tuning_records", "bytes", "max_bytes"}) == "3 2 16384 4294967296");
   CHECK(stats.json().find("read_only")->items.at(0).find("kernels")->whole == 1);
-  CHECK(counts(command({"clear"}), {"kernels", "tuning_files"}) == "3 1");
+  CHECK(counts(command({"clear", "--with-records"}), {"kernels", "tuning_files"}) == "3 1");
   CHECK(entry_paths(scratch / "layer").size() == 1);
 }
 

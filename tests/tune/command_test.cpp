@@ -56,6 +56,26 @@ HOPPER_TEST("tune goes on past a failed row, and writes every trial, the records
   CHECK(mentions(shown.out, "exact_record"));
 }
 
+TEST_CASE("tune fails if it could not store a winner, and prints its record") {
+  const TemporaryFolder folder;
+  // The cache can be written to, but a folder is in the place of this GPU's records.
+  folder.write("cache/tuning/h100.records/file", "");
+  const std::string rows = folder.write(
+      "m.jsonl",
+      R"({"op": "roi_pool", "dtype": "f32", "channels": 2, "input": 4, "num_rois": 2, "pooled": 2})");
+  cli::TuneCommand command{.files = {rows}, .tuning = tune_options(), .cache_dir = folder / "cache"};
+  command.tuning.top = 1;
+  const Finished finished = run_in_process(
+      [&] { return static_cast<int>(cli::tune(command, [] { return Target::named("h100"); })); });
+  check_exit(finished, 1, {"1 tuning records could be stored nowhere"});
+
+  const std::size_t start = finished.err.find(R"({"version")");
+  REQUIRE(start != std::string::npos);
+  const std::string saved =
+      folder.write("saved.records", finished.err.substr(start, finished.err.find('\n', start) - start));
+  CHECK(mentions(run_command({"show", rows, "--target", "h100", "--records", saved}).out, "exact_record"));
+}
+
 TEST_CASE("tune refuses bad options before it looks for a GPU, and changes no file") {
   const TemporaryFolder folder;
   const std::string rows = folder.write("m.jsonl", conv_row(""));

@@ -111,6 +111,43 @@ TEST_CASE_FIXTURE(Recorded, "select takes the exact record, else the nearest, el
   CHECK(heard.empty());
 }
 
+TEST_CASE_FIXTURE(Recorded, "a record's problem may have any spelling that a row may") {
+  const auto by_hand = [](const std::string& problem) {
+    return text(R"({{"version": 1, "gpu": "H100", "problem": {}, "strategy": "GEMM_TMA_WGMMA", "tile": {}, )"
+                R"("microseconds": 5, "date": "2026-02-01"}})",
+                problem, odd_tile) +
+           '\n';
+  };
+  for (const std::string& problem :
+       {conv_row(), conv_row(8, R"(, "name": "a", "layout": "NHWC", "padding": "valid", "epilogue": [])"),
+        conv_row().replace(conv_row().find("f16"), 3, "float16")}) {
+    store(by_hand(problem) + Line{.tile = R"({"BLOCK_N": 80})"}.str());
+    CHECK(choose(options()) == "exact_record 112");
+    CHECK(choose(options(), conv_row(10)) == "near_record 112");
+  }
+  CHECK(heard.empty());
+  store(by_hand(conv_row(8, R"(, "strides": 1)")));
+  CHECK(choose(options()) == "cost_model");
+  REQUIRE(heard.size() == 1);
+  CHECK((mentions(heard[0], "any.records:1") && mentions(heard[0], "unknown field \"strides\"")));
+}
+
+TEST_CASE_FIXTURE(Recorded, "a file of records counts under any name and encoding, or is a warning") {
+  folder.write("cache/tuning/notes.txt", "Tuned in March.");
+  folder.write("cache/tuning/._h100.records", std::string(40, '\0'));
+  std::string utf16 = "\xff\xfe";
+  for (const char letter : Line().str()) utf16 += {letter, '\0'};
+  for (const std::string& contents : {Line().str(), utf16, "# joined\n\xef\xbb\xbf" + Line().str()}) {
+    folder.write("cache/tuning/h100 (1).records", contents);
+    CHECK(choose(options()) == "exact_record 112");
+  }
+  CHECK(heard.empty());
+  const std::string misnamed = folder.write("cache/tuning/h100.records (1)", Line().str());
+  choose(options());
+  REQUIRE(heard.size() == 1);
+  CHECK((mentions(heard[0], misnamed) && mentions(heard[0], "ends in .records")));
+}
+
 TEST_CASE_FIXTURE(Recorded, "a near record that is impossible here is passed over in silence") {
   store(Line{conv_row(9), R"({"BLOCK_N": 7})"}.str() + Line{conv_row(16)}.str());
   CHECK(choose(options()) == "near_record 112");

@@ -1,0 +1,16 @@
+// Read-modify-write of a file that many processes change, where a lost update would be lost data.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+namespace kstamp::cache {
+
+/// Replaces the file, atomically and durably, with what `revise` returns, unless that is nothing. No other
+/// update lands between the call of `revise`, which reads the file, and the replacement. This needs no
+/// `flock`. A writer that stalls for `patience_seconds` is overtaken, and then calls `revise` again.
+void update_file(const std::string& path, const std::function<std::optional<std::string>()>& revise,
+                 double patience_seconds = 10);
+
+}  // namespace kstamp::cache
