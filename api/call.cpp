@@ -66,15 +66,18 @@ Sizes read_sizes(const Op& op, SlotTensors tensors) {
   return sizes;
 }
 
-void check_shape(const Signature& signature, std::size_t index, const Sizes& sizes, const Tensor& tensor) {
+/// Returns whether the tensor has any element.
+bool check_shape(const Signature& signature, std::size_t index, const Sizes& sizes, const Tensor& tensor) {
   const Slot& slot = signature.slot(index);
+  bool has_elements = true;
   for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
     const int size = slot.size_of_axis[axis];
-    if (tensor.shape[axis] !=
-        (size < 0 ? slot.argument.shape[axis] : sizes[static_cast<std::size_t>(size)])) {
+    const i64 extent = tensor.shape[axis];
+    if (extent != (size < 0 ? slot.argument.shape[axis] : sizes[static_cast<std::size_t>(size)]))
       reject_shape(slot, signature.shape(index, sizes), tensor);
-    }
+    if (extent == 0) has_elements = false;
   }
+  return has_elements;
 }
 
 /// For a tensor of the right shape that is not empty.
@@ -166,9 +169,8 @@ bool read_call(const Op& op, SlotTensors tensors, Call& call) {
   for (std::size_t i = 0; i < signature.slots().size(); ++i) {
     if (!signature.slot(i).used) continue;
     const Tensor& tensor = *tensors[i];
-    check_shape(signature, i, call.sizes, tensor);
     call.data[i] = const_cast<void*>(tensor.data);
-    if (std::find(tensor.shape.begin(), tensor.shape.end(), 0) != tensor.shape.end()) continue;
+    if (!check_shape(signature, i, call.sizes, tensor)) continue;
     check_memory(signature, i, call.sizes, tensor);
     has_output = has_output || signature.slot(i).argument.is_output;
   }

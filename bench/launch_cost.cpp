@@ -25,7 +25,8 @@ double time_burst(const Action& action) {
   return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / calls;
 }
 
-void compare(const char* label, const ConvPlan& plan, i64 batch) {
+/// A plan keeps the tensor maps of its first call. With `has_moved`, the timed calls have other addresses.
+void compare(const char* label, const ConvPlan& plan, i64 batch, bool has_moved = false) {
   const PlanState& state = Access::state(plan);
   const Op& op = Access::op(plan.problem());
   Sizes sizes = op.signature().bounds();
@@ -33,6 +34,8 @@ void compare(const char* label, const ConvPlan& plan, i64 batch) {
   const std::vector<Buffer> buffers = TensorTools(state).make_arguments(op, sizes, {}, false);
   const ConvArguments arguments{buffers[0].tensor, buffers[1].tensor, buffers[2].tensor, buffers[3].tensor,
                                 buffers[4].tensor, buffers[5].tensor, buffers[6].tensor};
+  const std::vector<Buffer> earlier = TensorTools(state).make_arguments(op, sizes, {}, false);
+  if (has_moved) plan.Plan::run(nullptr, {}, tensors_of(earlier));
 
   const Step& step = state.steps.at(0);
   Call call;
@@ -86,6 +89,7 @@ int main() try {
   descriptor.epilogue = {scale_shift, residual, relu};
   compare("with a residual", ConvPlan::select(runtime, descriptor), 2);
   compare("at a smaller batch", ConvPlan::select(runtime, descriptor), 1);
+  compare("at other addresses", ConvPlan::select(runtime, descriptor), 2, true);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

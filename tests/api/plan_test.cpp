@@ -236,6 +236,23 @@ KERNEL_TEST("one plan runs more batch sizes than it keeps tensor maps for, and e
   }
 }
 
+TEST_CASE("a kept tensor map has each call's address and extents") {
+  const Runtime runtime = emulated("h100");
+  jit::Device& device = device_of(runtime);
+  const jit::Memory memory[] = {device.allocate(256), device.allocate(256)};
+  detail::MapMemo memo;
+  for (const int index : {0, 0, 1, 0, 1}) {
+    for (const std::uint64_t rows : {2, 3}) {
+      const jit::TensorMapSpec spec{.rank = 2, .extent = {8, rows}, .stride_bytes = {16}, .box = {8, 1}};
+      jit::TensorMap kept{};
+      jit::TensorMap fresh{};
+      memo.encode(device, kept, spec, memory[index].get());
+      device.encode(fresh, spec, memory[index].get());
+      CHECK(kept.opaque == fresh.opaque);
+    }
+  }
+}
+
 KERNEL_TEST("a residual may be the output itself") {
   ConvDescriptor descriptor = layer();
   descriptor.epilogue = {residual};
