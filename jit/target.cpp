@@ -1,27 +1,23 @@
 #include "kstamp/target.hpp"
 
+#include <algorithm>
+#include <charconv>
+#include <optional>
+
 #include "base/text.hpp"
+#include "jit/known_targets.hpp"
 
 namespace kstamp {
 namespace {
 
-struct KnownTarget {
-  std::string_view name;
-  int compute_capability;
-  int sm_count;
-  int shared_kib_per_sm;
-};
+using jit::known_targets;
+using jit::KnownTarget;
 
-// An architecture's name stands for its best-known chip.
-constexpr KnownTarget known_targets[] = {
-    {"t4", 75, 40, 64},        {"a100", 80, 108, 164},    {"a10", 86, 72, 100},
-    {"rtx3090", 86, 82, 100},  {"l4", 89, 58, 100},       {"l40s", 89, 142, 100},
-    {"rtx4090", 89, 128, 100}, {"h100", 90, 132, 228},    {"h100-pcie", 90, 114, 228},
-    {"h200", 90, 132, 228},    {"b200", 100, 148, 228},   {"rtx5090", 120, 170, 100},
-    {"sm_75", 75, 40, 64},     {"sm_80", 80, 108, 164},   {"sm_86", 86, 72, 100},
-    {"sm_89", 89, 128, 100},   {"sm_90", 90, 132, 228},   {"sm_90a", 90, 132, 228},
-    {"sm_100", 100, 148, 228}, {"sm_120", 120, 170, 100},
-};
+constexpr int kib = 1024;
+constexpr std::size_t longest_name = 64;
+constexpr std::string_view description_help =
+    "Any GPU can be described as `kstamp doctor` prints it, by model, architecture, SM count and shared "
+    "memory of an SM: orin:sm_87:8sm:164kib.";
 
 /// In lower case, as `-tesla-t4-`, and with `-rtx4090-` for `RTX 4090`.
 std::string dashed_words(std::string_view name) {
@@ -36,17 +32,120 @@ std::string dashed_words(std::string_view name) {
   return words;
 }
 
+/// The same without the maker, as `tesla-t4-`.
+std::string model_words(std::string_view name) {
+  const std::string words = dashed_words(name);
+  return words.substr(words.starts_with("-nvidia-") ? std::string_view("-nvidia-").size() : 1);
+}
+
+bool mentions(std::string_view name, const KnownTarget& known) {
+  return dashed_words(name).find(dashed_words(known.name)) != std::string::npos;
+}
+
+/// The number in `sm_90` or `16sm`, where `word` has that form.
+std::optional<int> number_in(std::string_view word, std::string_view before, std::string_view after) {
+  if (!word.starts_with(before)) return std::nullopt;
+  int number = 0;
+  const auto [end, error] = std::from_chars(word.begin() + before.size(), word.end(), number);
+  if (error != std::errc() || std::string_view(end, word.end()) != after) return std::nullopt;
+  return number;
+}
+
+/// A GPU gets the same kernels under `sm_100`, `sm_100a` and `sm_100f`.
+std::optional<int> capability_in(std::string_view word) {
+  for (const std::string_view variant : {"", "a", "f"}) {
+    if (const std::optional<int> capability = number_in(word, "sm_", variant)) return capability;
+  }
+  return std::nullopt;
+}
+
+/// Of a target's name, the part that tells its model: empty where it begins with an architecture.
+std::string_view model_part(std::string_view name) {
+  return name.starts_with("sm_") ? std::string_view() : name.substr(0, name.find(":sm_"));
+}
+
+/// From Ampere on, CUDA keeps 1 KiB of shared memory for each block.
+int usual_shared_per_block(int compute_capability, int shared_per_sm) {
+  return shared_per_sm - (compute_capability >= 80 ? kib : 0);
+}
+
+const KnownTarget* find_known(std::string_view name) {
+  const auto* known = std::ranges::find(known_targets, name, &KnownTarget::name);
+  return known == std::end(known_targets) ? nullptr : known;
+}
+
+/// A name that is a letter away from a known one is usually another GPU's, so only a slip in punctuation or a
+/// repeated character is corrected.
+std::string hint_for(std::string_view name) {
+  const auto skeleton = [](std::string_view spelled) {
+    std::string letters = model_words(spelled);
+    std::erase(letters, '-');
+    letters.erase(std::unique(letters.begin(), letters.end()), letters.end());
+    return letters;
+  };
+  const std::string wanted = skeleton(name);
+  for (const KnownTarget& known : known_targets) {
+    if (skeleton(known.name) == wanted) return text("Did you mean {:?}?", known.name);
+  }
+  return text("Known names: {}.", join(Target::names()));
+}
+
+/// `[MODEL:]sm_NN[:Nsm[:Nkib[:Nkib]]]`, the last being what one block can have.
+Target read_description(const std::string& description) {
+  const auto reject = [&](const std::string& reason) {
+    fail(ErrorKind::invalid_problem, "the target {:?} {}. {}", description.substr(0, 2 * longest_name),
+         reason, description_help);
+  };
+  const std::string_view model = model_part(description);
+  if (model.size() > 4 * longest_name ||
+      model.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != std::string_view::npos)
+    reject("must name its model in at most 256 letters, digits and dashes");
+  const std::vector<std::string_view> parts = split(std::string_view(description).substr(model.size()), ':');
+  const int capability = parts.empty() ? 0 : capability_in(parts[0]).value_or(0);
+  if (capability < 50 || capability > 999) reject("names no architecture from sm_50 on");
+  if (parts.size() > 4) reject("has too many parts");
+  const KnownTarget* usual = find_known(text("sm_{}", capability));
+  if (usual == nullptr && parts.size() < 3)
+    reject(text("lacks an SM count or shared memory, and kstamp knows no GPU of sm_{}", capability));
+
+  const auto read = [&](std::size_t index, std::string_view unit, int least, int most) {
+    const int number = number_in(parts[index], "", unit).value_or(0);
+    if (number < least || number > most) {
+      reject(text("has {0:?} where {1}{3} to {2}{3} belongs", parts[index].substr(0, longest_name), least,
+                  most, unit));
+    }
+    return number;
+  };
+  Target target{description, capability};
+  target.sm_count = parts.size() > 1 ? read(1, "sm", 1, 4096) : usual->sm_count;
+  target.shared_per_sm = kib * (parts.size() > 2 ? read(2, "kib", 48, 4096) : usual->shared_kib_per_sm);
+  target.shared_per_block = parts.size() > 3 ? kib * read(3, "kib", 32, target.shared_per_sm / kib)
+                                             : usual_shared_per_block(capability, target.shared_per_sm);
+  return target;
+}
+
 }  // namespace
+
+std::string jit::canonical_model(std::string_view filed) {
+  const std::optional<int> sm_count = number_in(filed.substr(filed.rfind('-') + 1), "", "sm");
+  for (const KnownTarget& known : known_targets) {
+    if (known.sm_count == sm_count && mentions(filed, known)) return std::string(known.name);
+  }
+  return std::string(filed);
+}
 
 Target Target::named(std::string_view name) {
   const std::string wanted = lower_case(name);
+  if (wanted.starts_with("sm_") || wanted.find(':') != std::string::npos) return read_description(wanted);
+  const std::string words = model_words(name);
   for (const KnownTarget& known : known_targets) {
-    if (known.name != wanted) continue;
-    const int per_sm = known.shared_kib_per_sm * 1024;
-    const int reserved = known.compute_capability >= 80 ? 1024 : 0;
-    return {wanted, known.compute_capability, known.sm_count, per_sm - reserved, per_sm};
+    if (words != model_words(known.name)) continue;
+    const int per_sm = known.shared_kib_per_sm * kib;
+    return {std::string(known.name), known.compute_capability, known.sm_count,
+            usual_shared_per_block(known.compute_capability, per_sm), per_sm};
   }
-  fail(ErrorKind::invalid_problem, "unknown target \"{}\". {}", name, suggest(name, names()));
+  fail(ErrorKind::invalid_problem, "unknown target {:?}. {} {}", name.substr(0, longest_name), hint_for(name),
+       description_help);
 }
 
 std::vector<std::string> Target::names() {
@@ -55,17 +154,24 @@ std::vector<std::string> Target::names() {
   return all;
 }
 
+std::string Target::description() const {
+  std::string words = model_words(model_part(name));
+  if (!words.empty()) words.replace(words.size() - (words.ends_with('-') ? 1 : 0), 1, ":");
+  words += text("{}:{}sm:{}kib", architecture(), sm_count, shared_per_sm / kib);
+  if (shared_per_block == usual_shared_per_block(compute_capability, shared_per_sm)) return words;
+  return text("{}:{}kib", words, shared_per_block / kib);
+}
+
 std::string Target::model() const {
-  constexpr std::size_t longest_name = 64;
-  std::string words = dashed_words(name);
+  const bool is_architecture = name.starts_with("sm_");
   // The count of SMs tells apart a model's variants, and the slices of a partitioned GPU.
   for (const KnownTarget& known : known_targets) {
     if (known.compute_capability != compute_capability || known.sm_count != sm_count) continue;
-    if (name.starts_with("sm_") || words.find(dashed_words(known.name)) != std::string::npos)
-      return std::string(known.name);
+    if (is_architecture || mentions(model_part(name), known)) return std::string(known.name);
   }
-  if (words.starts_with("-nvidia-")) words.erase(0, std::string_view("-nvidia").size());
-  return text("{}{}sm", words.substr(1, longest_name), sm_count);
+  const std::string words =
+      model_words(std::string_view(name).substr(0, name.find(is_architecture ? ":" : ":sm_")));
+  return text("{}{}sm", words.substr(0, longest_name), sm_count);
 }
 
 std::string Target::architecture() const {

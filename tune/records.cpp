@@ -15,6 +15,7 @@
 #include "cache/layers.hpp"
 #include "cache/records.hpp"
 #include "jit/kernel_store.hpp"
+#include "jit/known_targets.hpp"
 #include "tune/setting.hpp"
 
 namespace kstamp::tuning {
@@ -76,7 +77,7 @@ Record read_record(const json::Value& line, json::Value& key) {
   }
   key = member(line, "problem", Type::object);
   sort_members(key);
-  return {member(line, "gpu", Type::string).string, text_of(key), read_setting(line),
+  return {jit::canonical_model(member(line, "gpu", Type::string).string), text_of(key), read_setting(line),
           member(line, "microseconds", Type::number).number, member(line, "date", Type::string).string};
 }
 
@@ -200,7 +201,7 @@ void save_record(const std::string& path, const Record& record) {
     try {
       json::Value key;
       const Record old = read_record(parse_object(line), key);
-      return old.gpu == record.gpu && old.key == wanted;
+      return old.gpu == jit::canonical_model(record.gpu) && old.key == wanted;
     } catch (const Error&) {
       return false;  // A comment, or a later release's record: it stays.
     }
@@ -234,7 +235,7 @@ Records::Records(const Target& target, std::shared_ptr<jit::KernelStore> store,
 std::unique_lock<std::mutex> Records::lock_and_read() {
   std::unique_lock lock(mutex_);
   if (std::exchange(was_read_, true)) return lock;
-  gpu_ = target_.model();
+  gpu_ = jit::canonical_model(target_.model());
   std::vector<std::string> warnings;
   std::set<std::string> models;
   for (const std::string& path : files_) read_file(path, models, warnings);

@@ -15,11 +15,15 @@ struct Target {
   int shared_per_block = 0;  ///< Bytes of shared memory that one block can ask for.
   int shared_per_sm = 0;
 
-  /// A GPU model (`h100`) or an architecture (`sm_90a`), in any letter case. Throws `Error` for an unknown
-  /// one.
+  /// A GPU model (`h100`), an architecture (`sm_90a`) or a `description`, in any letter case. Throws `Error`
+  /// for anything else.
   static Target named(std::string_view name);
-  /// Every name that `named` takes.
+  /// The models and architectures that `named` knows.
   static std::vector<std::string> names();
+
+  /// Model, architecture, SM count and shared memory of an SM, as `orin:sm_87:8sm:164kib`. `named` makes of
+  /// it a target that gets the same kernels and tuning records. `kstamp doctor` prints it for each GPU.
+  std::string description() const;
 
   /// What tuning records are filed under: `h100` for that name, for `sm_90a` and for an NVIDIA H100 80GB
   /// HBM3.

@@ -86,9 +86,21 @@ TEST_CASE("a real GPU and its named target are one model") {
   CHECK(Target::named("sm_90a").model() == "h100");
   CHECK(gpu_named("NVIDIA H100 80GB HBM3 MIG 1g.10gb", "h100", 16).model() ==
         "h100-80gb-hbm3-mig-1g-10gb-16sm");
-  CHECK(gpu_named("NVIDIA GH200 480GB", "h200").model() == "gh200-480gb-132sm");
+  CHECK(gpu_named("NVIDIA GH200 480GB", "h200").model() == "gh200");
   CHECK(cache::is_records_name(gpu_named("../" + std::string(300, 'x'), "l4").model()));
   CHECK(cache::is_records_name(gpu_named("", "l4").model()));
+}
+
+TEST_CASE_FIXTURE(Recorded, "records filed under a GPU's own words serve its name and its description") {
+  const Target gpu = gpu_named("NVIDIA GH200 480GB", "h200");
+  const Target slice = gpu_named("NVIDIA GH200 480GB MIG 1g.12gb", "h200", 16);
+  store(Line{.gpu = "gh200-480gb-132sm"}.str() +
+        Line{.tile = R"({"BLOCK_N": 80})", .gpu = "gh200-480gb-mig-1g-12gb-16sm"}.str());
+  for (const Target& target : {gpu, Target::named("gh200"), Target::named(gpu.description())})
+    CHECK(choose(options(target)) == "exact_record 112");
+  for (const Target& target : {slice, Target::named(slice.description())})
+    CHECK(choose(options(target)) == "exact_record 80");
+  CHECK(choose(options(Target::named("h200"))) == "cost_model");
 }
 
 TEST_CASE_FIXTURE(Recorded, "select takes the exact record, else the nearest, else the cost model") {
