@@ -28,7 +28,7 @@ Runtime::Runtime(const RuntimeOptions& options) : state_(std::make_shared<detail
   if (options.target) check_target(*options.target);
   if (!options.target) state_->device = jit::current_gpu();
   state_->target = options.target ? *options.target : state_->device->target();
-  state_->store = std::make_shared<jit::KernelStore>(options);
+  state_->store = std::make_shared<jit::KernelStore>(options, jit::compiler_needs(state_->target));
   state_->records = std::make_shared<tuning::Records>(state_->target, state_->store, options.records);
 }
 

@@ -11,9 +11,13 @@ namespace {
 
 constexpr std::string_view offline_advice = "With no GPU, kernels can still be compiled for a named target.";
 
-Driver open_driver() {
+const char* driver_path() {
   const char* chosen = std::getenv("KSTAMP_DRIVER");
-  const char* path = chosen != nullptr && *chosen != '\0' ? chosen : "libcuda.so.1";
+  return chosen != nullptr && *chosen != '\0' ? chosen : "libcuda.so.1";
+}
+
+Driver open_driver() {
+  const char* path = driver_path();
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     fail(ErrorKind::no_device,
@@ -33,6 +37,8 @@ Driver open_driver() {
 #define KSTAMP_FIND(NAME, ...) api.NAME = reinterpret_cast<decltype(api.NAME)>(find(#NAME));
   KSTAMP_DRIVER_FUNCTIONS(KSTAMP_FIND)
 #undef KSTAMP_FIND
+  api.cuStreamGetCtx_v2 =
+      reinterpret_cast<decltype(api.cuStreamGetCtx_v2)>(dlsym(library, "cuStreamGetCtx_v2"));
 
   if (const Result result = api.cuInit(0); result != success) {
     fail(ErrorKind::no_device, "no usable GPU: cuInit gave {}. Check nvidia-smi and CUDA_VISIBLE_DEVICES. {}",
@@ -47,6 +53,15 @@ Driver open_driver() {
 const Driver& driver() {
   static const Driver api = open_driver();
   return api;
+}
+
+CudaVersion installed_version() {
+  void* library = dlopen(driver_path(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) return {};
+  const auto read =
+      reinterpret_cast<decltype(Driver::cuDriverGetVersion)>(dlsym(library, "cuDriverGetVersion"));
+  int number = 0;
+  return read != nullptr && read(&number) == success ? CudaVersion::of_driver(number) : CudaVersion{};
 }
 
 std::string explain(const Driver& api, Result result) {

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "jit/cuda_version.hpp"
 #include "kstamp/tensor.hpp"
 
 namespace kstamp::jit::cu {
@@ -14,6 +15,11 @@ using Result = int;
 using Handle = void*;  // A context, library, kernel, function, event or graph.
 
 inline constexpr Result success = 0;
+inline constexpr Result invalid_image = 200;
+inline constexpr Result no_binary_for_gpu = 209;
+inline constexpr Result unsupported_ptx_version = 222;
+inline constexpr Result invalid_source = 300;
+inline constexpr Result not_supported = 801;
 
 enum DeviceAttribute : int {
   multiprocessor_count = 16,
@@ -24,6 +30,8 @@ enum DeviceAttribute : int {
 };
 enum FunctionAttribute : int { max_dynamic_shared = 8 };
 enum CaptureMode : int { capture_thread_local = 1 };
+enum CaptureStatus : int { not_capturing = 0, capturing = 1 };
+enum EventFlag : unsigned { event_without_timing = 2 };
 enum MapElement : int { map_uint16 = 1, map_uint32 = 2, map_tfloat32 = 11 };
 enum MapSwizzle : int { swizzle_none = 0, swizzle_32 = 1, swizzle_64 = 2, swizzle_128 = 3 };
 enum MapPromotion : int { promote_128 = 2 };
@@ -78,6 +86,9 @@ struct LaunchConfig {
   X(cuMemcpyDtoH_v2, void*, const void*, std::size_t)                                                          \
   X(cuStreamCreate, Stream*, unsigned)                                                                         \
   X(cuStreamDestroy_v2, Stream)                                                                                \
+  X(cuStreamGetCtx, Stream, Handle*)                                                                           \
+  X(cuStreamWaitEvent, Stream, Handle, unsigned)                                                               \
+  X(cuStreamIsCapturing, Stream, CaptureStatus*)                                                               \
   X(cuStreamBeginCapture_v2, Stream, CaptureMode)                                                              \
   X(cuStreamEndCapture, Stream, Handle*)                                                                       \
   X(cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long)                                          \
@@ -94,12 +105,16 @@ struct Driver {
 #define KSTAMP_DECLARE(NAME, ...) Result (*NAME)(__VA_ARGS__) = nullptr;
   KSTAMP_DRIVER_FUNCTIONS(KSTAMP_DECLARE)
 #undef KSTAMP_DECLARE
+  Result (*cuStreamGetCtx_v2)(Stream, Handle*, Handle*) = nullptr;  ///< Null before CUDA 12.5.
 
   int version = 0;  ///< 13000 for CUDA 13.0.
 };
 
 /// Opens `KSTAMP_DRIVER`, else libcuda.so.1, and initialises it. Throws `no_device`, naming what is missing.
 const Driver& driver();
+
+/// The version of that driver, without initialising it. Unknown where there is none.
+CudaVersion installed_version();
 
 /// As `CUDA_ERROR_INVALID_VALUE (invalid argument)`.
 std::string explain(const Driver& api, Result result);

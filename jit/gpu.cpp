@@ -2,14 +2,24 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "base/text.hpp"
+#include "jit/context.hpp"
 #include "jit/driver.hpp"
 #include "jit/graph_timer.hpp"
 #include "jit/kernel_store.hpp"
 
 namespace kstamp::jit {
 namespace {
+
+std::mutex local_names_mutex;
+
+/// The names of the GPUs that this process has read from the driver.
+std::set<std::string>& local_names() {
+  static auto& names = *new std::set<std::string>;
+  return names;
+}
 
 Target read_target(int device) {
   const auto attribute = [&](cu::DeviceAttribute which) {
@@ -19,9 +29,27 @@ Target read_target(int device) {
   };
   std::array<char, 256> name{};
   KSTAMP_CU(cuDeviceGetName, name.data(), static_cast<int>(name.size()) - 1, device);
+  {
+    const std::lock_guard lock(local_names_mutex);
+    local_names().emplace(name.data());
+  }
   return {name.data(), 10 * attribute(cu::compute_capability_major) + attribute(cu::compute_capability_minor),
           attribute(cu::multiprocessor_count), attribute(cu::shared_per_block_optin),
           attribute(cu::shared_per_multiprocessor)};
+}
+
+void check_load(cu::Result result, const std::string& entry) {
+  if (result == cu::success) return;
+  const bool blames_cubin = result == cu::invalid_image || result == cu::no_binary_for_gpu ||
+                            result == cu::unsupported_ptx_version || result == cu::invalid_source;
+  const CudaVersion driver = driver_version();
+  fail(
+      ErrorKind::driver, "the driver cannot load kernel {}: {}.{}", entry, cu::explain(cu::driver(), result),
+      blames_cubin
+          ? text(
+                " It supports CUDA {}, and loads no kernel of an NVRTC after {}.x. {}, or update the driver.",
+                driver.str(), driver.major, how_to_install_nvrtc(driver.major))
+          : "");
 }
 
 /// A kernel handle serves every context, also one made later. It is never unloaded, since a launch in flight
@@ -41,12 +69,10 @@ cu::Handle load_once(const Binary& binary, const std::string& entry) {
   const std::lock_guard lock(loaded.mutex);
   if (loaded.kernel == nullptr) {
     cu::Handle library = nullptr;
-    KSTAMP_CU(cuLibraryLoadData, &library, binary.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0);
-    const cu::Result found = cu::driver().cuLibraryGetKernel(&loaded.kernel, library, entry.c_str());
-    if (found != cu::success) {
-      fail(ErrorKind::driver, "the driver cannot load kernel {}: {}", entry,
-           cu::explain(cu::driver(), found));
-    }
+    const cu::Driver& api = cu::driver();
+    check_load(api.cuLibraryLoadData(&library, binary.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+               entry);
+    check_load(api.cuLibraryGetKernel(&loaded.kernel, library, entry.c_str()), entry);
   }
   return loaded.kernel;
 }
@@ -64,6 +90,8 @@ class GpuKernel final : public Kernel {
   std::shared_ptr<const Binary> binary() const override { return binary_; }
 
   void launch(Dim3 grid, const LaunchShape& shape, void** parameters, Stream stream) const override {
+    // A kernel handle runs on whichever GPU the stream belongs to.
+    if (const int gpu = gpu_of(stream); gpu != device_) refuse(stream, gpu);
     std::array<cu::LaunchAttribute, 2> attributes;
     std::uint32_t count = 0;
     if (shape.overlap_prior && can_overlap_) {
@@ -77,18 +105,24 @@ class GpuKernel final : public Kernel {
                                   shape.shared_bytes,       stream,
                                   attributes.data(),        count};
     const cu::Result result = api_.cuLaunchKernelEx(&config, handle_, parameters, nullptr);
-    if (result != cu::success) report(result);
+    if (result != cu::success)
+      fail(ErrorKind::driver, "launching {} failed: {}", entry_, cu::explain(api_, result));
   }
 
  private:
-  [[noreturn]] void report(cu::Result result) const {
-    int current = device_;
-    api_.cuCtxGetDevice(&current);
-    fail(ErrorKind::driver, "launching {} failed: {}{}", entry_, cu::explain(api_, result),
-         current == device_
-             ? ""
-             : text(". The plan was made for GPU {}, but GPU {} is current; make a Runtime for each", device_,
-                    current));
+  [[noreturn]] void refuse(Stream stream, int gpu) const {
+    if (is_default_stream(stream)) {
+      fail(ErrorKind::driver,
+           "cannot launch {0} on the default stream: it was made for GPU {1}, but GPU {2} is current. Make "
+           "GPU "
+           "{1} current, pass one of its streams, or make a Runtime for each GPU.",
+           entry_, device_, gpu);
+    }
+    fail(
+        ErrorKind::driver,
+        "cannot launch {0}: it was made for GPU {1}, but the stream belongs to GPU {2}. Pass a stream of GPU "
+        "{1}, or make a Runtime for each GPU.",
+        entry_, device_, gpu);
   }
 
   const cu::Driver& api_ = cu::driver();
@@ -117,7 +151,7 @@ class Gpu final : public Device {
     int current = device_;
     KSTAMP_CU(cuCtxGetDevice, &current);
     cu::Handle function = nullptr;
-    if (current == device_) KSTAMP_CU(cuKernelGetFunction, &function, kernel);
+    if (current == device_) check_load(api_.cuKernelGetFunction(&function, kernel), spec.entry);
     if (static_cast<int>(shared_bytes) + binary->static_shared_bytes > shared_without_opt_in) {
       KSTAMP_CU(cuKernelSetAttribute, cu::max_dynamic_shared,
                 target_.shared_per_block - binary->static_shared_bytes, kernel, device_);
@@ -142,6 +176,8 @@ class Gpu final : public Device {
   }
 
   void encode(TensorMap& map, const TensorMapSpec& spec, const void* address) const override {
+    // The driver encodes for the current GPU, which may be of another architecture.
+    const ContextScope scope(context_on(device_));
     using Element = TensorMapSpec::Element;
     const cu::MapElement element = spec.element == Element::b16   ? cu::map_uint16
                                    : spec.element == Element::b32 ? cu::map_uint32
@@ -162,7 +198,10 @@ class Gpu final : public Device {
   }
 
   void readdress(TensorMap& map, const void* address) const override {
-    cu::check(api_.cuTensorMapReplaceAddress(&map, address), "cuTensorMapReplaceAddress");
+    if (api_.cuTensorMapReplaceAddress(&map, address) == cu::success) return;
+    // The current GPU may be one that has no TMA.
+    const ContextScope scope(context_on(device_));
+    KSTAMP_CU(cuTensorMapReplaceAddress, &map, address);
   }
 
   Memory allocate(std::size_t bytes) override {
@@ -228,9 +267,11 @@ std::shared_ptr<Device> gpu_at(int ordinal) {
   return gpu;
 }
 
-std::string driver_version() {
-  const int version = cu::driver().version;
-  return text("{}.{}", version / 1000, version % 1000 / 10);
+CudaVersion driver_version() { return CudaVersion::of_driver(cu::driver().version); }
+
+CompilerNeeds compiler_needs(const Target& target) {
+  const std::lock_guard lock(local_names_mutex);
+  return {target.compute_capability, local_names().contains(target.name) ? driver_version() : CudaVersion{}};
 }
 
 std::vector<Target> visible_gpus() {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <memory>
-#include <string>
 #include <vector>
 
+#include "jit/cuda_version.hpp"
 #include "jit/device.hpp"
 
 namespace kstamp::jit {
@@ -15,8 +15,12 @@ std::shared_ptr<Device> current_gpu();
 /// For a thread that has no context yet.
 std::shared_ptr<Device> gpu_at(int ordinal);
 
-/// The newest CUDA version that the driver supports, as `13.0`. Throws `no_device` if there is no driver.
-std::string driver_version();
+/// The newest CUDA version that the driver supports. Throws `no_device` if there is no driver.
+CudaVersion driver_version();
+
+/// What a compiler must do for `target`. If that was read from one of this machine's GPUs, and not named,
+/// this machine's driver must load the kernels.
+CompilerNeeds compiler_needs(const Target& target);
 
 /// Every visible GPU, without making a context. Throws `no_device` if there is none.
 std::vector<Target> visible_gpus();

@@ -73,9 +73,10 @@ void print_warning(const std::string& topic, const std::string& message) {
 }  // namespace
 
 struct KernelStore::State {
-  explicit State(const RuntimeOptions& options)
+  State(const RuntimeOptions& options, const CompilerNeeds& needs)
       : layers(cache::Layers::locate(options.cache_dir, options.cache_path, options.cache_max_size)),
-        nvrtc(find_nvrtc()),
+        needs(needs),
+        nvrtc(find_nvrtc(needs)),
         on_miss(options.on_miss ? *options.on_miss : on_miss_from_environment()),
         must_store(options.must_store),
         log(options.log) {}
@@ -118,6 +119,11 @@ struct KernelStore::State {
                folder.entry_path(name)));
     }
     if (lookup.outcome != cache::Lookup::Outcome::found) return nullptr;
+    if (const CudaVersion made_by = CudaVersion::of_entry(lookup.notes()); !can_load(needs.driver, made_by)) {
+      const std::lock_guard lock(mutex);
+      too_new = made_by;
+      return nullptr;
+    }
     auto binary = std::make_shared<Binary>();
     binary->key = request.key;
     binary->registers = note(lookup.notes(), "registers=");
@@ -150,7 +156,7 @@ struct KernelStore::State {
           [&](const cache::Folder& folder) { return from_folder(folder, request, request.maker(nvrtc)); });
       if (binary || (on_miss != OnMiss::substitute && !request.lacks_headers())) return binary;
     }
-    // Where nothing can be compiled, what any other compiler made will do.
+    // Where nothing can be compiled, what any other compiler made will do, if the driver can load it.
     return first_in_layers([&](const cache::Folder& folder) -> BinaryPointer {
       for (const std::uint64_t build : folder.makers()) {
         if (nvrtc && build == request.maker(nvrtc)) continue;
@@ -168,6 +174,15 @@ struct KernelStore::State {
     tell(Event::Kind::miss, request);
   }
 
+  std::string note_on_too_new() {
+    const std::lock_guard lock(mutex);
+    if (!too_new) return {};
+    return text(
+        "\nThe cache has kernels from NVRTC {}, which a driver for CUDA {} cannot load. Warm it with NVRTC "
+        "{}, or update the driver.",
+        too_new->str(), needs.driver.str(), needs.driver.major);
+  }
+
   [[noreturn]] void refuse(const Request& request) {
     count_miss(request);
     std::vector<std::string> roots;
@@ -181,8 +196,8 @@ struct KernelStore::State {
       advice =
           "Compiling is switched off (KSTAMP_NO_COMPILE), so add the problem to what `kstamp warm` compiles";
     fail(on_miss == OnMiss::compile ? ErrorKind::no_compiler : ErrorKind::not_cached,
-         "a kernel is not in the cache ({}). {}.\nIts SKU: {}", roots.empty() ? layers.why_none : join(roots),
-         advice, request.words);
+         "a kernel is not in the cache ({}). {}.{}\nIts SKU: {}",
+         roots.empty() ? layers.why_none : join(roots), advice, note_on_too_new(), request.words);
   }
 
   /// Runs a step that writes to the cache. False, after a warning, where that failed and may.
@@ -217,7 +232,7 @@ struct KernelStore::State {
       return binary;
     count_miss(request);
 
-    const Nvrtc& compiler = Nvrtc::load(nvrtc);
+    const Nvrtc& compiler = Nvrtc::load(nvrtc, needs);
     const auto start = std::chrono::steady_clock::now();
     Compiled made = compiler.cubin(request.spec, request.architecture);
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
@@ -269,6 +284,7 @@ struct KernelStore::State {
   }
 
   const cache::Layers layers;
+  const CompilerNeeds needs;
   const NvrtcFile nvrtc;
   const OnMiss on_miss;
   const bool must_store;
@@ -280,9 +296,12 @@ struct KernelStore::State {
   std::set<Digest> building;
   std::set<std::string> warned;
   Counters counters;
+  std::optional<CudaVersion> too_new;  ///< The NVRTC of a cached kernel that the driver cannot load.
 };
 
-KernelStore::KernelStore(const RuntimeOptions& options) : state_(std::make_unique<State>(options)) {}
+KernelStore::KernelStore(const RuntimeOptions& options) : KernelStore(options, {}) {}
+KernelStore::KernelStore(const RuntimeOptions& options, const CompilerNeeds& needs)
+    : state_(std::make_unique<State>(options, needs)) {}
 KernelStore::~KernelStore() = default;
 
 std::shared_ptr<const Binary> KernelStore::get(const KernelSpec& spec, const std::string& architecture) {
@@ -318,7 +337,7 @@ void KernelStore::warn_once(const std::string& topic, const std::string& message
 const cache::Layers& KernelStore::layers() const { return state_->layers; }
 
 std::string compile_ptx(const KernelSpec& spec, const std::string& architecture) {
-  return Nvrtc::load(find_nvrtc()).ptx(spec, architecture);
+  return Nvrtc::load(find_nvrtc({compute_capability_of(architecture)})).ptx(spec, architecture);
 }
 
 }  // namespace kstamp::jit

@@ -14,6 +14,8 @@ struct Layers;
 
 namespace kstamp::jit {
 
+struct CompilerNeeds;
+
 struct Binary {
   std::string cubin;
   Digest key;
@@ -27,6 +29,8 @@ struct Binary {
 class KernelStore {
  public:
   explicit KernelStore(const RuntimeOptions& options);
+  /// Takes only a compiler that meets `needs`, and only cached kernels that their driver can load.
+  KernelStore(const RuntimeOptions& options, const CompilerNeeds& needs);
   ~KernelStore();
 
   /// Compiles the kernel if no cache has it, or throws `not_cached` or `no_compiler` where it may not.

@@ -41,6 +41,7 @@ struct Nvrtc::Api {
   using Handle = void*;
   using Size = int (*)(Handle, std::size_t*);
   using Copy = int (*)(Handle, char*);
+  static constexpr int invalid_option = 5;
   static constexpr int builtins_missing = 7;
 
   int (*create)(Handle*, const char*, const char*, int, const char* const*, const char* const*);
@@ -49,6 +50,8 @@ struct Nvrtc::Api {
   int (*add_name)(Handle, const char*);
   int (*lowered_name)(Handle, const char*, const char**);
   const char* (*error_string)(int);
+  int (*count_architectures)(int*);
+  int (*list_architectures)(int*);
   Size log_size, cubin_size, ptx_size;
   Copy log, cubin, ptx;
   int major, minor;
@@ -56,6 +59,24 @@ struct Nvrtc::Api {
 
   bool is_at_least(int wanted_major, int wanted_minor) const {
     return std::pair(major, minor) >= std::pair(wanted_major, wanted_minor);
+  }
+
+  /// Throws `no_compiler` if this release does not know the architecture.
+  void check_knows(const std::string& architecture) const {
+    int count = 0;
+    count_architectures(&count);
+    std::vector<int> capabilities(static_cast<std::size_t>(count));
+    list_architectures(capabilities.data());
+    std::vector<std::string> known;
+    for (const int capability : capabilities) {
+      if (capability == compute_capability_of(architecture)) return;
+      known.push_back(text("sm_{}", capability));
+    }
+    fail(ErrorKind::no_compiler,
+         "{} is NVRTC {}.{}, which does not know {}. Correct the target, or set KSTAMP_NVRTC to a release "
+         "that "
+         "knows it. This one knows {}.",
+         path, major, minor, architecture, join(known));
   }
 };
 
@@ -70,6 +91,7 @@ class Nvrtc::Program {
         api.is_at_least(12, 4) && !(user && (user->uses_toolkit || user->uses_runtime_api));
     int status = compile(stamped, architecture, is_minimal);
     if (status != 0 && is_minimal && user) status = compile(stamped, architecture, false);
+    if (status == Api::invalid_option) api.check_knows(architecture);
     if (status == Api::builtins_missing) {
       fail(ErrorKind::no_compiler, "{} needs libnvrtc-builtins.so.{}.{} in the same folder:\n{}", api.path,
            api.major, api.minor, log());
@@ -171,6 +193,7 @@ class Nvrtc::Program {
 };
 
 Nvrtc::Nvrtc(const std::string& path) {
+  if (dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL | RTLD_NOLOAD) == nullptr) note_own_load(path);
   void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
   if (library == nullptr) fail(ErrorKind::no_compiler, "cannot load NVRTC: {}", dlerror());
   const auto bind = [&]<class Function>(Function& function, const char* name) {
@@ -194,6 +217,8 @@ Nvrtc::Nvrtc(const std::string& path) {
   bind(api->add_name, "nvrtcAddNameExpression");
   bind(api->lowered_name, "nvrtcGetLoweredName");
   bind(api->error_string, "nvrtcGetErrorString");
+  bind(api->count_architectures, "nvrtcGetNumSupportedArchs");
+  bind(api->list_architectures, "nvrtcGetSupportedArchs");
   bind(api->log_size, "nvrtcGetProgramLogSize");
   bind(api->log, "nvrtcGetProgramLog");
   bind(api->cubin_size, "nvrtcGetCUBINSize");
@@ -203,14 +228,19 @@ Nvrtc::Nvrtc(const std::string& path) {
   load_builtins_beside(path, version());
 }
 
-const Nvrtc& Nvrtc::load(const NvrtcFile& file) {
+const Nvrtc& Nvrtc::load(const NvrtcFile& file, const CompilerNeeds& needs) {
   if (!file) throw Error(ErrorKind::no_compiler, file.why_none);
   static std::mutex mutex;
   // Never freed, since another thread may still compile while the program exits.
   static auto& loaded = *new std::map<std::string, Nvrtc>;
   const std::lock_guard lock(mutex);
   const auto known = loaded.find(file.path);
-  return known != loaded.end() ? known->second : loaded.emplace(file.path, Nvrtc(file.path)).first->second;
+  const Nvrtc& nvrtc =
+      known != loaded.end() ? known->second : loaded.emplace(file.path, Nvrtc(file.path)).first->second;
+  // The search knew only what file names tell.
+  if (const std::string reason = why_unfit({nvrtc.api_->major, nvrtc.api_->minor}, needs); !reason.empty())
+    fail(ErrorKind::no_compiler, "{} is NVRTC {}, {}.", file.path, nvrtc.version(), reason);
+  return nvrtc;
 }
 
 std::string Nvrtc::version() const { return text("{}.{}", api_->major, api_->minor); }

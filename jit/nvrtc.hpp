@@ -25,8 +25,8 @@ struct Compiled {
 /// Safe from many threads. A source that is refused throws `compile_failed` with the log.
 class Nvrtc {
  public:
-  /// Loads each file once and for good. Throws `no_compiler`.
-  static const Nvrtc& load(const NvrtcFile& file);
+  /// Loads each file once and for good. Throws `no_compiler`, also if it does not meet `needs`.
+  static const Nvrtc& load(const NvrtcFile& file, const CompilerNeeds& needs = {});
 
   /// As `13.0`.
   std::string version() const;

@@ -42,6 +42,7 @@ test_files = [
   'harness/matrix_test.cpp',
   'harness/threads_test.cpp',
   'harness/tma_test.cpp',
+  'jit/compiler_choice_test.cpp',
   'jit/contexts_test.cpp',
   'jit/driver_abi_test.cpp',
   'jit/kernel_store_race_test.cpp',
@@ -49,6 +50,7 @@ test_files = [
   'jit/nvrtc_test.cpp',
   'jit/stalls_test.cpp',
   'jit/stamp_test.cpp',
+  'jit/target_test.cpp',
   'roi/backward_test.cpp',
   'roi/cases_test.cpp',
   'roi/planning_test.cpp',
@@ -72,6 +74,7 @@ support_sources = files(
   'support/child.cpp',
   'support/command.cpp',
   'support/environment.cpp',
+  'support/mock_driver.cpp',
   'support/plans.cpp',
   'support/process.cpp',
   'support/repository.cpp',
@@ -105,6 +108,7 @@ kstamp_tests = executable(
 mock_driver = shared_module(
   'mock_driver',
   'jit/mock_driver/contexts.cpp',
+  'jit/mock_driver/streams.cpp',
   'jit/mock_driver/unsupported.cpp',
   include_directories: internal_includes,
 )

@@ -159,7 +159,7 @@ class CustomKernel {
   /// This compiles the kernel again, so it needs NVRTC.
   std::string ptx() const;
 
-  /// Checks the geometry and the arguments against the kernel, and launches in the calling thread's context.
+  /// Checks the geometry and the arguments against the kernel, and launches on the runtime's GPU.
   /// It does not allocate, lock or wait, and is safe from many threads and in graph capture.
   template <class... Arguments>
   void launch(Stream stream, const LaunchGeometry& geometry, const Arguments&... arguments) const {

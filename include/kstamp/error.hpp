@@ -15,9 +15,9 @@ enum class ErrorKind {
   buffer_too_small,  ///< A tensor's buffer or the workspace is shorter than it must be.
   bad_file,          ///< A file that the caller named is missing, malformed or damaged.
   compile_failed,    ///< NVRTC refused the source; the message carries its log.
-  no_compiler,       ///< A kernel must be compiled, and NVRTC was not found.
+  no_compiler,       ///< A kernel must be compiled, and no NVRTC was found that suits driver and GPU.
   no_device,         ///< There is no driver, or no GPU.
-  driver,            ///< A Driver API call failed.
+  driver,            ///< A Driver API call failed, or the stream is another GPU's.
   cache,             ///< The disk cache could not do what was demanded of it.
   not_cached,        ///< Compiling is switched off, and no warmed kernel serves the problem.
 };

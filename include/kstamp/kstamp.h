@@ -52,8 +52,9 @@ enum {
 
 typedef struct kstamp_runtime_options {
   size_t struct_size;
-  /* Compile for this target ("h100", "sm_80"), with no GPU: plans fill the cache, and cannot run. Null: the
-   * GPU of the calling thread's CUDA context, or GPU 0 where there is none. */
+  /* Compile for this target ("h100", "sm_80", or a description that `kstamp doctor` prints), with no GPU:
+   * plans fill the cache, and cannot run. Null: the GPU of the calling thread's CUDA context, or GPU 0 where
+   * there is none. */
   const char* target;
   const char* cache_dir; /* Null: KSTAMP_CACHE_DIR, else `kstamp` in the XDG cache folder. */
   int32_t on_miss;
@@ -134,8 +135,10 @@ typedef struct kstamp_tensor {
 } kstamp_tensor;
 
 /* Checks the tensors, given in the order of the plan's arguments, and launches on `stream`: a CUstream or
- * cudaStream_t, or null for the default one. The workspace is device memory, and needs no alignment or
- * zeroing. Unless it fails, this does not allocate, lock or wait, and it is safe in graph capture. */
+ * cudaStream_t of the plan's GPU, or null for the legacy default stream of the calling thread's context. A
+ * launch that would go to another GPU is KSTAMP_ERROR_DRIVER. The workspace is device memory, and needs no
+ * alignment or zeroing. Unless it fails, this does not allocate, lock or wait, and it is safe in graph
+ * capture. */
 kstamp_status kstamp_plan_run(const kstamp_plan* plan, void* stream, void* workspace, size_t workspace_size,
                               const kstamp_tensor* tensors, size_t tensor_count, char** message);
 

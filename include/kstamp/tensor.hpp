@@ -14,7 +14,9 @@ struct CUstream_st;
 
 namespace kstamp {
 
-/// A `CUstream` or `cudaStream_t`; null is the default stream.
+/// A `CUstream` or `cudaStream_t`, of the GPU that the plan or kernel was made for. Null is the legacy
+/// default stream of the calling thread's context, even under `--default-stream per-thread`; that context
+/// must then be on the same GPU. A launch that would go to another GPU throws `driver`.
 using Stream = CUstream_st*;
 
 enum class DType { f16, bf16, f32, f64, i32, i64 };

@@ -19,6 +19,10 @@ def wheel_folders() -> list[str]:
 
 
 def environment() -> dict[str, str]:
-    """What makes the command compile with this process's NVRTC."""
-    nvrtc = _core.find_nvrtc()
-    return {"KSTAMP_NVRTC": nvrtc} if nvrtc else {}
+    """What makes the command choose among the same NVRTCs as this process, in the same order."""
+    folders = [
+        os.path.dirname(_core.find_nvrtc()),
+        *os.environ.get("KSTAMP_NVRTC_PATH", "").split(":"),
+        *wheel_folders(),
+    ]
+    return {"KSTAMP_NVRTC_PATH": ":".join(dict.fromkeys(filter(os.path.isdir, folders)))}

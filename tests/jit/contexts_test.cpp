@@ -1,57 +1,20 @@
 // Several GPUs and contexts, against the mock driver.
-#include <dlfcn.h>
-#include <unistd.h>
-
 #include <thread>
 
 #include "api/access.hpp"
-#include "jit/driver.hpp"
+#include "jit/context.hpp"
+#include "kstamp/custom.hpp"
+#include "kstamp/kstamp.h"
 #include "kstamp/select_each.hpp"
 #include "tests/cache/samples.hpp"
-#include "tests/support/child.hpp"
-#include "tests/support/command.hpp"
+#include "tests/support/backends.hpp"
+#include "tests/support/mock_driver.hpp"
 #include "tests/support/throws.hpp"
 
 namespace kstamp::test {
 namespace {
 
 using jit::cu::Handle;
-
-std::string tests_folder() {
-  const std::string command = command_path();
-  return command.substr(0, command.rfind("/cli/")) + "/tests/";
-}
-
-std::string mock_path() { return tests_folder() + "libmock_driver.so"; }
-
-/// A process opens one driver for good, so the test case runs again in a new one. True in that one.
-bool has_mock_driver(const std::string& test_case) {
-  const char* driver = std::getenv("KSTAMP_DRIVER");
-  if (driver != nullptr && driver == mock_path()) return true;
-  const TemporaryFolder scratch;
-  Child again([&] {
-    setenv("KSTAMP_DRIVER", mock_path().c_str(), 1);
-    execl((tests_folder() + "kstamp_tests").c_str(), "kstamp_tests", ("--test-case=" + test_case).c_str(),
-          ("--out=" + scratch / "report").c_str(), nullptr);
-    return "cannot run the tests again";
-  });
-  const std::string outcome = again.finish();
-  const std::string report = file_contents(scratch / "report");
-  CHECK_MESSAGE((outcome.empty() && mentions(report, " 1 passed | 0 failed")), report);
-  return false;
-}
-
-template <class... Args>
-int call_mock(const char* name, Args... arguments) {
-  static void* const mock = dlopen(mock_path().c_str(), RTLD_NOW);
-  return reinterpret_cast<int (*)(Args...)>(dlsym(mock, name))(arguments...);
-}
-
-Handle make_context(int device) {
-  Handle context = nullptr;
-  call_mock("cuCtxCreate_v2", &context, 0U, device);
-  return context;
-}
 
 Handle current_context() {
   Handle context = nullptr;
@@ -60,13 +23,13 @@ Handle current_context() {
 }
 
 /// Runs the plan on addresses that the mock never reads, and returns the GPU that got the launch.
-int gpu_that_runs(const Plan& plan) {
+int gpu_that_runs(const Plan& plan, Stream stream = nullptr) {
   alignas(256) static std::byte memory[1024];
   std::vector<Tensor> tensors;
   for (const Argument& argument : plan.arguments()) {
     tensors.push_back({memory + 256 * tensors.size(), argument.dtype, argument.shape});
   }
-  plan.run(nullptr, {}, tensors);
+  plan.run(stream, {}, tensors);
   return call_mock("mock_last_launch_device");
 }
 
@@ -119,6 +82,130 @@ TEST_CASE("each of several GPUs runs its own plans") {
   select_each(first, std::vector(64, problem), count, {}, 4);
   CHECK(in_callers_context == 64);
   CHECK(current_context() == first_context);
+}
+
+CustomKernel idle_kernel(const Runtime& runtime) {
+  return CustomKernel::compile(runtime, CustomTemplate::from_string("idle.cu", "__global__ void idle() {}"),
+                               "idle", {});
+}
+
+TEST_CASE("nothing is launched on another GPU") {
+  if (!has_mock_driver("nothing is launched on another GPU")) return;
+  const Handle own_context = make_context(1);
+  const Stream own_stream = make_stream();
+  const Stream green_stream = make_stream();
+  call_mock("mock_make_green", green_stream);
+  const Runtime runtime;
+  const Plan plan =
+      Plan::select(runtime, Problem::from_json(small_conv(8, R"("strategy": "gemm_tma_wgmma")")));
+  const CustomKernel kernel = idle_kernel(runtime);
+  const std::function<int(Stream)> launches[] = {[&](Stream stream) { return gpu_that_runs(plan, stream); },
+                                                 [&](Stream stream) {
+                                                   kernel.launch(stream, {.grid = 1, .block = 1});
+                                                   return call_mock("mock_last_launch_device");
+                                                 }};
+  // GPU 0 could run these kernels, and GPU 2 has no TMA.
+  for (const int other : {2, 0}) {
+    for (const auto& launch : launches) {
+      const Handle other_context = make_context(other);
+      const Stream other_stream = make_stream();
+      CHECK(launch(own_stream) == 1);
+      CHECK(launch(green_stream) == 1);
+      for (const std::uintptr_t default_stream : {0, 1, 2}) {
+        CHECK(throws(ErrorKind::driver, {"made for GPU 1", text("GPU {} is current", other)},
+                     [&] { launch(reinterpret_cast<Stream>(default_stream)); }));
+      }
+      for (const Handle current : {other_context, own_context}) {
+        KSTAMP_CU(cuCtxSetCurrent, current);
+        CHECK(throws(ErrorKind::driver, {"made for GPU 1", text("stream belongs to GPU {}", other)},
+                     [&] { launch(other_stream); }));
+        CHECK(current_context() == current);
+      }
+      CHECK(call_mock("mock_last_launch_device") == 1);
+      CHECK(launch(nullptr) == 1);
+    }
+  }
+}
+
+TEST_CASE("a C plan is not launched on another GPU") {
+  if (!has_mock_driver("a C plan is not launched on another GPU")) return;
+  make_context(1);
+  const Stream own_stream = make_stream();
+  kstamp_runtime* runtime = nullptr;
+  kstamp_plan* plan = nullptr;
+  REQUIRE(kstamp_runtime_create(nullptr, &runtime, nullptr) == KSTAMP_OK);
+  REQUIRE(kstamp_plan_create(runtime, small_conv(8).c_str(), nullptr, &plan, nullptr) == KSTAMP_OK);
+  alignas(256) static std::byte memory[1024];
+  std::array<kstamp_tensor, 3> tensors{};
+  std::array<kstamp_argument, 3> arguments{};
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    arguments[i].struct_size = sizeof(kstamp_argument);
+    REQUIRE(kstamp_plan_get_argument(plan, i, &arguments[i], nullptr) == KSTAMP_OK);
+    tensors[i].struct_size = sizeof(kstamp_tensor);
+    tensors[i].data = memory + 256 * i;
+    tensors[i].dtype = arguments[i].dtype;
+    tensors[i].rank = arguments[i].rank;
+    tensors[i].shape = arguments[i].shape;
+  }
+  const auto run = [&](Stream stream) {
+    return kstamp_plan_run(plan, stream, nullptr, 0, tensors.data(), tensors.size(), nullptr);
+  };
+  make_context(0);
+  CHECK(run(nullptr) == KSTAMP_ERROR_DRIVER);
+  CHECK(call_mock("mock_last_launch_device") == -1);
+  CHECK(run(own_stream) == KSTAMP_OK);
+  CHECK(call_mock("mock_last_launch_device") == 1);
+  kstamp_plan_destroy(plan);
+  kstamp_runtime_destroy(runtime);
+}
+
+GPU_TEST("a stream's GPU is found from another context, and in graph capture") {
+  const Runtime runtime = gpu();
+  const int ordinal = device_of(runtime).ordinal();
+  const CustomKernel kernel = idle_kernel(runtime);
+  const Handle context = current_context();
+  for (const std::uintptr_t default_stream : {0, 1, 2})
+    CHECK(jit::gpu_of(reinterpret_cast<Stream>(default_stream)) == ordinal);
+  const double microseconds = device_of(runtime).time_graph([&](Stream stream) {
+    {
+      const jit::ContextScope none(nullptr);
+      CHECK(jit::gpu_of(stream) == ordinal);
+      CHECK(current_context() == nullptr);
+    }
+    kernel.launch(stream, {.grid = 1, .block = 1});
+  });
+  CHECK(microseconds > 0);
+  CHECK(current_context() == context);
+}
+
+TEST_CASE("a stream waits for another wherever graph capture allows") {
+  if (!has_mock_driver("a stream waits for another wherever graph capture allows")) return;
+  const auto waits = [](Stream consumer, Stream producer) {
+    const int before = call_mock("mock_waits", consumer, producer);
+    jit::wait_for_stream(consumer, producer);
+    return call_mock("mock_waits", consumer, producer) > before;
+  };
+  make_context(0);
+  const Stream of_other_context = make_stream();
+  const Handle context = make_context(0);
+  const Stream first = make_stream();
+  const Stream second = make_stream();
+  const auto legacy = reinterpret_cast<Stream>(1);
+  CHECK(waits(first, second));
+  CHECK(waits(first, nullptr));
+  CHECK(waits(nullptr, first));
+  CHECK(waits(first, of_other_context));
+  CHECK_FALSE(waits(first, first));
+  CHECK_FALSE(waits(legacy, nullptr));
+
+  KSTAMP_CU(cuStreamBeginCapture_v2, first, jit::cu::capture_thread_local);
+  CHECK_FALSE(waits(first, nullptr));
+  CHECK_FALSE(waits(first, second));
+  CHECK(throws(ErrorKind::invalid_problem, "captured", [&] { waits(nullptr, first); }));
+  CHECK(waits(second, first));
+  CHECK(waits(first, second));
+  CHECK(call_mock("mock_live_events") == 0);
+  CHECK(current_context() == context);
 }
 
 TEST_CASE("plans and runtimes outlive a context") {

@@ -20,6 +20,14 @@ TEST_CASE("the driver's declarations match cuda.h") {
   CHECK(same(shared_per_block_optin, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
   CHECK(same(max_dynamic_shared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES));
   CHECK(same(capture_thread_local, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+  CHECK(same(not_capturing, CU_STREAM_CAPTURE_STATUS_NONE));
+  CHECK(same(capturing, CU_STREAM_CAPTURE_STATUS_ACTIVE));
+  CHECK(same(event_without_timing, CU_EVENT_DISABLE_TIMING));
+  CHECK(same(invalid_image, CUDA_ERROR_INVALID_IMAGE));
+  CHECK(same(no_binary_for_gpu, CUDA_ERROR_NO_BINARY_FOR_GPU));
+  CHECK(same(unsupported_ptx_version, CUDA_ERROR_UNSUPPORTED_PTX_VERSION));
+  CHECK(same(invalid_source, CUDA_ERROR_INVALID_SOURCE));
+  CHECK(same(not_supported, CUDA_ERROR_NOT_SUPPORTED));
   CHECK(same(map_uint16, CU_TENSOR_MAP_DATA_TYPE_UINT16));
   CHECK(same(map_uint32, CU_TENSOR_MAP_DATA_TYPE_UINT32));
   CHECK(same(map_tfloat32, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32));

@@ -3,8 +3,8 @@
 #include <elf.h>
 #include <unistd.h>
 
-#include "cache/bytes.hpp"
 #include "tests/cache/samples.hpp"
+#include "tests/jit/fake_library.hpp"
 #include "tests/support/child.hpp"
 #include "tests/support/environment.hpp"
 #include "tests/support/throws.hpp"
@@ -20,23 +20,6 @@ KernelSpec kernel_of(const std::string& source) {
     return "\nint f() { return not_declared; }\n";
   };
   return {Template::from_source({"mine/kernel.cu", source}, header), "kernel", {{"A", 1}, {"B", 2}}};
-}
-
-/// The least that passes for a shared library with a build id.
-std::string library_with_id(std::string_view four_letters) {
-  Elf64_Ehdr header{};
-  std::memcpy(header.e_ident, ELFMAG "\2", SELFMAG + 1);
-  header.e_type = ET_DYN;
-  header.e_phoff = sizeof(header);
-  header.e_phnum = 1;
-  Elf64_Phdr segment{};
-  segment.p_type = PT_NOTE;
-  segment.p_offset = sizeof(header) + sizeof(segment);
-  segment.p_filesz = sizeof(Elf64_Nhdr) + 8;
-  std::string bytes = std::string(cache::bytes_of(header)).append(cache::bytes_of(segment));
-  return bytes.append(cache::bytes_of(Elf64_Nhdr{4, 4, NT_GNU_BUILD_ID}))
-      .append("GNU\0", 4)
-      .append(four_letters);
 }
 
 NvrtcFile found_at(const std::string& path) {

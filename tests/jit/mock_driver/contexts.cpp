@@ -1,31 +1,21 @@
 // A libcuda with three GPUs that runs nothing, but holds callers to cuda.h's rules on contexts: a library and
-// its kernels serve every context, a function serves one, a cubin serves one architecture, and the limit on
-// shared memory is raised for one GPU at a time.
+// its kernels serve every context, a function serves one, a launch goes to its stream's context, a cubin
+// serves one architecture, and the limit on shared memory is raised for one GPU at a time.
+// MOCK_CUDA_VERSION, as 12040, makes it an older driver.
 #include <elf.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <list>
 #include <mutex>
 
-#include "jit/driver.hpp"
+#include "tests/jit/mock_driver/mock.hpp"
 
 namespace kstamp::jit::cu {
 namespace {
 
-constexpr Result invalid_value = 1;
-constexpr Result invalid_image = 200;
-constexpr Result invalid_context = 201;
-constexpr Result no_binary_for_gpu = 209;
-constexpr Result invalid_handle = 400;
-constexpr Result context_is_destroyed = 709;
-
 constexpr int capabilities[] = {90, 90, 80};
-
-struct Context {
-  int device = 0;
-  bool is_alive = true;
-};
 
 /// A library with its one kernel, or with `context` set, that kernel's function in it.
 struct Code {
@@ -39,26 +29,29 @@ std::mutex mutex;
 std::list<Context> contexts;
 std::list<Code> codes;
 Context primary[] = {{0}, {1}, {2}};
-thread_local Context* current = nullptr;
 int last_launch_device = -1;
 
-Result check_context() {
-  if (current == nullptr) return invalid_context;
-  return current->is_alive ? success : context_is_destroyed;
+int cuda_version() {
+  const char* version = std::getenv("MOCK_CUDA_VERSION");
+  return version != nullptr ? std::atoi(version) : 13000;
 }
 
-Result check_runnable(const Code& kernel) {
-  if (const Result result = check_context(); result != success) return result;
+Result check_context(const Context* context) {
+  if (context == nullptr) return invalid_context;
+  return context->is_alive ? success : context_is_destroyed;
+}
+
+Result check_tma() {
+  if (const Result result = check_context(current); result != success) return result;
+  return capabilities[current->device] >= 90 ? success : not_supported;
+}
+
+Result check_runnable(const Code& kernel, const Context* context) {
+  if (const Result result = check_context(context); result != success) return result;
   // The architecture is the flags' first byte up to CUDA 12, and their second since.
-  const auto wanted = static_cast<std::uint32_t>(capabilities[current->device]);
+  const auto wanted = static_cast<std::uint32_t>(capabilities[context->device]);
   return (kernel.elf_flags & 0xff) == wanted || (kernel.elf_flags >> 8 & 0xff) == wanted ? success
                                                                                          : no_binary_for_gpu;
-}
-
-template <class T, class Value>
-Result give(T* out, Value value) {
-  *out = value;
-  return success;
 }
 
 }  // namespace
@@ -68,7 +61,7 @@ extern "C" {
 int mock_last_launch_device() { return last_launch_device; }
 
 Result cuInit(unsigned /*flags*/) { return success; }
-Result cuDriverGetVersion(int* version) { return give(version, 13000); }
+Result cuDriverGetVersion(int* version) { return give(version, cuda_version()); }
 Result cuDeviceGetCount(int* count) { return give(count, 3); }
 Result cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
 
@@ -108,6 +101,8 @@ Result cuLibraryLoadData(Handle* library, const void* image, int* /*jit_options*
   Elf64_Ehdr header;
   std::memcpy(&header, image, sizeof(header));
   if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return invalid_image;
+  constexpr int abi_of_cuda_13 = 8;
+  if (header.e_ident[EI_ABIVERSION] >= abi_of_cuda_13 && cuda_version() < 13000) return invalid_image;
   const std::lock_guard lock(mutex);
   return give(library, &codes.emplace_back(Code{header.e_flags}));
 }
@@ -118,7 +113,7 @@ Result cuLibraryGetKernel(Handle* kernel, Handle library, const char* /*name*/) 
 
 Result cuKernelGetFunction(Handle* function, Handle kernel) {
   const auto* code = static_cast<const Code*>(kernel);
-  if (const Result result = check_runnable(*code); result != success) return result;
+  if (const Result result = check_runnable(*code, current); result != success) return result;
   const std::lock_guard lock(mutex);
   return give(function, &codes.emplace_back(Code{.kernel = code, .context = current}));
 }
@@ -131,25 +126,26 @@ Result cuKernelSetAttribute(FunctionAttribute /*which*/, int value, Handle kerne
 Result cuTensorMapEncodeTiled(void*, MapElement, std::uint32_t, const void*, const std::uint64_t*,
                               const std::uint64_t*, const std::uint32_t*, const std::uint32_t*, int,
                               MapSwizzle, MapPromotion, int) {
-  return check_context();
+  return check_tma();
 }
 
 Result cuTensorMapEncodeIm2col(void*, MapElement, std::uint32_t, const void*, const std::uint64_t*,
                                const std::uint64_t*, const int*, const int*, std::uint32_t, std::uint32_t,
                                const std::uint32_t*, int, MapSwizzle, MapPromotion, int) {
-  return check_context();
+  return check_tma();
 }
 
-Result cuTensorMapReplaceAddress(void*, const void*) { return check_context(); }
+Result cuTensorMapReplaceAddress(void*, const void*) { return check_tma(); }
 
 Result cuLaunchKernelEx(const LaunchConfig* config, Handle handle, void** /*parameters*/, void** /*extra*/) {
   const auto* code = static_cast<const Code*>(handle);
-  if (code->context != nullptr && code->context != current) return invalid_handle;
+  const Context* context = context_of(config->stream);
+  if (code->context != nullptr && code->context != context) return invalid_handle;
   const Code& kernel = code->kernel != nullptr ? *code->kernel : *code;
-  if (const Result result = check_runnable(kernel); result != success) return result;
+  if (const Result result = check_runnable(kernel, context); result != success) return result;
   const std::lock_guard lock(mutex);
-  if (static_cast<int>(config->shared_bytes) > kernel.max_shared.at(current->device)) return invalid_value;
-  return give(&last_launch_device, current->device);
+  if (static_cast<int>(config->shared_bytes) > kernel.max_shared.at(context->device)) return invalid_value;
+  return give(&last_launch_device, context->device);
 }
 
 }  // extern "C"

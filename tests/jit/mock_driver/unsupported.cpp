@@ -3,8 +3,6 @@
 
 namespace kstamp::jit::cu {
 
-constexpr Result not_supported = 801;
-
 #define KSTAMP_UNSUPPORTED(NAME, ...) \
   extern "C" [[gnu::weak]] Result NAME(__VA_ARGS__) { return not_supported; }
 KSTAMP_DRIVER_FUNCTIONS(KSTAMP_UNSUPPORTED)
