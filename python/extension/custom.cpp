@@ -117,8 +117,8 @@ std::optional<TuneArgument> read_scalar(nb::handle object, std::size_t index,
 }
 
 void launch(const SitedKernel& sited, const FlatGeometry& geometry, const nb::tuple& objects,
-            std::optional<std::uintptr_t> given) {
-  const Stream stream = given ? to_stream(*given) : current_stream(objects, sited.gpu);
+            std::optional<std::uintptr_t> stream) {
+  LaunchTensors reader(objects, stream, sited.gpu);
   std::vector<TuneArgument> values;
   std::vector<nb::object> owners;
   for (std::size_t i = 0; i < objects.size(); ++i) {
@@ -126,7 +126,7 @@ void launch(const SitedKernel& sited, const FlatGeometry& geometry, const nb::tu
       values.push_back(std::move(*scalar));
       continue;
     }
-    View view = view_of(objects[i], text("argument {}", i + 1), stream, sited.gpu);
+    View view = reader.read(objects[i], text("argument {}", i + 1));
     values.push_back(number(reinterpret_cast<std::uintptr_t>(view.tensor.data)));
     owners.push_back(std::move(view.owner));
   }
@@ -137,7 +137,8 @@ void launch(const SitedKernel& sited, const FlatGeometry& geometry, const nb::tu
 
   const nb::gil_scoped_release released;
   const GpuScope scope(sited.gpu);
-  sited.kernel.launch_list(stream, to_geometry(geometry), arguments);
+  reader.wait_for_producers();
+  sited.kernel.launch_list(reader.stream(), to_geometry(geometry), arguments);
 }
 
 /// `buffer` is a `kstamp.Buffer`.

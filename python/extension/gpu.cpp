@@ -1,27 +1,8 @@
 #include "python/extension/gpu.hpp"
 
-#include <map>
-#include <mutex>
-
 #include "base/text.hpp"
-#include "jit/driver.hpp"
 
 namespace kstamp::python {
-namespace {
-
-namespace cu = jit::cu;
-
-/// Retained once and for good, as the CUDA runtime does.
-cu::Handle primary_context(int gpu) {
-  static std::mutex mutex;
-  static auto& contexts = *new std::map<int, cu::Handle>;
-  const std::lock_guard lock(mutex);
-  cu::Handle& context = contexts[gpu];
-  if (context == nullptr) KSTAMP_CU(cuDevicePrimaryCtxRetain, &context, gpu);
-  return context;
-}
-
-}  // namespace
 
 Site open_site(const RuntimeOptions& options, std::optional<int> gpu) {
   if (options.target) return {Runtime(options), std::nullopt};
@@ -39,16 +20,7 @@ Site open_site(const RuntimeOptions& options, std::optional<int> gpu) {
 }
 
 GpuScope::GpuScope(std::optional<int> gpu) {
-  if (!gpu) return;
-  int current = -1;
-  if (cu::driver().cuCtxGetDevice(&current) == cu::success && current == *gpu) return;
-  KSTAMP_CU(cuCtxGetCurrent, &displaced_);
-  KSTAMP_CU(cuCtxSetCurrent, primary_context(*gpu));
-  has_switched_ = true;
-}
-
-GpuScope::~GpuScope() {
-  if (has_switched_) cu::driver().cuCtxSetCurrent(displaced_);
+  if (gpu) scope_.emplace(jit::context_on(*gpu));
 }
 
 const char* device_name() { return "cuda"; }

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "jit/context.hpp"
 #include "kstamp/runtime.hpp"
 #include "python/extension/dlpack.hpp"
 
@@ -25,13 +26,9 @@ bool kernels_can_read(dl::DeviceType type);
 class GpuScope {
  public:
   explicit GpuScope(std::optional<int> gpu);
-  ~GpuScope();
-  GpuScope(const GpuScope&) = delete;
-  GpuScope& operator=(const GpuScope&) = delete;
 
  private:
-  [[maybe_unused]] void* displaced_ = nullptr;
-  [[maybe_unused]] bool has_switched_ = false;
+  std::optional<jit::ContextScope> scope_;
 };
 
 }  // namespace kstamp::python

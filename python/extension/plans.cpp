@@ -94,14 +94,14 @@ Workspace to_workspace(const View& view) {
 
 /// `objects` has one for each of the plan's arguments.
 void run(const SitedPlan& sited, const nb::list& objects, nb::handle lent,
-         std::optional<std::uintptr_t> given) {
+         std::optional<std::uintptr_t> stream) {
   const std::vector<Argument>& arguments = sited.plan.arguments();
-  const Stream stream = given ? to_stream(*given) : current_stream(objects, sited.gpu);
+  LaunchTensors reader(objects, stream, sited.gpu);
   std::array<Tensor, detail::max_slots> tensors;
   std::array<nb::object, detail::max_slots> owners;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const Argument& argument = arguments[i];
-    View view = view_of(objects[i], argument.name, stream, sited.gpu);
+    View view = reader.read(objects[i], argument.name);
     if (!view.has_dtype) {
       fail(ErrorKind::invalid_problem, "{} must be {}, but is of another type, of {} bits", argument.name,
            to_string(argument.dtype), view.type.bits);
@@ -111,12 +111,13 @@ void run(const SitedPlan& sited, const nb::list& objects, nb::handle lent,
     tensors[i] = view.tensor;
     owners[i] = std::move(view.owner);
   }
-  const View scratch = lent.is_none() ? View{} : view_of(lent, "workspace", stream, sited.gpu);
+  const View scratch = lent.is_none() ? View{} : reader.read(lent, "workspace");
   const Workspace workspace = lent.is_none() ? Workspace{} : to_workspace(scratch);
 
   const nb::gil_scoped_release released;
   const GpuScope scope(sited.gpu);
-  sited.plan.run(stream, workspace, std::span(tensors).first(arguments.size()));
+  reader.wait_for_producers();
+  sited.plan.run(reader.stream(), workspace, std::span(tensors).first(arguments.size()));
 }
 
 template <class Work>
@@ -143,7 +144,7 @@ nb::list kernels_of(const SitedPlan& sited) {
 }
 
 nb::tuple layout_of(nb::handle object, const std::string& name) {
-  const View view = view_of(object, name, nullptr, std::nullopt);
+  const View view = view_of(object, name);
   return nb::make_tuple(reinterpret_cast<std::uintptr_t>(view.tensor.data), to_python(view.tensor.shape),
                         to_python(view.tensor.strides));
 }

@@ -1,5 +1,7 @@
 #include "python/extension/views.hpp"
 
+#include <algorithm>
+
 #include "api/signature.hpp"
 #include "base/text.hpp"
 #include "python/extension/gpu.hpp"
@@ -65,6 +67,28 @@ View open_capsule(nb::object capsule, std::string_view name) {
   return view;
 }
 
+View borrow(const dl::Exchange& exchange, nb::handle object) {
+  dl::Tensor tensor;
+  if (exchange.borrow(object.ptr(), &tensor) != 0) throw nb::python_error();
+  return to_view(tensor);
+}
+
+Stream current_stream(const dl::Exchange& exchange, dl::DeviceType type, int gpu) {
+  void* stream = nullptr;
+  if (exchange.current_stream(type, gpu, &stream) != 0) throw nb::python_error();
+  return static_cast<Stream>(stream);
+}
+
+Stream first_current_stream(nb::handle objects, std::optional<int> gpu) {
+  for (const nb::handle object : objects) {
+    const dl::Exchange* exchange = exchange_of(object.type());
+    if (exchange == nullptr || !gpu) continue;
+    const dl::DeviceType type = borrow(*exchange, object).device.type;
+    if (type != dl::cpu) return current_stream(*exchange, type, *gpu);
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 View to_view(const dl::Tensor& tensor) {
@@ -92,26 +116,22 @@ const dl::Exchange* exchange_of(nb::handle type) {
 
 Stream to_stream(std::uintptr_t handle) { return reinterpret_cast<Stream>(handle); }
 
-Stream current_stream(nb::handle objects, std::optional<int> gpu) {
-  for (const nb::handle object : objects) {
-    const dl::Exchange* exchange = exchange_of(object.type());
-    if (exchange == nullptr || !gpu) continue;
-    dl::Tensor tensor;
-    if (exchange->borrow(object.ptr(), &tensor) != 0) throw nb::python_error();
-    if (tensor.device.type == dl::cpu) continue;
-    void* stream = nullptr;
-    if (exchange->current_stream(tensor.device.type, *gpu, &stream) != 0) throw nb::python_error();
-    return static_cast<Stream>(stream);
-  }
-  return nullptr;
+View view_of(nb::handle object, std::string_view name) {
+  return LaunchTensors(nb::tuple(), std::nullopt, std::nullopt).read(object, name);
 }
 
-View view_of(nb::handle object, std::string_view name, Stream stream, std::optional<int> gpu) {
+LaunchTensors::LaunchTensors(nb::handle objects, std::optional<std::uintptr_t> stream, std::optional<int> gpu)
+    : gpu_(gpu), stream_(stream ? to_stream(*stream) : first_current_stream(objects, gpu)) {}
+
+View LaunchTensors::read(nb::handle object, std::string_view name) {
   if (const dl::Exchange* exchange = exchange_of(object.type())) {
-    dl::Tensor tensor;
-    if (exchange->borrow(object.ptr(), &tensor) != 0) throw nb::python_error();
-    check_device(tensor.device, name, gpu);
-    return to_view(tensor);
+    View view = borrow(*exchange, object);
+    check_device(view.device, name, gpu_);
+    if (!gpu_ || view.device.type == dl::cpu) return view;
+    const Stream producer = current_stream(*exchange, view.device.type, *gpu_);
+    if (producer != stream_ && std::find(producers_.begin(), producers_.end(), producer) == producers_.end())
+      producers_.push_back(producer);
+    return view;
   }
   if (!nb::hasattr(object, "__dlpack_device__")) {
     throw nb::type_error(text("{} must be a tensor that has __dlpack__, but is of type {}", name,
@@ -121,8 +141,12 @@ View view_of(nb::handle object, std::string_view name, Stream stream, std::optio
   const nb::object place = object.attr("__dlpack_device__")();
   const auto number = [&](int index) { return nb::cast<int>(nb::int_(nb::object(place[index]))); };
   const dl::Device device{static_cast<dl::DeviceType>(number(0)), number(1)};
-  check_device(device, name, gpu);
-  return open_capsule(export_capsule(object, device, stream), name);
+  check_device(device, name, gpu_);
+  return open_capsule(export_capsule(object, device, stream_), name);
+}
+
+void LaunchTensors::wait_for_producers() const {
+  for (const Stream producer : producers_) jit::wait_for_stream(stream_, producer);
 }
 
 }  // namespace kstamp::python

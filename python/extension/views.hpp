@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "kstamp/tensor.hpp"
 #include "python/extension/dlpack.hpp"
@@ -31,10 +32,28 @@ const dl::Exchange* exchange_of(nb::handle type);
 /// A stream's handle as Python holds it.
 Stream to_stream(std::uintptr_t handle);
 
-/// The current stream of the first tensor's library that tells it, else the default stream.
-Stream current_stream(nb::handle objects, std::optional<int> gpu);
+/// The tensor in `object`, for its layout alone.
+View view_of(nb::handle object, std::string_view name);
 
-/// The tensor in `object`, for work on `stream`. Throws, with `name`, unless it is in the memory of `gpu`.
-View view_of(nb::handle object, std::string_view name, Stream stream, std::optional<int> gpu);
+/// Reads the tensors of one launch, and makes the launch's stream wait for the work that their libraries have
+/// queued.
+class LaunchTensors {
+ public:
+  /// With no `stream`, takes the current one of the first library among `objects` that tells it, else the
+  /// default stream. `gpu` is none for a named target.
+  LaunchTensors(nb::handle objects, std::optional<std::uintptr_t> stream, std::optional<int> gpu);
+
+  Stream stream() const { return stream_; }
+  /// Throws, with `name`, unless the tensor is in the memory of the GPU.
+  View read(nb::handle object, std::string_view name);
+  /// Call it after the last `read`, with the GPU current. It needs no GIL.
+  void wait_for_producers() const;
+
+ private:
+  std::optional<int> gpu_;
+  Stream stream_;
+  /// The other streams that are current in libraries with an exchange API, which orders nothing by itself.
+  std::vector<Stream> producers_;
+};
 
 }  // namespace kstamp::python

@@ -85,7 +85,8 @@ class Plan:
         """Checks the tensors, which are named as in `arguments`, and launches. It neither copies nor waits.
 
         `workspace` is any contiguous tensor of at least `workspace_size` bytes. With no `stream` it takes
-        PyTorch's current one for PyTorch's tensors, and else the default stream.
+        PyTorch's current one for PyTorch's tensors, and else the GPU's legacy default stream, which is
+        also what 0 means. The stream first waits for the work queued on each tensor's current stream.
         """
         if tensors.keys() != self._names:
             raise Error(f"the plan takes {', '.join(self._names)}, but got {', '.join(tensors) or 'nothing'}")

@@ -39,8 +39,9 @@ def _paths(paths: Iterable[Path] | Path | None) -> list[str] | None:
 class Runtime:
     """A GPU, or a named target, and a kernel cache. It is safe to use from many threads.
 
-    `target` (`"h100"`, `"sm_80"`) needs no GPU: its plans fill the cache, and cannot run. `device` is a GPU's
-    ordinal; the default is the calling thread's current GPU. The rest are C++'s `RuntimeOptions`.
+    `target` (`"h100"`, `"sm_80"`, or a description that `kstamp doctor` prints) needs no GPU: its plans fill
+    the cache, and cannot run. `device` is a GPU's ordinal; the default is the calling thread's current GPU.
+    The rest are C++'s `RuntimeOptions`.
     """
 
     def __init__(

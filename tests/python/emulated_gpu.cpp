@@ -19,7 +19,6 @@ Site open_site(const RuntimeOptions& options, std::optional<int> /*gpu*/) {
 }
 
 GpuScope::GpuScope(std::optional<int> /*gpu*/) {}
-GpuScope::~GpuScope() = default;
 
 const char* device_name() { return "cpu"; }
 

@@ -30,11 +30,11 @@ def run(site, tmp_path):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("KSTAMP_")}
     environment |= {"PYTHONPATH": str(site), "KSTAMP_CACHE_DIR": str(tmp_path / "cache")}
 
-    def run(*arguments, status=0):
+    def run(*arguments, status=0, **variables):
         done = subprocess.run(
             [sys.executable, *arguments],
             cwd=tmp_path,
-            env=environment,
+            env=environment | variables,
             capture_output=True,
             text=True,
             timeout=120,
@@ -63,6 +63,56 @@ def test_nvrtc_comes_from_its_wheel(run):
     library = run("-c", "import kstamp; print(kstamp._core.find_nvrtc())").strip()
     assert re.search(r"/nvidia/\w+/lib/libnvrtc", library)
     assert library in run("-m", "kstamp", "doctor", status=None)
+
+
+@pytest.fixture
+def mock_driver():
+    path = ROOT / os.environ.get("BUILD_DIR", "build") / "tests/libmock_driver.so"
+    if not path.exists():
+        pytest.skip("the mock driver is not built; scripts/build builds it")
+    return {"KSTAMP_DRIVER": str(path)}
+
+
+def test_each_library_with_an_exchange_api_is_waited_for_once(run, mock_driver):
+    printed = run(Path(__file__).with_name("mock_exchange.py"), **mock_driver)
+    assert [json.loads(line) for line in printed.splitlines()] == [
+        {},
+        {},
+        {"given for first": 1},
+        {"given for first": 2},
+        {"given for first": 2, "second for first": 1},
+        {"given for first": 2, "second for first": 1, "first for second": 1},
+    ]
+
+
+PLAN_OR_ERROR = """
+import kstamp, sys
+try:
+    print(kstamp.Runtime(target=sys.argv[1] or None).plan(open("rows.jsonl").read()).sku)
+except kstamp.Error as error:
+    print(error.kind, error)
+"""
+
+
+def test_a_cuda_12_driver_gets_the_wheel_to_install(run, mock_driver):
+    library = run("-c", "import kstamp; print(kstamp._core.find_nvrtc())").strip()
+    if not library.endswith(".so.13"):
+        pytest.skip("NVRTC 12 is installed")
+    old = mock_driver | {"MOCK_CUDA_VERSION": "12040", "KSTAMP_NVRTC": library}
+    assert re.match("no_compiler .*CUDA 12.4.*nvidia-cuda-nvrtc-cu12", run("-c", PLAN_OR_ERROR, "", **old))
+    assert "cannot run kernels" in run("-m", "kstamp", "doctor", status=1, **old)
+
+
+def test_a_wheel_that_is_too_old_for_the_target_is_passed_over(run, site, tmp_path):
+    folder = tmp_path / "older/nvidia/cuda_nvrtc/lib"
+    folder.mkdir(parents=True)
+    (folder / "libnvrtc-builtins.so.12.4").touch()
+    # Any shared library will do, since it is no NVRTC that can be loaded.
+    (folder / "libnvrtc.so.12").write_bytes(next((site / "kstamp").glob("_core.*.so")).read_bytes())
+    both = {"PYTHONPATH": f"{tmp_path / 'older'}:{site}"}
+    assert str(folder) in run("-c", PLAN_OR_ERROR, "h100", **both)
+    assert "sm_121" in run("-c", PLAN_OR_ERROR, "spark:sm_121:48sm:100kib", **both).split()
+    run("-m", "kstamp", "warm", "--check", "--target", "gb10", "rows.jsonl", **both)
 
 
 def test_the_wheel_holds_only_the_package(site):
