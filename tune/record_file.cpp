@@ -9,6 +9,7 @@
 #include "cache/file.hpp"
 #include "cache/records.hpp"
 #include "cache/update.hpp"
+#include "jit/known_targets.hpp"
 #include "tune/setting.hpp"
 
 namespace kstamp::tuning {
@@ -36,8 +37,9 @@ Record read_record(std::string_view words) {
   sort_members(key);
   Setting winner = read_setting(line);
   winner.strategy = lower_case(winner.strategy);
-  return {lower_case(member(line, "gpu", Type::string).string), text_of(key), std::move(winner),
-          member(line, "microseconds", Type::number).number, member(line, "date", Type::string).string};
+  return {jit::canonical_model(lower_case(member(line, "gpu", Type::string).string)), text_of(key),
+          std::move(winner), member(line, "microseconds", Type::number).number,
+          member(line, "date", Type::string).string};
 }
 
 /// A file as an editor may have saved it. Blank lines are kept, for the line numbers.
@@ -64,7 +66,7 @@ std::string with_record(const std::string& before, const Record& record) {
   const auto is_superseded = [&](std::string_view line) {
     try {
       const Record old = read_record(line);
-      return old.gpu == record.gpu && old.key == wanted;
+      return old.gpu == jit::canonical_model(record.gpu) && old.key == wanted;
     } catch (const Error&) {
       return false;  // A comment, or a later release's record: it stays.
     }

@@ -15,6 +15,7 @@
 #include "cache/layers.hpp"
 #include "cache/records.hpp"
 #include "jit/kernel_store.hpp"
+#include "jit/known_targets.hpp"
 #include "tune/setting.hpp"
 
 namespace kstamp::tuning {
@@ -128,7 +129,7 @@ Records::Records(const Target& target, std::shared_ptr<jit::KernelStore> store,
 std::unique_lock<std::mutex> Records::lock_and_read() {
   std::unique_lock lock(mutex_);
   if (std::exchange(was_read_, true)) return lock;
-  gpu_ = target_.model();
+  gpu_ = jit::canonical_model(target_.model());
   std::vector<std::string> warnings;
   std::set<std::string> models;
   for (const std::string& path : files_) read_file(path, models, warnings);
