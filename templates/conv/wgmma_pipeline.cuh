@@ -169,6 +169,9 @@ struct WgmmaPipeline {
     const typename Feed::Multiplier multiplier(shared, first_row);
     const bool is_owner = part == warpgroup % SPLIT_K;
     Ring<STAGES> ring;
+    Sums sums;
+#pragma unroll
+    for (int slab = 0; slab < SLABS; ++slab) wgmma_define(sums[slab]);
 
     for (u32 number = team; tile_of(number) < tiles; number += TEAMS) {
       const Job job = job_of(number);
@@ -180,7 +183,6 @@ struct WgmmaPipeline {
         ring.skip(steps_of(job_of(number - 1)));
         named_barrier_wait(FIRST_TURN_BARRIER + team, 2 * TEAM_THREADS);
       }
-      Sums sums;
       multiply(multiplier, sums, ring, job, [&] {
         if (TEAMS > 1 && tile_of(number + 1) < tiles)
           named_barrier_arrive(FIRST_TURN_BARRIER + (team ^ 1), 2 * TEAM_THREADS);

@@ -28,6 +28,19 @@ __device__ __forceinline__ void wgmma_pin(f32 (&d)[COUNT]) {
   for (int i = 0; i < COUNT; ++i) asm volatile("" : "+f"(d[i])::"memory");
 }
 
+// Call this once on accumulators that a loop's first wgmma overwrites. Before 12.9, ptxas waits after every
+// wgmma of a kernel whose loop starts with undefined accumulators (message C7515). Later versions need no
+// value.
+template <int COUNT>
+__device__ __forceinline__ void wgmma_define([[maybe_unused]] f32 (&d)[COUNT]) {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1209
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) d[i] = 0;
+  // Otherwise a loop that may run no step gets its zeros between the last wgmma and the wait.
+  wgmma_pin(d);
+#endif
+}
+
 // Inline PTX names every register, so each width has its own lists.
 // clang-format off
 #define KSTAMP_NAMES_8 "%0, %1, %2, %3"

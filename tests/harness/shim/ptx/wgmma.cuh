@@ -14,6 +14,9 @@ void wgmma_wait() {
 template <int COUNT>
 void wgmma_pin(f32 (&)[COUNT]) {}
 
+template <int COUNT>
+void wgmma_define(f32 (&)[COUNT]) {}
+
 template <class T>
 inline constexpr auto wgmma_operand = is_same<T, f32>    ? kstamp::emulator::Operand::tf32
                                       : is_same<T, bf16> ? kstamp::emulator::Operand::bf16
