@@ -5,6 +5,15 @@
 
 #include "ptx/mbarrier.cuh"
 
+// The state space of a load's destination, which is always the block's own shared memory. For sm_120 and
+// sm_121, `.shared::cluster` compiles to a call into the driver. `.shared::cta` needs PTX 8.6, which every
+// compiler for sm_100 or later has, and older ones for sm_90 lack.
+#if __CUDA_ARCH__ >= 1000
+#define KSTAMP_OWN_SHARED ".shared::cta"
+#else
+#define KSTAMP_OWN_SHARED ".shared::cluster"
+#endif
+
 struct alignas(64) TensorMap {
   u64 opaque[16];
 };
@@ -22,38 +31,38 @@ __device__ __forceinline__ void tma_prefetch_map(const TensorMap& map) {
 }
 
 __device__ __forceinline__ void tma_load(void* to, const TensorMap& map, Mbarrier* done, int x, int y) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4}], [%2];" ::"r"(shared_address(to)),
-      "l"(&map), "r"(shared_address(done)), "r"(x), "r"(y)
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.2d" KSTAMP_OWN_SHARED
+               ".global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3, %4}], [%2];" ::"r"(shared_address(to)),
+               "l"(&map), "r"(shared_address(done)), "r"(x), "r"(y)
+               : "memory");
 }
 
 __device__ __forceinline__ void tma_load(void* to, const TensorMap& map, Mbarrier* done, int x, int y,
                                          int z) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(shared_address(to)),
-      "l"(&map), "r"(shared_address(done)), "r"(x), "r"(y), "r"(z)
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.3d" KSTAMP_OWN_SHARED
+               ".global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(shared_address(to)),
+               "l"(&map), "r"(shared_address(done)), "r"(x), "r"(y), "r"(z)
+               : "memory");
 }
 
 __device__ __forceinline__ void tma_load(void* to, const TensorMap& map, Mbarrier* done, int x, int y, int z,
                                          int w) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(shared_address(to)),
-      "l"(&map), "r"(shared_address(done)), "r"(x), "r"(y), "r"(z), "r"(w)
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.4d" KSTAMP_OWN_SHARED
+               ".global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(shared_address(to)),
+               "l"(&map), "r"(shared_address(done)), "r"(x), "r"(y), "r"(z), "r"(w)
+               : "memory");
 }
 
 __device__ __forceinline__ void tma_load(void* to, const TensorMap& map, Mbarrier* done, int x, int y, int z,
                                          int w, int v) {
-  asm volatile(
-      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(shared_address(to)),
-      "l"(&map), "r"(shared_address(done)), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v)
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.5d" KSTAMP_OWN_SHARED
+               ".global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(shared_address(to)),
+               "l"(&map), "r"(shared_address(done)), "r"(x), "r"(y), "r"(z), "r"(w), "r"(v)
+               : "memory");
 }
 
 // A position along the spatial axes; a map of lower rank leaves out d, then h.
@@ -68,25 +77,25 @@ __device__ __forceinline__ void tma_load_im2col(void* to, const TensorMap& map, 
                                                 int n, Spatial pixel, Spatial offset) {
   const u16 offset_d = offset.d, offset_h = offset.h, offset_w = offset.w;
   if constexpr (RANK == 1) {
-    asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%3, %4, %5}], [%2], {%6};" ::"r"(shared_address(to)),
-        "l"(&map), "r"(shared_address(done)), "r"(channel), "r"(pixel.w), "r"(n), "h"(offset_w)
-        : "memory");
+    asm volatile("cp.async.bulk.tensor.3d" KSTAMP_OWN_SHARED
+                 ".global.im2col.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%3, %4, %5}], [%2], {%6};" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(shared_address(done)), "r"(channel), "r"(pixel.w), "r"(n), "h"(offset_w)
+                 : "memory");
   } else if constexpr (RANK == 2) {
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(shared_address(to)),
-        "l"(&map), "r"(shared_address(done)), "r"(channel), "r"(pixel.w), "r"(pixel.h), "r"(n), "h"(offset_w),
-        "h"(offset_h)
-        : "memory");
+    asm volatile("cp.async.bulk.tensor.4d" KSTAMP_OWN_SHARED
+                 ".global.im2col.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(shared_address(done)), "r"(channel), "r"(pixel.w), "r"(pixel.h), "r"(n),
+                 "h"(offset_w), "h"(offset_h)
+                 : "memory");
   } else {
-    asm volatile(
-        "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(shared_address(to)),
-        "l"(&map), "r"(shared_address(done)), "r"(channel), "r"(pixel.w), "r"(pixel.h), "r"(pixel.d), "r"(n),
-        "h"(offset_w), "h"(offset_h), "h"(offset_d)
-        : "memory");
+    asm volatile("cp.async.bulk.tensor.5d" KSTAMP_OWN_SHARED
+                 ".global.im2col.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(shared_address(done)), "r"(channel), "r"(pixel.w), "r"(pixel.h), "r"(pixel.d),
+                 "r"(n), "h"(offset_w), "h"(offset_h), "h"(offset_d)
+                 : "memory");
   }
 }
 
