@@ -241,6 +241,10 @@ Compiled Nvrtc::cubin(const KernelSpec& spec, const std::string& architecture) c
   return compiled;
 }
 
+std::string Nvrtc::unpatched_cubin(const KernelSpec& spec, const std::string& architecture) const {
+  return Program(*api_, spec, architecture).cubin();
+}
+
 std::string Nvrtc::ptx(const KernelSpec& spec, const std::string& architecture) const {
   return Program(*api_, spec, architecture).ptx();
 }

@@ -31,6 +31,8 @@ class Nvrtc {
   /// As `13.0`.
   std::string version() const;
   Compiled cubin(const KernelSpec& spec, const std::string& architecture) const;
+  /// As NVRTC made it, without the correction of jit/stalls.hpp. For the tests of that correction.
+  std::string unpatched_cubin(const KernelSpec& spec, const std::string& architecture) const;
   std::string ptx(const KernelSpec& spec, const std::string& architecture) const;
 
  private:

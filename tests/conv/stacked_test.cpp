@@ -1,8 +1,6 @@
 // The strategy for few output channels, forward and as a data gradient.
 #include "api/access.hpp"
 #include "api/select.hpp"
-#include "jit/nvrtc.hpp"
-#include "jit/stalls.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"
@@ -86,12 +84,6 @@ HOPPER_TEST("stacked_wgmma is right where a block takes many tiles, or shares on
 
 HOPPER_TEST("stacked_wgmma is right where most of a tile lies outside the image") {
   check_convs(backend.runtime(), {with_short_stalls()}, Tiles::first_choice);
-}
-
-TEST_CASE("a compiled kernel has no short stalls left") {
-  const jit::KernelSpec kernel = choice_for(with_short_stalls()).recipe.launches.back().kernel;
-  std::string cubin = jit::Nvrtc::load(jit::find_nvrtc()).cubin(kernel, "sm_90a").cubin;
-  CHECK(jit::lengthen_short_stalls(cubin, "sm_90a") == 0);
 }
 
 TEST_CASE("large images with few output channels go to stacked_wgmma, in both directions") {

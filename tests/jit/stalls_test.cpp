@@ -8,6 +8,11 @@
 #include <vector>
 
 #include "cache/bytes.hpp"
+#include "jit/driver.hpp"
+#include "tests/harness/probe.hpp"
+#include "tests/support/compilers.hpp"
+#include "tests/support/repository.hpp"
+#include "tests/support/temporary_folder.hpp"
 
 namespace kstamp::test {
 namespace {
@@ -41,6 +46,36 @@ bool is_left_alone(const std::string& cubin, std::string_view architecture = "sm
   return jit::lengthen_short_stalls(copy, architecture) == 0 && copy == cubin;
 }
 
+jit::KernelSpec short_stall_kernel() {
+  const std::string source = file_contents(repository_path("tests/jit/short_stall.cu"));
+  return {jit::Template::from_source({"short_stall.cu", source}, jit::find_builtin), "square_or_zero", {}};
+}
+
+/// Runs a cubin of short_stall.cu as it is, and counts the wrong results. It launches many times, since any
+/// other delay, such as a miss in the instruction cache, hides the fault.
+int wrong_results(const std::string& cubin) {
+  constexpr int threads = 32;
+  int limit = threads / 2;
+  std::int64_t offset = 1000;
+  device_of(gpu()).attach();
+  jit::cu::Handle library = nullptr;
+  jit::cu::Handle kernel = nullptr;
+  KSTAMP_CU(cuLibraryLoadData, &library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0);
+  KSTAMP_CU(cuLibraryGetKernel, &kernel, library, "square_or_zero");
+  const jit::cu::LaunchConfig config{{1, 1, 1}, {threads, 1, 1}, 0, nullptr, nullptr, 0};
+
+  int wrong = 0;
+  for (int launch = 0; launch < 20; ++launch) {
+    const Buffer values(gpu(), std::vector<std::int64_t>(std::size_t{2} * threads, 0x5555555555555555));
+    std::int64_t* address = values.data();
+    void* parameters[] = {&address, &limit, &offset};
+    KSTAMP_CU(cuLaunchKernelEx, &config, kernel, parameters, nullptr);
+    const std::vector<std::int64_t> results = values.read();
+    for (int i = 0; i < threads; ++i) wrong += int{results[i] != (i < limit ? i * i : 0) + offset};
+  }
+  return wrong;
+}
+
 }  // namespace
 
 TEST_CASE("a zeroing that a predicated product could overtake waits for its result") {
@@ -67,6 +102,27 @@ TEST_CASE("other instructions, data, architectures and cut cubins keep their sta
   const std::string cubin = cubin_of({zero_r30, product_r30_if});
   CHECK(is_left_alone(cubin, "sm_80"));
   for (std::size_t size = 0; size < cubin.size(); ++size) CHECK(is_left_alone(cubin.substr(0, size)));
+}
+
+TEST_CASE("each compiler emits the pair of instructions, and kstamp's cubin has its stall lengthened") {
+  const jit::KernelSpec kernel = short_stall_kernel();
+  for (const jit::Nvrtc* compiler : compilers()) {
+    INFO("NVRTC ", compiler->version());
+    std::string cubin = compiler->unpatched_cubin(kernel, "sm_90a");
+    REQUIRE_MESSAGE(jit::lengthen_short_stalls(cubin, "sm_90a") == 1,
+                    "This compiler has lost the fault, or has it in a form that jit/stalls.cpp misses. "
+                    "Disassemble short_stall.cu, and run the GPU test below, to tell which.");
+    CHECK((compiler->cubin(kernel, "sm_90a").cubin == cubin));
+  }
+}
+
+HOPPER_GPU_TEST("a kernel with a short stall is wrong as compiled, and right once patched") {
+  const jit::Nvrtc& compiler = jit::Nvrtc::load(jit::find_nvrtc());
+  INFO("NVRTC ", compiler.version());
+  CHECK(wrong_results(compiler.cubin(short_stall_kernel(), "sm_90a").cubin) == 0);
+  // NVRTC 13.5 emits the same instructions with a stall that is long enough.
+  if (compiler.version() <= "13.0")
+    CHECK(wrong_results(compiler.unpatched_cubin(short_stall_kernel(), "sm_90a")) > 0);
 }
 
 }  // namespace kstamp::test
