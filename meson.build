@@ -38,6 +38,8 @@ subdir('base')
 subdir('templates')
 subdir('cache')
 subdir('jit')
+subdir('plan')
+subdir('ops')
 subdir('tune')
 subdir('api')
 

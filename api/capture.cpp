@@ -3,10 +3,10 @@
 #include <map>
 #include <mutex>
 
-#include "api/tune/recorded.hpp"
 #include "api/workload/row.hpp"
 #include "cache/layers.hpp"
 #include "cache/line_log.hpp"
+#include "plan/recorded.hpp"
 
 namespace kstamp::detail {
 namespace {

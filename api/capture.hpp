@@ -1,7 +1,7 @@
 // KSTAMP_CAPTURE: the problems that a process plans, as a workload file to warm.
 #pragma once
 
-#include "api/access.hpp"
+#include "plan/access.hpp"
 
 namespace kstamp::detail {
 

@@ -1,27 +1,11 @@
-subdir('batch_norm')
 subdir('c')
-subdir('conv')
-subdir('conv_gradient')
-subdir('custom')
-subdir('embedding_bag')
-subdir('pool')
-subdir('roi')
-subdir('tune')
 subdir('workload')
 library_sources += files(
-  'call.cpp',
   'capture.cpp',
-  'epilogue.cpp',
   'plan.cpp',
-  'problem.cpp',
-  'recipe.cpp',
   'registry.cpp',
   'runtime.cpp',
-  'select.cpp',
   'select_each.cpp',
-  'signature.cpp',
-  'trial/buffers.cpp',
-  'trial/check.cpp',
-  'trial/measure.cpp',
-  'warmed_tiles.cpp',
+  'tune.cpp',
+  'worker.cpp',
 )

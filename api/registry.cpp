@@ -1,5 +1,5 @@
 // The ops that a workload file can name.
-#include "api/op.hpp"
+#include "plan/op.hpp"
 
 namespace kstamp::detail {
 

@@ -1,10 +1,10 @@
 #include "kstamp/runtime.hpp"
-#include "api/tune/record_problem.hpp"
+#include "api/workload/record_problem.hpp"
 
-#include "api/access.hpp"
 #include "base/text.hpp"
 #include "jit/gpu.hpp"
-#include "tune/records.hpp"
+#include "plan/access.hpp"
+#include "plan/records.hpp"
 
 namespace kstamp {
 namespace {

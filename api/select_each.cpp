@@ -7,8 +7,8 @@
 #include <thread>
 #include <utility>
 
-#include "api/access.hpp"
 #include "jit/cores.hpp"
+#include "plan/access.hpp"
 
 namespace kstamp {
 namespace {

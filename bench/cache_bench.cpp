@@ -11,13 +11,13 @@
 #include <cstdio>
 #include <set>
 
-#include "api/plan_state.hpp"
 #include "bench/median.hpp"
 #include "cache/eviction.hpp"
 #include "jit/driver.hpp"
 #include "jit/kernel_key.hpp"
 #include "jit/nvrtc.hpp"
 #include "kstamp/kstamp.hpp"
+#include "plan/plan_state.hpp"
 #include "tests/support/child.hpp"
 #include "tests/support/temporary_folder.hpp"
 

@@ -3,11 +3,11 @@
 #include <chrono>
 #include <cstdio>
 
-#include "api/call.hpp"
-#include "api/trial/trial.hpp"
 #include "bench/median.hpp"
 #include "jit/driver.hpp"
 #include "kstamp/conv.hpp"
+#include "plan/call.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace {
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <set>
 
-#include "api/tune/record_problem.hpp"
+#include "api/workload/record_problem.hpp"
 #include "base/printable.hpp"
 #include "cache/bundle.hpp"
 #include "cache/records.hpp"
 #include "cli/report.hpp"
-#include "tune/record_file.hpp"
+#include "plan/record_file.hpp"
 
 namespace kstamp::cli {
 namespace {

@@ -1,7 +1,7 @@
 // The command line. CLI11 is slow to compile, so no other file includes it.
 #include <CLI/CLI.hpp>
 
-#include "api/tune/worker.hpp"
+#include "api/worker.hpp"
 #include "base/json.hpp"
 #include "cli/cache.hpp"
 #include "cli/doctor.hpp"

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "api/custom/row.hpp"
 #include "api/workload/row.hpp"
 #include "api/workload/source.hpp"
 #include "base/json.hpp"
 #include "base/printable.hpp"
 #include "cli/shape_name.hpp"
 #include "kstamp/select_each.hpp"
+#include "ops/custom/row.hpp"
 
 namespace kstamp::cli {
 

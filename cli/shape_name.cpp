@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "tune/setting.hpp"
+#include "plan/setting.hpp"
 
 namespace kstamp::cli {
 namespace {

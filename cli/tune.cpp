@@ -4,7 +4,6 @@
 #include <charconv>
 #include <chrono>
 
-#include "api/access.hpp"
 #include "cache/file.hpp"
 #include "cache/layers.hpp"
 #include "cache/records.hpp"
@@ -15,7 +14,8 @@
 #include "cli/tune_results.hpp"
 #include "jit/gpu.hpp"
 #include "jit/paths.hpp"
-#include "tune/setting.hpp"
+#include "plan/access.hpp"
+#include "plan/setting.hpp"
 #include "tune/worker_process.hpp"
 
 namespace kstamp::cli {

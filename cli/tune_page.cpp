@@ -5,7 +5,7 @@
 
 #include "cli/rows.hpp"
 #include "cli/tune_results.hpp"
-#include "tune/setting.hpp"
+#include "plan/setting.hpp"
 
 namespace kstamp::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "cli/rows.hpp"
-#include "tune/setting.hpp"
+#include "plan/setting.hpp"
 
 namespace kstamp::cli {
 namespace {

@@ -6,7 +6,6 @@
 #include <mutex>
 #include <set>
 
-#include "api/access.hpp"
 #include "base/json.hpp"
 #include "cache/file.hpp"
 #include "cache/layers.hpp"
@@ -15,6 +14,7 @@
 #include "cli/progress.hpp"
 #include "cli/rows.hpp"
 #include "kstamp/select_each.hpp"
+#include "plan/access.hpp"
 
 namespace kstamp::cli {
 namespace {

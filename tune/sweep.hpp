@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "tune/records.hpp"
+#include "plan/records.hpp"
 #include "tune/task.hpp"
 
 namespace kstamp::tuning {
@@ -19,7 +19,7 @@ struct Site {
 
 /// One result for each task; tasks with equal keys are tuned once. `options.strategy` and `options.sweep` are
 /// for whoever makes the tasks. Throws where no problem can be tuned: no worker, no GPU, no compiler.
-/// api/tune/site.hpp has `site_of(runtime)`.
+/// tune/site.hpp has `site_of(runtime)`.
 std::vector<TuneResult> sweep(const Site& site, std::span<const Task> tasks, const TuneOptions& options);
 
 }  // namespace kstamp::tuning

@@ -63,7 +63,7 @@ struct Workshop {
   std::shared_ptr<jit::KernelStore> store;
 };
 
-/// api/tune/worker.cpp lists the kinds.
+/// api/worker.cpp lists the kinds.
 struct JobKind {
   std::string_view name;
   std::unique_ptr<Bench> (*open)(const Workshop& workshop, const std::string& job);

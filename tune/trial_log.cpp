@@ -11,7 +11,7 @@
 #include "cache/layers.hpp"
 #include "cache/line_log.hpp"
 #include "jit/kernel_store.hpp"
-#include "tune/setting.hpp"
+#include "plan/setting.hpp"
 
 namespace kstamp::tuning {
 namespace {

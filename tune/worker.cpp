@@ -10,9 +10,9 @@
 #include <thread>
 
 #include "base/text.hpp"
+#include "plan/setting.hpp"
 #include "tune/channel.hpp"
 #include "tune/recycling_device.hpp"
-#include "tune/setting.hpp"
 #include "tune/trial_log.hpp"
 
 namespace kstamp::tuning {

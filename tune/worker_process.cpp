@@ -18,7 +18,7 @@
 #include "base/text.hpp"
 #include "cache/file.hpp"
 #include "cache/layers.hpp"
-#include "tune/setting.hpp"
+#include "plan/setting.hpp"
 
 namespace kstamp::tuning {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "api/c/boundary.hpp"
-#include "api/signature.hpp"
+#include "plan/signature.hpp"
 
 namespace kstamp::c {
 namespace {

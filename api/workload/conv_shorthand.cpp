@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "api/fields.hpp"
+#include "plan/fields.hpp"
 
 namespace kstamp::detail {
 namespace {

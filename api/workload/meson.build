@@ -1,7 +1,9 @@
 library_sources += files(
   'conv_shorthand.cpp',
+  'custom_row.cpp',
   'read_file.cpp',
   'read_row.cpp',
+  'record_problem.cpp',
   'source.cpp',
   'synonyms.cpp',
   'write_row.cpp',

@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "api/custom/row.hpp"
-#include "api/op.hpp"
 #include "api/workload/conv_shorthand.hpp"
 #include "api/workload/row.hpp"
 #include "base/printable.hpp"
+#include "ops/custom/row.hpp"
+#include "plan/op.hpp"
 
 namespace kstamp::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "api/custom/row_reader.hpp"
+#include "api/workload/custom_row.hpp"
 #include "base/json.hpp"
 #include "kstamp/epilogue.hpp"
 #include "kstamp/workload.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "api/fields.hpp"
+#include "plan/fields.hpp"
 
 namespace kstamp::detail {
 namespace {

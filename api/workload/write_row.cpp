@@ -1,10 +1,10 @@
 // Writes a descriptor as one line. Fields come in the op's order, each in one spelling.
 #include <algorithm>
 
-#include "api/access.hpp"
-#include "api/custom/row.hpp"
-#include "api/op.hpp"
 #include "api/workload/row.hpp"
+#include "ops/custom/row.hpp"
+#include "plan/access.hpp"
+#include "plan/op.hpp"
 
 namespace kstamp {
 namespace detail {

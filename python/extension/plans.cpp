@@ -4,10 +4,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/signature.hpp"
 #include "base/text.hpp"
 #include "kstamp/select_each.hpp"
 #include "kstamp/trial.hpp"
+#include "plan/signature.hpp"
 #include "python/extension/gpu.hpp"
 #include "python/extension/module.hpp"
 #include "python/extension/views.hpp"

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <unordered_map>
 
-#include "api/signature.hpp"
 #include "base/text.hpp"
+#include "plan/signature.hpp"
 #include "python/extension/gpu.hpp"
 #include "python/extension/module.hpp"
 #include "python/extension/views.hpp"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "api/signature.hpp"
 #include "base/text.hpp"
+#include "plan/signature.hpp"
 #include "python/extension/gpu.hpp"
 
 namespace kstamp::python {

@@ -1,5 +1,5 @@
 // Writes the filter of the forward convolution that computes a data gradient: see
-// api/conv_gradient/lowering.hpp.
+// ops/conv_gradient/lowering.hpp.
 //
 // Constants: those of conv_gradient/tap_phases.cuh; THREADS; and
 //   LEAD_D/H/W      taps of zero before the filter

@@ -1,5 +1,5 @@
 // Moves a data gradient from the output of a forward convolution, where its phases are channels, to its
-// pixels: see api/conv_gradient/lowering.hpp. A pixel that no tap reads gets the bias, or zero.
+// pixels: see ops/conv_gradient/lowering.hpp. A pixel that no tap reads gets the bias, or zero.
 //
 // Constants: those of conv_gradient/tap_phases.cuh; THREADS; and
 //   LEAD_D/H/W     taps of zero before the filter

@@ -1,8 +1,8 @@
 // The check itself: it must pass every right kernel, and be sharp enough to fail a wrong one.
-#include "api/embedding_bag/op.hpp"
-#include "api/trial/trial.hpp"
 #include "kstamp/kstamp.hpp"
+#include "ops/embedding_bag/op.hpp"
 #include "tests/support/backends.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {

@@ -2,9 +2,9 @@
 // anywhere.
 #include <cmath>
 
-#include "api/access.hpp"
-#include "api/select.hpp"
 #include "kstamp/kstamp.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"

@@ -1,12 +1,12 @@
 // What a plan reports, and which tensors it takes.
 #include <atomic>
 
-#include "api/call.hpp"
-#include "api/trial/trial.hpp"
 #include "kstamp/kstamp.hpp"
+#include "plan/call.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"
 #include "tests/support/views.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "api/access.hpp"
-#include "api/select.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "tests/cache/samples.hpp"
 #include "tests/support/throws.hpp"
 

@@ -1,10 +1,10 @@
 // No-compile mode: whatever was warmed serves every problem for which it is legal.
-#include "api/access.hpp"
-#include "api/select.hpp"
 #include "cache/entry.hpp"
 #include "jit/kernel_key.hpp"
 #include "jit/nvrtc.hpp"
 #include "kstamp/workload.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "tests/cache/samples.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/repository.hpp"

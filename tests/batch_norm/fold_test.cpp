@@ -1,8 +1,8 @@
 // Folding a batch-norm on the GPU, against the host's `fold_batch_norm` and against its reference.
-#include "api/trial/trial.hpp"
 #include "kstamp/batch_norm.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {
@@ -26,8 +26,10 @@ KERNEL_TEST("a batch-norm of any type and stride is folded") {
   std::vector<Problem> problems;
   for (const DType dtype : {DType::f16, DType::bf16, DType::f32}) {
     problems.emplace_back(FoldBatchNormDescriptor{.dtype = dtype, .channels = 1000});
-    problems.emplace_back(FoldBatchNormDescriptor{
-        .dtype = dtype, .channels = 129, .tensors = {{"mean", {.strides = {3}}}, {"shift", {.strides = {2}}}}});
+    problems.emplace_back(
+        FoldBatchNormDescriptor{.dtype = dtype,
+                                .channels = 129,
+                                .tensors = {{"mean", {.strides = {3}}}, {"shift", {.strides = {2}}}}});
   }
   check_all(backend.runtime(), problems);
 }

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "api/access.hpp"
 #include "api/c/boundary.hpp"
+#include "plan/access.hpp"
 #include "tests/support/allocations.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/temporary_folder.hpp"

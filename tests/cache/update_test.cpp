@@ -10,9 +10,9 @@
 
 #include "cache/bundle.hpp"
 #include "cache/records.hpp"
+#include "plan/record_file.hpp"
 #include "tests/cache/samples.hpp"
 #include "tests/support/child.hpp"
-#include "tune/record_file.hpp"
 
 namespace {
 

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <limits>
 
-#include "api/conv/geometry.hpp"
-#include "api/trial/trial.hpp"
+#include "ops/conv/geometry.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <set>
 
-#include "api/access.hpp"
-#include "api/select.hpp"
 #include "kstamp/conv.hpp"
 #include "kstamp/workload.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "templates/embedded.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/repository.hpp"

@@ -2,8 +2,8 @@
 // takes every problem.
 #include <set>
 
-#include "api/access.hpp"
-#include "api/select.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"

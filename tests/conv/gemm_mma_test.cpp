@@ -1,8 +1,8 @@
 // What is special to gemm_{sync,async,tma}_{cmma,mma}: their tiles, gathers, targets and refusals.
 #include <set>
 
-#include "api/access.hpp"
-#include "api/select.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"

@@ -3,13 +3,13 @@
 #include <limits>
 #include <set>
 
-#include "api/access.hpp"
-#include "api/conv/geometry.hpp"
-#include "api/select.hpp"
-#include "api/trial/trial.hpp"
+#include "ops/conv/geometry.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {

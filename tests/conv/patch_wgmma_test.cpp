@@ -1,7 +1,7 @@
 // What is special to patch_wgmma: patches at an image's edges, and the layouts that it reads in place.
-#include "api/access.hpp"
-#include "api/select.hpp"
 #include "base/integer.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"

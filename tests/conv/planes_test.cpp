@@ -1,6 +1,6 @@
 // What is special to depthwise_planes: its windows, its runs of channels, and when it is chosen.
-#include "api/access.hpp"
-#include "api/select.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"

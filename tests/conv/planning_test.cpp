@@ -1,9 +1,9 @@
 // What select makes of a convolution, with no GPU.
 #include <set>
 
-#include "api/access.hpp"
-#include "api/select.hpp"
 #include "kstamp/kstamp.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/repository.hpp"
 #include "tests/support/throws.hpp"

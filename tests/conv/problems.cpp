@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "api/conv/geometry.hpp"
-#include "api/trial/trial.hpp"
+#include "ops/conv/geometry.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/views.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {

@@ -1,6 +1,6 @@
 // The strategy for few output channels, forward and as a data gradient.
-#include "api/access.hpp"
-#include "api/select.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"

@@ -1,6 +1,6 @@
 // The strategies whose tiles are channels by pixels, forward and as data gradients.
-#include "api/access.hpp"
-#include "api/select.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"

@@ -1,6 +1,6 @@
 // What is special to gemm_tma_wgmma: its tiles, its teams, its split reduction and TMA's limits.
-#include "api/access.hpp"
-#include "api/select.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"

@@ -3,11 +3,11 @@
 #include <cmath>
 #include <limits>
 
-#include "api/select.hpp"
-#include "api/trial/trial.hpp"
+#include "plan/select.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {

@@ -3,12 +3,12 @@
 #include <limits>
 #include <set>
 
-#include "api/access.hpp"
-#include "api/select.hpp"
-#include "api/trial/trial.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {

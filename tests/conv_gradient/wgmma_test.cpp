@@ -1,7 +1,7 @@
 // The gradients on TMA and wgmma: phases, parts, folded stems, and TMA's limits.
-#include "api/access.hpp"
-#include "api/select.hpp"
 #include "kstamp/workload.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/repository.hpp"

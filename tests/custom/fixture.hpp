@@ -1,8 +1,8 @@
 // What the tests of users' templates share.
 #pragma once
 
-#include "api/access.hpp"
 #include "kstamp/custom.hpp"
+#include "plan/access.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/environment.hpp"
 #include "tests/support/temporary_folder.hpp"

@@ -1,9 +1,9 @@
 // Sweeps over a user's template, in a real worker process.
 #include <limits>
 
-#include "api/custom/compare.hpp"
 #include "tests/custom/fixture.hpp"
 #include "tests/support/tuning.hpp"
+#include "tune/custom/compare.hpp"
 
 namespace kstamp::test {
 namespace {

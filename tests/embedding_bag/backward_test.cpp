@@ -6,13 +6,13 @@
 #include <map>
 #include <set>
 
-#include "api/embedding_bag/backward_op.hpp"
-#include "api/select.hpp"
-#include "api/trial/trial.hpp"
+#include "ops/embedding_bag/backward_op.hpp"
+#include "plan/select.hpp"
 #include "tests/harness/emulator.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"
 #include "tests/support/views.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {

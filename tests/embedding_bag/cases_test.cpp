@@ -3,10 +3,10 @@
 #include <limits>
 #include <map>
 
-#include "api/embedding_bag/op.hpp"
-#include "api/trial/trial.hpp"
+#include "ops/embedding_bag/op.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {

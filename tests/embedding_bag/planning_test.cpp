@@ -1,9 +1,9 @@
 // Descriptors, arguments, selection and compilation: all that needs no launch.
 #include <set>
 
-#include "api/access.hpp"
-#include "api/select.hpp"
 #include "kstamp/embedding_bag.hpp"
+#include "plan/access.hpp"
+#include "plan/select.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"
 

@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <limits>
 
-#include "api/embedding_bag/op.hpp"
-#include "api/select.hpp"
-#include "api/trial/trial.hpp"
+#include "ops/embedding_bag/op.hpp"
+#include "plan/select.hpp"
 #include "tests/support/backends.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {

@@ -1,6 +1,6 @@
 #include "tests/harness/probe.hpp"
 
-#include "api/access.hpp"
+#include "plan/access.hpp"
 #include "tests/support/repository.hpp"
 #include "tests/support/temporary_folder.hpp"
 

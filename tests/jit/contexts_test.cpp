@@ -1,11 +1,11 @@
 // Several GPUs and contexts, against the mock driver.
 #include <thread>
 
-#include "api/access.hpp"
 #include "jit/context.hpp"
 #include "kstamp/custom.hpp"
 #include "kstamp/kstamp.h"
 #include "kstamp/select_each.hpp"
+#include "plan/access.hpp"
 #include "tests/cache/samples.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/mock_driver.hpp"

@@ -2,11 +2,11 @@
 #include <cmath>
 #include <limits>
 
-#include "api/trial/trial.hpp"
 #include "kstamp/pool.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/random.hpp"
 #include "tests/support/throws.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {

@@ -2,7 +2,7 @@
 // With KSTAMP_DRIVER set they go to that driver, so the mock one shows what a call costs the host.
 #include <cstdlib>
 
-#include "api/access.hpp"
+#include "plan/access.hpp"
 #include "python/extension/gpu.hpp"
 #include "tests/harness/emulator.hpp"
 

@@ -2,11 +2,11 @@
 #include <cmath>
 #include <numeric>
 
-#include "api/roi/roi.hpp"
-#include "api/trial/trial.hpp"
 #include "kstamp/roi.hpp"
+#include "ops/roi/roi.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/random.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <limits>
 
-#include "api/roi/roi.hpp"
-#include "api/trial/trial.hpp"
 #include "kstamp/roi.hpp"
+#include "ops/roi/roi.hpp"
 #include "tests/support/backends.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {

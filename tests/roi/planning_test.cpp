@@ -2,9 +2,9 @@
 #include <limits>
 #include <set>
 
-#include "api/plan_state.hpp"
 #include "kstamp/roi.hpp"
 #include "kstamp/workload.hpp"
+#include "plan/plan_state.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/random.hpp"
 #include "tests/support/repository.hpp"

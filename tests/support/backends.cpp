@@ -4,8 +4,8 @@
 #include <atomic>
 #include <thread>
 
-#include "api/access.hpp"
 #include "jit/gpu.hpp"
+#include "plan/access.hpp"
 #include "tests/harness/emulator.hpp"
 
 namespace kstamp::test {

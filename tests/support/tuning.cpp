@@ -1,6 +1,6 @@
 #include "tests/support/tuning.hpp"
 
-#include "api/tune/worker.hpp"
+#include "api/worker.hpp"
 #include "jit/gpu.hpp"
 #include "tests/harness/emulator.hpp"
 #include "tests/tune/jobs.hpp"

@@ -1,8 +1,8 @@
 // What the tuner stores, as released. A failure here means that users would lose their records.
-#include "api/tune/recorded.hpp"
-#include "api/tune/site.hpp"
+#include "plan/recorded.hpp"
 #include "tests/custom/fixture.hpp"
 #include "tests/support/repository.hpp"
+#include "tune/site.hpp"
 #include "tune/trial_log.hpp"
 
 namespace kstamp::test {

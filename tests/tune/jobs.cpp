@@ -5,10 +5,10 @@
 #include <csignal>
 #include <cstdio>
 
-#include "api/trial/buffers.hpp"
-#include "api/tune/op_task.hpp"
 #include "tests/support/repository.hpp"
 #include "tests/support/temporary_folder.hpp"
+#include "tune/op_task.hpp"
+#include "tune/trial/buffers.hpp"
 
 namespace kstamp::test {
 namespace {

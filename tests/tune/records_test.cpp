@@ -1,13 +1,13 @@
 // Tuning records: their files, and what `select` makes of them.
-#include "tune/records.hpp"
+#include "plan/records.hpp"
 
-#include "api/tune/recorded.hpp"
+#include "plan/recorded.hpp"
+#include "plan/setting.hpp"
 #include "tests/cache/samples.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/command.hpp"
 #include "tests/support/environment.hpp"
 #include "tests/support/throws.hpp"
-#include "tune/setting.hpp"
 
 namespace kstamp::test {
 namespace {

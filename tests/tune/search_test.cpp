@@ -7,12 +7,12 @@
 #include <cmath>
 #include <set>
 
-#include "api/tune/op_task.hpp"
-#include "api/tune/recorded.hpp"
 #include "kstamp/workload.hpp"
+#include "plan/recorded.hpp"
 #include "tests/support/repository.hpp"
 #include "tests/support/temporary_folder.hpp"
 #include "tests/support/throws.hpp"
+#include "tune/op_task.hpp"
 
 namespace kstamp::test {
 namespace {

@@ -4,8 +4,6 @@
 #include <set>
 #include <thread>
 
-#include "api/tune/op_task.hpp"
-#include "api/tune/site.hpp"
 #include "base/text.hpp"
 #include "tests/cache/samples.hpp"
 #include "tests/support/child.hpp"
@@ -14,6 +12,8 @@
 #include "tests/support/throws.hpp"
 #include "tests/support/tuning.hpp"
 #include "tests/tune/jobs.hpp"
+#include "tune/op_task.hpp"
+#include "tune/site.hpp"
 
 namespace kstamp::test {
 namespace {

@@ -1,0 +1,113 @@
+// The forward convolution as an op.
+#include <algorithm>
+#include <cmath>
+
+#include "ops/conv/descriptor.hpp"
+#include "ops/conv/reference.hpp"
+#include "ops/conv/strategies.hpp"
+#include "plan/access.hpp"
+#include "plan/epilogue.hpp"
+#include "plan/op.hpp"
+
+namespace kstamp {
+namespace detail {
+namespace conv {
+namespace {
+
+void list_fields(Fields& fields, ConvDescriptor& d) {
+  list_shape_fields(fields, d);
+  fields.epilogue(d.epilogue);
+  fields.common(d.strategy, d.tile, d.tensors);
+}
+
+class ConvOp final : public Op {
+ public:
+  explicit ConvOp(const ConvDescriptor& descriptor)
+      : Op(descriptor.strategy, descriptor.tile),
+        descriptor_(normalised(descriptor)),
+        geometry_(make_geometry(descriptor_, Pass::forward, signature_)) {}
+
+  std::string_view name() const override { return "conv"; }
+
+  Sku sku() const override {
+    Sku sku{
+        .category = "convolution", .op = "conv", .dtype = descriptor_.dtype, .layout = descriptor_.layout};
+    for (const EpilogueStep& step : descriptor_.epilogue) sku.epilogue.push_back(to_string(step));
+    return sku;
+  }
+
+  void write(Fields& fields) const override {
+    ConvDescriptor copy = descriptor_;
+    if (copy.padding_end == copy.padding) copy.padding_end = {};
+    list_fields(fields, copy);
+  }
+
+  void derive(Sizes& sizes) const override { derive_output(geometry_, sizes); }
+
+  void check_call(const Call& call) const override {
+    check_extents(geometry_, call);
+    const void* output = call.data[output_slot];
+    if (output == call.data[input_slot] || output == call.data[weight_slot]) {
+      fail(ErrorKind::invalid_problem,
+           "output is the same memory as {}, but a convolution cannot work in place",
+           output == call.data[input_slot] ? "input" : "weight");
+    }
+    if (output == call.data[residual_slot] && geometry_.residual.stride != geometry_.output.stride) {
+      fail(ErrorKind::invalid_problem,
+           "residual is the same memory as output, so it must have the same strides");
+    }
+  }
+
+  Strategies strategies(const Target& target) const override { return all_strategies(geometry_, target); }
+
+  std::vector<std::unique_ptr<Op>> at_round_sizes() const override {
+    std::vector<std::unique_ptr<Op>> ops;
+    for (const ConvDescriptor& d : at_round_batches(descriptor_)) ops.push_back(std::make_unique<ConvOp>(d));
+    return ops;
+  }
+
+  Work work() const override { return {geometry_.operations(), geometry_.least_bytes()}; }
+
+  /// Sums spread over about [-4, 4], so that every bend of an activation is met.
+  Sample sample(std::size_t slot, const Sizes& /*sizes*/, std::uint64_t /*seed*/) const override {
+    if (slot == scale_slot) return {0.5, 1.5};
+    if (slot != weight_slot) return {};
+    const double bound =
+        6 / std::sqrt(static_cast<double>(std::max<i64>(geometry_.taps() * geometry_.group_in(), 1)));
+    return {-bound, bound};
+  }
+
+  Launch reference(const PrecisionGuarantee& precision) const override {
+    jit::KernelSpec kernel{jit::Template::builtin("conv/reference.cu"), "conv_reference", {}};
+    std::vector<std::string> names;
+    for (const EpilogueStep& step : geometry_.epilogue) {
+      if (step.kind != EpilogueStep::Kind::expr) continue;
+      names.push_back(text("EXPRESSION_{}", names.size()));
+      kernel.constants.push_back({names.back(), jit::Expression{step.expression}});
+    }
+    kernel.constants.push_back({"EXPRESSIONS", jit::TypeName{text("step::List<{}>", join(names))}});
+    kernel.constants.push_back(
+        {"EXPRESSION_TYPE", type_of(names.empty() ? DType::f32 : precision.accumulator)});
+    return reference_launch(std::move(kernel), geometry_, descriptor_.layout, precision.math,
+                            [this](const ConvParams& p) { return pixels_of(p) * geometry_.out_channels; });
+  }
+
+ private:
+  ConvDescriptor descriptor_;
+  Geometry geometry_;
+};
+
+}  // namespace
+}  // namespace conv
+
+Problem read_conv(Fields& fields, const std::function<void()>& done) {
+  return read_descriptor<ConvDescriptor, conv::list_fields>(fields, done);
+}
+
+}  // namespace detail
+
+ConvDescriptor::operator Problem() const {
+  return detail::Access::problem(std::make_shared<detail::conv::ConvOp>(*this));
+}
+
+}  // namespace kstamp

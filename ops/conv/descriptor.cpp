@@ -1,0 +1,289 @@
+#include "ops/conv/descriptor.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/json.hpp"
+#include "plan/epilogue.hpp"
+
+namespace kstamp::detail::conv {
+namespace {
+
+void check_range(std::string_view field, i64 value, i64 least, const std::string& shown) {
+  if (value < least) reject_field(field, "is {}, but must be at least {}", shown, least);
+  if (value > max_extent) reject_field(field, "is {}, but must be at most {}", shown, max_extent);
+}
+
+void check_count(std::string_view field, i64 value, i64 least) {
+  check_range(field, value, least, std::to_string(value));
+}
+
+void spell_out(std::string_view field, Dims& values, const Dims& fallback, std::size_t rank, i64 least) {
+  if (values.empty()) values = fallback;
+  if (values.empty()) reject_field(field, "is missing: give one value for each spatial axis");
+  for (const i64 value : values) {
+    if (value < least || value > max_extent) check_range(field, value, least, to_string(values));
+  }
+  if (values.size() != 1 && values.size() != rank) {
+    const bool has_both_ends = field == "padding" && values.size() == 2 * rank;
+    reject_field(field, "is {}, but \"input\" has {} spatial {}{}", to_string(values), rank,
+                 rank == 1 ? "axis" : "axes",
+                 has_both_ends
+                     ? ". Give the zeros before each axis as \"padding\", and those after as \"padding_end\"."
+                     : "");
+  }
+  while (values.size() < rank) values.push_back(values[0]);
+}
+
+Triple to_triple(const Dims& values, i64 filler) {
+  Triple triple{filler, filler, filler};
+  std::copy(values.begin(), values.end(), triple.end() - values.size());
+  return triple;
+}
+
+/// The axes of an image or weight tensor, in its layout's order.
+std::vector<Axis> in_layout(Layout layout, Axis outer, std::vector<Axis> spatial, i64 channels) {
+  spatial.insert(layout == Layout::channels_last ? spatial.end() : spatial.begin(), fixed(channels));
+  spatial.insert(spatial.begin(), outer);
+  return spatial;
+}
+
+/// For the argument of that name, or its gradient.
+Operand make_operand(const Signature& signature, const std::string& name, Layout layout, std::size_t rank) {
+  Operand operand{.extent = {1, 1, 1, 1, 1}};
+  const std::vector<Slot>& slots = signature.slots();
+  const auto found = std::find_if(slots.begin(), slots.end(), [&](const Slot& slot) {
+    return slot.used && (slot.name == name || slot.name == "grad_" + name);
+  });
+  if (found == slots.end()) return operand;
+  const Slot& slot = *found;
+  operand.slot = static_cast<int>(found - slots.begin());
+  const Argument& argument = slot.argument;
+  operand.align = argument.align;
+  operand.element_bytes = static_cast<i64>(size_of(argument.dtype));
+  const std::size_t first_spatial = layout == Layout::channels_last ? 1 : 2;
+  const auto own_axis = [&](std::size_t axis) -> std::size_t {
+    if (axis == 0) return outer_axis;
+    const bool is_spatial = axis >= first_spatial && axis < first_spatial + rank;
+    return is_spatial ? width_axis + 1 + axis - first_spatial - rank : channel_axis;
+  };
+  for (std::size_t axis = 0; axis < argument.shape.size(); ++axis) {
+    const std::size_t own = own_axis(axis);
+    operand.extent[own] = argument.shape[axis];
+    if (own != outer_axis && own != channel_axis && argument.shape[axis] == 1) continue;
+    operand.stride[own] = argument.strides[axis];
+    operand.stride_multiple[own] = slot.stride_multiple(axis);
+    for (std::size_t inner = axis + 1; inner < argument.shape.size() && slot.packed[inner - 1]; ++inner) {
+      if (slot.size_of_axis[inner] >= 0) operand.follows[own] |= 1U << (own_axis(inner) - depth_axis);
+    }
+  }
+  return operand;
+}
+
+void add_arguments(const ConvDescriptor& d, const Geometry& g, Pass pass, Signature& signature) {
+  using Kind = EpilogueStep::Kind;
+  const std::size_t first_axis = 3 - g.rank;
+  const std::size_t first_spatial = d.layout == Layout::channels_last ? 1 : 2;
+  // Several inputs can give one output, so sizes are read from the input, even where it is what is written.
+  constexpr int grad_input_slot = 3;
+  const int sizing_slot = pass == Pass::data_gradient ? grad_input_slot : input_slot;
+  signature.add_size({"batch", g.batch, sizing_slot, 0});
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    const bool from_tensor = g.dynamic && axis >= first_axis;
+    signature.add_size(
+        {"input", g.in[axis], from_tensor ? sizing_slot : -1, first_spatial + axis - first_axis});
+  }
+  for (std::size_t axis = 0; axis < 3; ++axis) signature.add_size({"output", g.out[axis]});
+
+  std::vector<Axis> in;
+  std::vector<Axis> out;
+  std::vector<Axis> taps;
+  for (std::size_t axis = first_axis; axis < 3; ++axis) {
+    in.push_back(g.dynamic ? sized(first_in_size + static_cast<int>(axis)) : fixed(g.in[axis]));
+    out.push_back(g.dynamic ? sized(first_out_size + static_cast<int>(axis)) : fixed(g.out[axis]));
+    taps.push_back(fixed(g.kernel[axis]));
+  }
+  const std::vector<Axis> output_shape = in_layout(d.layout, sized(batch_size), out, g.out_channels);
+  const auto add_for = [&](Kind kind, std::string_view name, DType dtype, const std::vector<Axis>& shape) {
+    g.has(kind) ? signature.add(name, Signature::input, dtype, shape) : signature.add_unused(name);
+  };
+  const std::vector<Axis> input_shape = in_layout(d.layout, sized(batch_size), in, g.in_channels);
+  const std::vector<Axis> weight_shape = in_layout(d.layout, fixed(g.out_channels), taps, g.group_in());
+  if (pass == Pass::forward) {
+    signature.add("input", Signature::input, g.dtype, input_shape);
+    signature.add("weight", Signature::input, g.dtype, weight_shape);
+    add_for(Kind::bias, "bias", g.dtype, {fixed(g.out_channels)});
+    add_for(Kind::scale_shift, "scale", accumulator_of(g.dtype), {fixed(g.out_channels)});
+    add_for(Kind::scale_shift, "shift", accumulator_of(g.dtype), {fixed(g.out_channels)});
+    add_for(Kind::residual, "residual", g.dtype, output_shape);
+    signature.add("output", Signature::output, g.dtype, output_shape);
+  } else if (pass == Pass::data_gradient) {
+    signature.add("grad_output", Signature::input, g.dtype, output_shape);
+    signature.add("weight", Signature::input, g.dtype, weight_shape);
+    add_for(Kind::bias, "bias", g.dtype, {fixed(g.in_channels)});
+    signature.add("grad_input", Signature::output, g.dtype, input_shape);
+  } else if (pass == Pass::pooling) {
+    signature.add("input", Signature::input, g.dtype, input_shape);
+    signature.add("output", Signature::output, g.dtype, output_shape);
+  } else {
+    signature.add("input", Signature::input, g.dtype, input_shape);
+    signature.add("grad_output", Signature::input, g.dtype, output_shape);
+    signature.add("grad_weight", Signature::output, g.dtype, weight_shape);
+  }
+  signature.finish(d.tensors);
+
+  // A channels-first filter row is too short for a pitch to help, as is a group's share of the channels.
+  const bool helps_weight = d.layout == Layout::channels_last && g.groups == 1;
+  for (std::size_t i = 0; i < signature.slots().size(); ++i) {
+    const Slot& slot = signature.slot(i);
+    if (slot.argument.shape.size() > 1 && (helps_weight || !slot.name.ends_with("weight")))
+      signature.prefer_pitch(i, g.rank + 1, 16);
+  }
+}
+
+i64 output_extent(const Geometry& g, std::size_t axis, i64 input_extent) {
+  const i64 padded = input_extent + g.padding[axis] + g.padding_end[axis];
+  const i64 reach = g.dilation[axis] * (g.kernel[axis] - 1) + 1;
+  if (reach > padded) {
+    reject_field("kernel", "spans {} along spatial axis {}, which is larger than the padded input's {}",
+                 reach, axis + g.rank - 3, padded);
+  }
+  return (padded - reach) / g.stride[axis] + 1;
+}
+
+}  // namespace
+
+void list_shape_fields(Fields& fields, ConvDescriptor& d) {
+  static constexpr Spelling maths[] = {{"exact", Math::exact}, {"tf32", Math::tf32}};
+  fields.dtype(d.dtype);
+  fields.layout(d.layout, Fields::optional);
+  fields.integer("batch", d.batch, Fields::optional);
+  fields.integer("in_channels", d.in_channels, Fields::required);
+  fields.integer("out_channels", d.out_channels, Fields::required);
+  fields.per_axis("input", d.input, Fields::required, 1);
+  fields.per_axis("kernel", d.kernel, Fields::required, 1);
+  fields.per_axis("stride", d.stride, Fields::optional, 1);
+  fields.per_axis("padding", d.padding, Fields::optional, 1);
+  fields.per_axis("padding_end", d.padding_end, Fields::optional, 1);
+  fields.per_axis("dilation", d.dilation, Fields::optional, 1);
+  fields.integer("groups", d.groups, Fields::optional);
+  fields.one_of("math", d.math, maths, Fields::optional);
+  fields.words("dynamic", d.dynamic);
+}
+
+ConvDescriptor normalised(ConvDescriptor d) {
+  check_float_dtype(d.dtype);
+  check_enum("layout", d.layout, Layout::channels_first);
+  check_enum("math", d.math, Math::tf32);
+  if (d.math == Math::tf32 && d.dtype != DType::f32) {
+    reject_field("math", "is tf32, which is for f32 tensors, but \"dtype\" is {}", to_string(d.dtype));
+  }
+  check_count("batch", d.batch, 0);
+  check_count("in_channels", d.in_channels, 0);
+  check_count("out_channels", d.out_channels, 0);
+  check_count("groups", d.groups, 1);
+  if (d.in_channels % d.groups != 0 || d.out_channels % d.groups != 0) {
+    reject_field("groups", "is {}, but must divide both the {} input and the {} output channels", d.groups,
+                 d.in_channels, d.out_channels);
+  }
+
+  const std::size_t rank = d.input.size();
+  if (rank < 1 || rank > 3) {
+    reject_field("input", "is {}, but must have one to three spatial extents{}", to_string(d.input),
+                 rank > 3 ? ". The other axes are \"batch\" and \"in_channels\"." : "");
+  }
+  spell_out("input", d.input, {}, rank, 0);
+  spell_out("kernel", d.kernel, {}, rank, 1);
+  spell_out("stride", d.stride, {1}, rank, 1);
+  spell_out("padding", d.padding, {0}, rank, 0);
+  spell_out("padding_end", d.padding_end, d.padding, rank, 0);
+  spell_out("dilation", d.dilation, {1}, rank, 1);
+  double reduction = static_cast<double>(std::max<i64>(d.in_channels / d.groups, 1));
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    const i64 padded = d.input[axis] + d.padding[axis] + d.padding_end[axis];
+    if (padded > max_extent)
+      reject_field("padding", "makes an extent of {}, but it must be at most {}", padded, max_extent);
+    reduction *= static_cast<double>(d.kernel[axis]);
+  }
+  if (reduction > max_extent) {
+    reject_field("kernel", "is {}, so one filter has {} weights, but it may have at most {}",
+                 to_string(d.kernel), reduction, max_extent);
+  }
+
+  for (const std::string& field : d.dynamic) {
+    if (lower_case(field) != "input") {
+      reject_field("dynamic", "names {}, but only \"input\" can be made dynamic; the batch always is",
+                   json::excerpt(field));
+    }
+  }
+  if (!d.dynamic.empty()) d.dynamic = {"input"};
+  check_epilogue(d.epilogue);
+  return d;
+}
+
+std::vector<ConvDescriptor> at_round_batches(const ConvDescriptor& d) {
+  // Beyond this, tiles are too many for their number to matter.
+  constexpr i64 largest = 1 << 20;
+  const i64 unit = static_cast<i64>(std::bit_floor(static_cast<std::uint64_t>(d.batch))) / 2;
+  if (d.batch <= 4 || d.batch > largest || d.batch % unit == 0) return {};
+  std::vector<ConvDescriptor> both(2, d);
+  both[0].batch = d.batch / unit * unit;
+  both[1].batch = both[0].batch + unit;
+  return both;
+}
+
+void derive_output(const Geometry& g, Sizes& sizes) {
+  for (std::size_t axis = 0; axis < 3 && g.dynamic; ++axis)
+    sizes[first_out_size + axis] = output_extent(g, axis, sizes[first_in_size + axis]);
+}
+
+void check_extents(const Geometry& g, const Call& call) {
+  // TMA cannot load such an input, and which calls a plan takes must not depend on its strategy.
+  const auto extents = std::span(call.sizes).subspan(first_in_size, 3);
+  if (volume(g.in) > 0 && std::find(extents.begin(), extents.end(), 0) != extents.end()) {
+    fail(ErrorKind::unsupported,
+         "input has a spatial extent of 0, so the output would see only padding. Select a plan for that "
+         "size.");
+  }
+}
+
+Geometry make_geometry(const ConvDescriptor& d, Pass pass, Signature& signature) {
+  Geometry g{.dtype = d.dtype,
+             .math = d.math,
+             .rank = d.input.size(),
+             .dynamic = !d.dynamic.empty(),
+             .batch = d.batch,
+             .in_channels = d.in_channels,
+             .out_channels = d.out_channels,
+             .groups = d.groups,
+             .in = to_triple(d.input, 1),
+             .kernel = to_triple(d.kernel, 1),
+             .stride = to_triple(d.stride, 1),
+             .padding = to_triple(d.padding, 0),
+             .padding_end = to_triple(d.padding_end, 0),
+             .dilation = to_triple(d.dilation, 1),
+             .epilogue = d.epilogue};
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    g.out[axis] = output_extent(g, axis, g.in[axis]);
+    // A value that nothing depends on must not make another kernel.
+    if (g.kernel[axis] == 1) g.dilation[axis] = 1;
+  }
+  add_arguments(d, g, pass, signature);
+
+  g.input = make_operand(signature, "input", d.layout, g.rank);
+  g.weight = make_operand(signature, "weight", d.layout, g.rank);
+  g.residual = make_operand(signature, "residual", d.layout, g.rank);
+  g.output = make_operand(signature, "output", d.layout, g.rank);
+  const auto vector_stride = [&](std::string_view name) -> i64 {
+    for (const Argument& argument : signature.arguments()) {
+      if (argument.name == name) return argument.strides[0];
+    }
+    return 0;
+  };
+  g.bias_stride = vector_stride("bias");
+  g.scale_stride = vector_stride("scale");
+  g.shift_stride = vector_stride("shift");
+  return g;
+}
+
+}  // namespace kstamp::detail::conv

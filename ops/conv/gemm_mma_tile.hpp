@@ -1,0 +1,44 @@
+// One tile of templates/conv/gemm_mma.cu: what it takes of an SM, and how long it runs.
+#pragma once
+
+#include "ops/conv/repack.hpp"
+
+namespace kstamp::detail::conv {
+
+enum class MmaLoader { sync, async, tma };
+
+/// One of the six strategies, and how it reads one problem's operands.
+struct MmaPolicy {
+  MmaLoader loader = MmaLoader::sync;
+  bool cmma = false;
+  Repack repack{};
+  // As templates/conv/mma_gather.cuh describes them.
+  i64 input_width = 1;
+  i64 weight_width = 1;
+  i64 tap_pitch = 1;
+};
+
+struct MmaTile {
+  const Geometry& g;
+  const MmaPolicy& policy;
+  i64 block_m, block_n, block_k, warps, stages;
+
+  i64 threads() const { return 32 * warps; }
+  i64 row_bytes() const { return block_k * g.element_bytes(); }
+  i64 steps() const;
+  i64 channel_tiles() const { return g.groups * ceil_div(g.group_out(), block_n); }
+
+  /// The width of the grid of warps that gives each the squarest share; 0 if there is no legal one.
+  i64 warps_n() const;
+  // The rest needs `warps_n() > 0`.
+  i64 warp_m() const { return block_m * warps_n() / warps; }
+  i64 warp_n() const { return block_n / warps_n(); }
+  i64 shared_bytes() const;
+  /// An estimate of what a thread needs so as not to spill.
+  i64 registers() const;
+  /// How many blocks an SM holds at once.
+  i64 blocks_per_sm(const Target& target) const;
+  double microseconds(const Target& target) const;
+};
+
+}  // namespace kstamp::detail::conv

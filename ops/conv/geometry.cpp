@@ -1,0 +1,140 @@
+#include "ops/conv/geometry.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "plan/epilogue.hpp"
+
+namespace kstamp::detail::conv {
+namespace {
+
+/// `Strides<...>` of templates/conv/vocabulary.cuh. An image stride is never stamped: the bound on the batch
+/// can change it, and must not change the kernel.
+jit::TypeName strides_type(const Operand& operand, bool is_weight, bool dynamic) {
+  std::array<i64, 5> stamped = operand.stride;
+  for (std::size_t axis = 0; axis < stamped.size(); ++axis) {
+    if (operand.follows[axis] != 0) stamped[axis] = -1;
+  }
+  if (!is_weight) stamped[outer_axis] = -1;
+  return {text("Strides<{}, {}, {}, {}, {}, {}, {}>", stamped[0], stamped[1], stamped[2], stamped[3],
+               stamped[4], operand.vector_width(), operand.pixel_stride(!is_weight, dynamic && !is_weight))};
+}
+
+void fill_strides(const Operand& operand, const int (&extents)[3], long long (&strides)[5]) {
+  for (std::size_t axis = 0; axis < operand.stride.size(); ++axis) {
+    strides[axis] = operand.stride_multiple[axis];
+    if (operand.follows[axis] == 0) continue;
+    for (unsigned spatial = 0; spatial < 3; ++spatial) {
+      if ((operand.follows[axis] >> spatial & 1U) != 0) strides[axis] *= extents[spatial];
+    }
+  }
+}
+
+/// How many positions along one axis some tap reads; a stride wider than the filter skips the rest.
+i64 positions_read(const Geometry& g, std::size_t axis) {
+  return std::min(g.in[axis], g.out[axis] * g.kernel[axis]);
+}
+
+}  // namespace
+
+i64 Operand::vector_width(std::size_t axis) const {
+  if (element_bytes == 0 || follows[axis] != 0 || (stride[axis] != 1 && extent[axis] > 1)) return 1;
+  i64 bits = std::min<i64>(align, 16) / element_bytes;
+  for (std::size_t other = 0; other < stride.size(); ++other) {
+    if (other != axis && (other == outer_axis || extent[other] > 1)) bits |= stride_multiple[other];
+  }
+  return lowest_bit(bits);
+}
+
+i64 Operand::pixel_stride(bool over_outer, bool dynamic) const {
+  i64 step = 0;
+  i64 tight = 0;
+  unsigned inner_extents = 0;
+  for (std::size_t axis = width_axis + 1; axis-- > (over_outer ? outer_axis : depth_axis);) {
+    if (axis != outer_axis && extent[axis] == 1) continue;
+    if (tight == 0) {
+      if (stride[axis] == 0) return 0;
+      step = stride[axis];
+    } else if (stride[axis] != tight || (dynamic && (follows[axis] & inner_extents) != inner_extents)) {
+      return 0;
+    }
+    tight = stride[axis] * extent[axis];
+    if (axis != outer_axis) inner_extents |= 1U << (axis - depth_axis);
+  }
+  return step;
+}
+
+bool Geometry::has(EpilogueStep::Kind kind) const { return has_step(epilogue, kind); }
+
+double Geometry::operations() const {
+  return 2.0 * static_cast<double>(pixels() * out_channels) * static_cast<double>(taps() * group_in());
+}
+
+double Geometry::least_bytes() const {
+  const i64 read =
+      batch * in_channels * positions_read(*this, 0) * positions_read(*this, 1) * positions_read(*this, 2);
+  const i64 written = pixels() * out_channels * (has(EpilogueStep::Kind::residual) ? 2 : 1);
+  return static_cast<double>((read + written + out_channels * taps() * group_in()) * element_bytes());
+}
+
+std::vector<jit::Constant> Geometry::constants() const {
+  std::vector<jit::Constant> all{{"T", type_of(dtype)},
+                                 {"TF32", math == Math::tf32},
+                                 int_constant("RANK", static_cast<i64>(rank)),
+                                 int_constant("IN_CHANNELS", in_channels),
+                                 int_constant("OUT_CHANNELS", out_channels),
+                                 int_constant("GROUPS", groups)};
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    const std::string letter(1, "DHW"[axis]);
+    const bool passed = dynamic && axis >= 3 - rank;
+    all.push_back(int_constant("IN_" + letter, passed ? -1 : in[axis]));
+    all.push_back(int_constant("OUT_" + letter, passed ? -1 : out[axis]));
+    all.push_back(int_constant("K" + letter, kernel[axis]));
+    all.push_back(int_constant("STRIDE_" + letter, stride[axis]));
+    all.push_back(int_constant("PAD_" + letter, padding[axis]));
+    all.push_back(int_constant("DILATION_" + letter, dilation[axis]));
+  }
+  all.push_back({"INPUT", strides_type(input, false, dynamic)});
+  all.push_back({"WEIGHT", strides_type(weight, true, dynamic)});
+  all.push_back({"RESIDUAL", strides_type(residual, false, dynamic)});
+  all.push_back({"OUTPUT", strides_type(output, false, dynamic)});
+  all.push_back({"BIAS_STRIDE", bias_stride});
+  all.push_back({"SCALE_STRIDE", scale_stride});
+  all.push_back({"SHIFT_STRIDE", shift_stride});
+  stamp_epilogue(epilogue, all);
+  return all;
+}
+
+ConvParams Geometry::params(const Call& call) const {
+  const auto address = [&](const Operand& operand) -> void* {
+    return operand.workspace_offset ? call.workspace + *operand.workspace_offset : call.data[operand.slot];
+  };
+  ConvParams p;
+  p.input = address(input);
+  p.weight = address(weight);
+  p.bias = call.data[bias_slot];
+  p.scale = call.data[scale_slot];
+  p.shift = call.data[shift_slot];
+  p.residual = call.data[residual_slot];
+  p.output = address(output);
+  p.parts = 1;
+  p.batch = call.sizes[batch_size];
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    p.in[axis] = static_cast<int>(dynamic ? call.sizes[in_sizes + axis] : in[axis]);
+    p.out[axis] = static_cast<int>(dynamic ? call.sizes[out_sizes + axis] : out[axis]);
+  }
+  fill_strides(input, p.in, p.input_strides);
+  fill_strides(residual, p.out, p.residual_strides);
+  fill_strides(output, p.out, p.output_strides);
+  return p;
+}
+
+Geometry reversed(Geometry g) {
+  std::swap(g.input, g.output);
+  std::swap(g.in_channels, g.out_channels);
+  std::swap(g.in, g.out);
+  std::swap(g.in_sizes, g.out_sizes);
+  return g;
+}
+
+}  // namespace kstamp::detail::conv

@@ -1,0 +1,102 @@
+// A convolution as its strategies see it: always three spatial axes, and axes in one order whatever the
+// layout.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "kstamp/conv.hpp"
+#include "plan/recipe.hpp"
+#include "templates/conv/params.cuh"
+
+namespace kstamp::detail::conv {
+
+/// As `ConvArguments::slots`. A gradient has other slots, but its bias is in the same one.
+enum SlotIndex : int {
+  input_slot,
+  weight_slot,
+  bias_slot,
+  scale_slot,
+  shift_slot,
+  residual_slot,
+  output_slot
+};
+/// The batch, then the input's and the output's depth, height and width.
+enum SizeIndex : int { batch_size, first_in_size, first_out_size = first_in_size + 3 };
+/// A weight's outer axis is its output channel.
+enum OperandAxis : std::size_t { outer_axis, depth_axis, height_axis, width_axis, channel_axis };
+
+/// Depth, height, width.
+using Triple = std::array<i64, 3>;
+
+inline i64 volume(const Triple& extents) { return extents[0] * extents[1] * extents[2]; }
+
+/// Where one of the input, weight, residual and output lies. Arrays are indexed by `OperandAxis`.
+struct Operand {
+  std::array<i64, 5> extent{};  ///< At the largest sizes, as `stride` is.
+  std::array<i64, 5> stride{};  ///< In elements; 0 for a spatial axis of one element.
+  /// In any call, a stride is `stride_multiple` times the dynamic extents that it follows: bit 0 for the
+  /// depth, 1 for the height, 2 for the width.
+  std::array<unsigned, 5> follows{};
+  std::array<i64, 5> stride_multiple{};
+  i64 align = 16;
+  i64 element_bytes = 0;
+  int slot = 0;  ///< Of the call.
+  /// Set where layout correction has put it in the workspace.
+  std::optional<std::size_t> workspace_offset{};
+
+  /// How many elements along `axis`, from a multiple of that many, are one aligned access of up to 16 bytes.
+  i64 vector_width(std::size_t axis = channel_axis) const;
+  /// The stride from each pixel to the next over rows and planes, and over the outer axis too if asked; 0
+  /// where that is no one number.
+  i64 pixel_stride(bool over_outer, bool dynamic) const;
+};
+
+struct Geometry {
+  DType dtype = DType::f16;
+  Math math = Math::exact;
+  std::size_t rank = 2;
+  bool dynamic = false;  ///< Whether `in` and `out`, like `batch`, are only upper bounds.
+  i64 batch = 0;
+  i64 in_channels = 0;
+  i64 out_channels = 0;
+  i64 groups = 1;
+  Triple in{}, out{}, kernel{}, stride{}, padding{}, padding_end{}, dilation{};
+  Operand input{}, weight{}, residual{}, output{};
+  i64 bias_stride = 0, scale_stride = 0, shift_stride = 0;
+  std::vector<EpilogueStep> epilogue{};
+  /// Where a call's sizes have the extents of `input` and of `output`.
+  int in_sizes = first_in_size, out_sizes = first_out_size;
+
+  i64 element_bytes() const { return static_cast<i64>(size_of(dtype)); }
+  i64 taps() const { return volume(kernel); }
+  i64 group_in() const { return in_channels / groups; }
+  i64 group_out() const { return out_channels / groups; }
+  /// Output pixels of the largest call.
+  i64 pixels() const { return batch * volume(out); }
+  /// Whether output pixel i reads input pixel i alone.
+  bool maps_pixels_one_to_one() const {
+    return taps() == 1 && stride == Triple{1, 1, 1} && padding == Triple{} && padding_end == Triple{};
+  }
+  bool has(EpilogueStep::Kind kind) const;
+  /// Floating-point operations, and the least bytes moved, of the largest call.
+  double operations() const;
+  double least_bytes() const;
+
+  /// The constants that templates/conv/geometry.cuh lists.
+  std::vector<jit::Constant> constants() const;
+  /// The launch arguments of one call.
+  ConvParams params(const Call& call) const;
+};
+
+/// The problem with its input and output exchanged: their operands, channels and extents. The weight and the
+/// filter's steps stay as they are.
+Geometry reversed(Geometry geometry);
+
+/// Output pixels of one call.
+inline i64 pixels_of(const ConvParams& params) {
+  return params.batch * params.out[0] * params.out[1] * params.out[2];
+}
+
+}  // namespace kstamp::detail::conv

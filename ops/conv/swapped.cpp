@@ -1,0 +1,109 @@
+#include "ops/conv/swapped.hpp"
+
+#include "ops/conv/pixel_runs.hpp"
+
+namespace kstamp::detail::conv {
+namespace {
+
+/// A kept filter must leave so many stages, and so many bytes in them.
+constexpr i64 least_stages = 4;
+constexpr i64 least_bytes_in_flight = 64 << 10;
+
+i64 panel_of(const Geometry& g) { return g.out_channels <= 16 ? 16 : g.out_channels <= 32 ? 32 : 64; }
+
+/// `RelayedOutput::Buffer` of each consumer: a piece's padded lines, its sites, and the channels' terms.
+i64 relay_bytes(const Geometry& g, const WgmmaTile& t) {
+  const i64 channels = g.out_channels <= 8 ? 8 : panel_of(g);
+  const i64 sums = has_pixels_innermost(g.output) ? channels * (64 + 8) : 64 * (channels + 4);
+  return t.consumers * (4 * sums + 16 * 64) + 16 * t.block_m;
+}
+
+/// PIXEL_RUN of templates/conv/relayed_output.cuh.
+i64 output_run(const Geometry& g, const SlicedSource& source) {
+  if (!has_pixels_innermost(g.output)) return 0;
+  const auto run_of = [&](const Operand& operand) {
+    return source.row_run ? std::min(*source.row_run, pixel_run(g, operand))
+                          : pixel_run(g, with_rows_joined(operand));
+  };
+  return std::min(run_of(g.output), run_of(g.has(EpilogueStep::Kind::residual) ? g.residual : g.output));
+}
+
+}  // namespace
+
+i64 SwappedStrategy::weight_rows(const WgmmaTile& t) const {
+  // Zeros draw less power than leftovers do, and cost little to load into a filter that is kept.
+  const i64 whole_bytes = t.block_m * g_.taps() * round_up(g_.group_in(), t.block_k) * g_.element_bytes();
+  if (filter_ == Filter::flipped ||
+      (g_.out_channels > 16 && 2 * whole_bytes <= wgmma_room(target_, t) && can_keep_filter(t)))
+    return t.block_m;
+  return std::min(t.block_m, round_up(g_.out_channels, 8));
+}
+
+std::string SwappedStrategy::shared_refusal() const {
+  if (std::string reason = sliced_refusal(); !reason.empty() || g_.groups == 1) return reason;
+  if (g_.group_out() % 64 == 0 && g_.group_in() * g_.element_bytes() % 32 == 0) return {};
+  return text("needs groups of whole 32 bytes in and 64 channels out, but \"groups\" is {}", g_.groups);
+}
+
+std::vector<TileAxis> SwappedStrategy::axes_with(std::vector<int> widths) const {
+  std::vector<TileAxis> axes = wgmma_axes(g_);
+  std::erase_if(axes[0].values, [&](int height) { return round_up(g_.out_channels, 64) % height != 0; });
+  axes[1].values = std::move(widths);
+  axes[WgmmaTile::blocks_per_sm_axis].values = {1, 2};
+  return axes;
+}
+
+bool SwappedStrategy::is_sound(const WgmmaTile& t) const {
+  if (t.block_m % (64 * t.consumers) != 0 || t.block_m > 128 * t.consumers) return false;
+  if (t.spare_registers() < (staged_output_ ? 40 : 64)) return false;
+  if (t.split_k > 1)
+    return t.teams == 1 && t.block_m == 64 * t.consumers && t.consumers <= 2 &&
+           (t.block_m * t.block_n <= 64 * 64 || t.blocks_per_sm == 1);
+  // Two slabs for one warpgroup are for teams, and for the tallest tiles.
+  if (t.block_m > 64 * t.consumers) return t.blocks_per_sm == 1 && (t.teams == 2 || t.block_m == 256);
+  return t.blocks_per_sm == 1 || t.warpgroups() <= 2;
+}
+
+SlicedSource SwappedStrategy::keeping_filter_if_room(const WgmmaTile& t, SlicedSource source) const {
+  source.keeps_filter = can_keep_filter(t);
+  if (source.keeps_filter) {
+    const i64 stage_bytes = t.block_n * t.block_k * g_.element_bytes();
+    const i64 stages = std::max(least_stages, ceil_div(least_bytes_in_flight / t.blocks_per_sm, stage_bytes));
+    source.keeps_filter = wgmma_shared_bytes(t, feed_of(t, source), stages) <= wgmma_room(target_, t);
+  }
+  return source;
+}
+
+i64 SwappedStrategy::output_panel(const WgmmaTile& /*tile*/) const { return panel_of(g_); }
+
+WgmmaFeed SwappedStrategy::feed_of(const WgmmaTile& t, const SlicedSource& source) const {
+  const i64 buffer_rows = source.pixels + (source.pixels == t.block_n ? 0 : 1);
+  WgmmaFeed feed = loads_of(
+      t, source,
+      staged_output_ ? t.block_m / 64 * round_up(buffer_rows * panel_of(g_) * 2, 1024) : relay_bytes(g_, t));
+  feed.is_swapped = true;
+  return feed;
+}
+
+double SwappedStrategy::fit(TileValues& values, const SlicedSource& source, Objection object) const {
+  const WgmmaTile t(values);
+  if (!fits_a_swizzle(g_, t, object)) return Objection::impossible;
+  if (t.block_m > 64 && g_.out_channels <= 32) return object("BLOCK_M must be 64 for so few channels");
+  if (g_.groups > 1 && (g_.group_out() % t.block_m != 0 || g_.group_in() % t.block_k != 0))
+    return object("BLOCK_M and BLOCK_K must divide a group's channels");
+  const i64 slices = source.slices * ceil_div(g_.group_in(), t.block_k);
+  if (source.taps > source.step_taps && slices % t.split_k != 0)
+    return object("SPLIT_K must divide the {} patches of a tile", slices);
+  return fit_wgmma_tile(g_, target_, values, feed_of(t, source), object);
+}
+
+Recipe SwappedStrategy::recipe_of(const TileValues& values, const SlicedSource& source, Maps maps,
+                                  const Constants& constants) const {
+  return sliced_recipe(values, source, std::move(maps), [&](const Geometry& g) {
+    std::vector<jit::Constant> all = constants(g);
+    all.push_back(int_constant("PIXEL_RUN", output_run(g, source)));
+    return all;
+  });
+}
+
+}  // namespace kstamp::detail::conv

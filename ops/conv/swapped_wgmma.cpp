@@ -1,0 +1,70 @@
+// The host side of templates/conv/swapped_wgmma.cu.
+#include "ops/conv/swapped.hpp"
+
+namespace kstamp::detail::conv {
+namespace {
+
+class SwappedWgmma final : public SwappedStrategy {
+ public:
+  SwappedWgmma(const Geometry& geometry, const Target& target, Filter filter)
+      : SwappedStrategy(geometry, target, filter, geometry.element_bytes() == 2 && tma_can_store(geometry)),
+        is_pointwise_(is_pointwise(geometry)) {}
+
+  std::string_view name() const override { return "swapped_wgmma"; }
+
+  std::string refusal() const override {
+    const std::string reason = shared_refusal();
+    return reason.empty() ? im2col_refusal(g_) : reason;
+  }
+
+  bool recommended() const override { return g_.out_channels > 32 && fills_tma_rows(g_); }
+
+  std::vector<TileAxis> axes() const override {
+    // The odd widths fit a known number of pixels to the SMs.
+    if (g_.dynamic) return axes_with({32, 64, 128, 192});
+    return axes_with({16, 32, 56, 64, 80, 96, 104, 112, 128, 160, 192, 200, 224, 256});
+  }
+
+  bool worth_trying(const TileValues& values) const override {
+    const WgmmaTile t(values);
+    if (!is_sound(t)) return false;
+    // Narrow tiles are for problems too small to fill the GPU.
+    if (t.block_n < 64 && t.warpgroups() > 1) return false;
+    const i64 steps = g_.taps() * ceil_div(g_.group_in(), t.block_k);
+    return t.split_k == 1 || (steps >= 4 * t.split_k &&
+                              (t.consumers == 1 ? t.block_n <= 112 : t.block_n >= 96 && t.split_k <= 4));
+  }
+
+  double cost(TileValues& values, Objection object) const override {
+    return fit(values, source_of(WgmmaTile(values)), object);
+  }
+
+  Recipe recipe(const TileValues& values) const override {
+    const WgmmaTile t(values);
+    const auto tiles = [t](const ConvParams& params) { return ceil_div(pixels_of(params), t.block_n); };
+    return recipe_of(values, source_of(t), {input_map, output_map, tiles}, [](const Geometry& g) {
+      return std::vector<jit::Constant>{{"POINTWISE", is_pointwise(g)}, int_constant("STEP_TAPS", 1)};
+    });
+  }
+
+ private:
+  SlicedSource source_of(const WgmmaTile& t) const {
+    return keeping_filter_if_room(t, {.tiles = ceil_div(g_.pixels(), t.block_n),
+                                      .pixels = t.block_n,
+                                      .slices = g_.taps(),
+                                      .loaded_rows = t.block_n,
+                                      .room_rows = t.block_n,
+                                      .is_im2col = !is_pointwise_});
+  }
+
+  bool is_pointwise_;
+};
+
+}  // namespace
+
+void add_swapped_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target,
+                       Filter filter) {
+  strategies.push_back(std::make_unique<SwappedWgmma>(geometry, target, filter));
+}
+
+}  // namespace kstamp::detail::conv

@@ -1,0 +1,203 @@
+#include "ops/conv_gradient/lowering.hpp"
+
+#include <algorithm>
+
+#include "base/text.hpp"
+#include "ops/conv/descriptor.hpp"
+#include "ops/conv/repack.hpp"
+#include "ops/conv_gradient/tap_phases.hpp"
+
+namespace kstamp::detail::conv {
+namespace {
+
+constexpr i64 threads = 256;
+constexpr i64 vector_bytes = 16;
+constexpr double max_elements = 0x1p48;
+
+i64 reach(const Geometry& g, std::size_t axis) { return (g.kernel[axis] - 1) * g.dilation[axis]; }
+
+double real_volume(const Triple& extents) { return real(extents[0]) * real(extents[1]) * real(extents[2]); }
+
+}  // namespace
+
+Layout nearest_layout(const Operand& operand) {
+  const bool has_planes = operand.extent[channel_axis] > 1 && operand.stride[width_axis] > 0 &&
+                          operand.stride[width_axis] < operand.stride[channel_axis];
+  return has_planes ? Layout::channels_first : Layout::channels_last;
+}
+
+Lowering::Lowering(const Geometry& gradient, Layout filter)
+    : gradient_(gradient), forward_(reversed(gradient)), filter_(filter) {
+  const Geometry& g = gradient_;
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    forward_.stride[axis] = 1;
+    forward_.padding[axis] = reach(g, axis) - g.padding[axis];
+    forward_.padding_end[axis] = reach(g, axis) - g.padding_end[axis];
+    scatters_ |= g.stride[axis] > 1 || forward_.padding[axis] < 0 || forward_.padding_end[axis] < 0;
+  }
+  for (std::size_t axis = 0; axis < 3 && scatters_; ++axis) cover_phases(axis);
+  forward_.out_channels *= phases_;
+  refusal_ = size_refusal();
+  if (refusal_.empty()) {
+    place_operands();
+  } else {
+    forward_ = gradient_;
+  }
+}
+
+// Phase p of the forward's output q, counted with the widest padding, is position
+// `q * stride + (p - lead) * dilation - padding`. Outputs of which no phase lies in the input are left out.
+void Lowering::cover_phases(std::size_t axis) {
+  const Geometry& g = gradient_;
+  Geometry& f = forward_;
+  const TapPhases phases(g, axis);
+  const i64 stride = g.stride[axis];
+  phases_ *= phases.count;
+  f.kernel[axis] = phases.most_taps;
+  f.dilation[axis] = phases.most_taps > 1 ? phases.reader_step : 1;
+
+  // An output is spared where the first one's phases start with the input.
+  const i64 to_boundary = round_up(g.padding[axis], stride) - g.padding[axis];
+  if (g.dilation[axis] == 1 && g.kernel[axis] + to_boundary <= phases.count * phases.most_taps)
+    lead_[axis] = to_boundary;
+
+  const i64 start = g.padding[axis] + lead_[axis];
+  const i64 first = ceil_div(std::max<i64>(start - (phases.count - 1) * g.dilation[axis], 0), stride);
+  f.padding[axis] = std::max<i64>(reach(f, axis) - first, 0);
+  const i64 beyond = g.dynamic ? (stride - 1 + reach(g, axis) + lead_[axis] - g.padding_end[axis]) / stride
+                               : (g.in[axis] - 1 + start) / stride - (g.out[axis] - 1);
+  const i64 for_one_output = reach(f, axis) + 1 - f.padding[axis] - (g.dynamic ? 1 : g.out[axis]);
+  f.padding_end[axis] = std::max({std::min(beyond, reach(f, axis)), for_one_output, i64{0}});
+  f.out[axis] = f.in[axis] + f.padding[axis] + f.padding_end[axis] - reach(f, axis);
+}
+
+std::string Lowering::size_refusal() const {
+  const Geometry& f = forward_;
+  if (f.in_channels == 0) return "needs at least one output channel";
+  if (f.out_channels == 0 || std::ranges::min(gradient_.in) == 0) return "needs an input that is not empty";
+  double longest = std::max(real(f.out_channels), real(f.taps()) * real(f.group_in()));
+  for (std::size_t axis = 0; axis < 3; ++axis)
+    longest = std::max(longest, real(f.out[axis] + reach(f, axis)));
+  const double rows =
+      std::max(real(std::max<i64>(f.batch, 1)) * real_volume(f.out), real(f.taps() * f.group_in()));
+  if (longest > real(max_extent) || rows * real(f.out_channels) > max_elements)
+    return "runs a forward convolution over the gradient, which would be larger than any that it takes";
+  return {};
+}
+
+void Lowering::place_operands() {
+  Geometry& f = forward_;
+  const i64 vector = vector_bytes / f.element_bytes();
+  f.weight.extent = {f.out_channels, f.kernel[0], f.kernel[1], f.kernel[2], f.group_in()};
+  // TMA wants rows of whole vectors, and takes no groups.
+  const bool pads_channels = filter_ == Layout::channels_last && f.groups == 1 && f.group_in() > 1;
+  make_dense(f.weight, filter_, round_up(f.group_in(), pads_channels ? vector : 1), 0);
+  if (filter_ == Layout::channels_first) {
+    f.weight.stride[outer_axis] = round_up(f.weight.stride[outer_axis], vector);
+    f.weight.stride_multiple[outer_axis] = f.weight.stride[outer_axis];
+  }
+  bias_at_ = phases_at_ = rest_at_ = room_for(f.weight);
+  if (!scatters_) return;
+
+  if (f.has(EpilogueStep::Kind::bias)) {
+    f.bias_stride = 1;
+    phases_at_ += static_cast<std::size_t>(round_up(f.out_channels * f.element_bytes(), workspace_alignment));
+  }
+  f.output.extent = {f.batch, f.out[0], f.out[1], f.out[2], f.out_channels};
+  make_dense(f.output, nearest_layout(gradient_.input), f.out_channels, dynamic_extents(f));
+  rest_at_ = phases_at_ + room_for(f.output);
+}
+
+Call Lowering::forward_call(const Call& call) const {
+  const Geometry& f = forward_;
+  Call inner = call;
+  inner.data[f.weight.slot] = call.workspace;
+  inner.workspace += rest_at_;
+  if (!scatters_) return inner;
+  inner.data[bias_slot] = call.workspace + bias_at_;
+  inner.data[f.output.slot] = call.workspace + phases_at_;
+  for (std::size_t axis = 0; axis < 3; ++axis)
+    inner.sizes[f.out_sizes + axis] = call.sizes[f.in_sizes + axis] + f.out[axis] - f.in[axis];
+  return inner;
+}
+
+jit::KernelSpec Lowering::kernel(const std::string& name) const {
+  jit::KernelSpec spec{jit::Template::builtin(text("conv_gradient/{}.cu", name)), "conv_" + name,
+                       phase_constants(gradient_)};
+  spec.constants.push_back(int_constant("THREADS", threads));
+  for (std::size_t axis = 0; axis < 3; ++axis)
+    spec.constants.push_back(int_constant(text("LEAD_{}", "DHW"[axis]), lead_[axis]));
+  return spec;
+}
+
+Launch Lowering::filter_launch() const {
+  const Geometry& f = forward_;
+  const bool taps_innermost = filter_ == Layout::channels_first;
+  const i64 pitch = f.weight.stride[outer_axis];
+  const i64 width =
+      lowest_bit(vector_bytes / f.element_bytes() | (taps_innermost ? pitch : pitch / f.taps()));
+  Launch launch{kernel("flip_filter"), {.block = {threads}, .overlap_prior = true}, {}};
+  launch.kernel.constants.insert(launch.kernel.constants.end(),
+                                 {{"TAPS_INNERMOST", taps_innermost},
+                                  {"PITCH", pitch},
+                                  int_constant("WIDTH", width),
+                                  {"COPIES_BIAS", scatters_ && f.has(EpilogueStep::Kind::bias)}});
+  const i64 blocks = ceil_div(round_up(f.out_channels, 32) * (pitch / width), threads);
+  launch.bind = [self = shared_from_this(), blocks](const Call& call, Binding& binding) {
+    binding.set_grid(blocks);
+    binding.pass(call.data[self->gradient_.weight.slot]);
+    binding.pass(call.data[bias_slot]);
+    binding.pass(call.workspace);
+    binding.pass(call.workspace + self->bias_at_);
+  };
+  return launch;
+}
+
+Launch Lowering::scatter_launch() const {
+  const Geometry& g = gradient_;
+  const i64 width = lowest_bit(g.input.vector_width() | forward_.output.vector_width() | g.group_in());
+  const i64 vectors = g.in_channels / width;
+  const i64 pixel_bytes = g.in_channels * g.element_bytes();
+  const bool along_pixels = nearest_layout(g.input) == Layout::channels_first || pixel_bytes <= vector_bytes;
+  const i64 unroll = along_pixels ? std::min<i64>(vectors, 8) : std::clamp<i64>(pixel_bytes / 64, 1, 4);
+  const i64 across = along_pixels ? 1 : ceil_div(vectors, unroll);
+
+  Launch launch{kernel("scatter_phases"), {.block = {threads}, .overlap_prior = true}, {}};
+  std::vector<jit::Constant>& constants = launch.kernel.constants;
+  constants.insert(constants.end(), {int_constant("WIDTH", width), int_constant("UNROLL", unroll),
+                                     int_constant("LANES_ACROSS", across)});
+  for (std::size_t axis = 0; axis < 3; ++axis)
+    constants.push_back(
+        int_constant(text("SKIPPED_{}", "DHW"[axis]), reach(forward_, axis) - forward_.padding[axis]));
+  launch.bind = [self = shared_from_this(), back = reversed(g),
+                 per_pixel = across * ceil_div(vectors, across * unroll)](const Call& call,
+                                                                          Binding& binding) {
+    const ConvParams params = back.params(call);
+    binding.set_grid(ceil_div(pixels_of(params) * per_pixel, threads));
+    binding.pass(params);
+    binding.pass(self->forward_.params(self->forward_call(call)));
+  };
+  return launch;
+}
+
+Recipe Lowering::complete(Recipe inner) const {
+  Recipe recipe{{filter_launch()}, rest_at_ + inner.workspace_bytes, inner.precision};
+  for (Launch& launch : inner.launches) {
+    launch.bind = [self = shared_from_this(), bind = std::move(launch.bind)](
+                      const Call& call, Binding& binding) { bind(self->forward_call(call), binding); };
+    recipe.launches.push_back(std::move(launch));
+  }
+  if (scatters_) recipe.launches.push_back(scatter_launch());
+  return recipe;
+}
+
+double Lowering::microseconds() const {
+  constexpr double launch = 2;
+  constexpr double bytes_per_microsecond = 2.5e6;
+  const Geometry& g = gradient_;
+  const double written = real(g.batch) * real_volume(g.in) * real(g.in_channels * g.element_bytes());
+  const double moved = real(static_cast<i64>(rest_at_)) + (scatters_ ? written : 0);
+  return launch * (scatters_ ? 2 : 1) + moved / bytes_per_microsecond;
+}
+
+}  // namespace kstamp::detail::conv

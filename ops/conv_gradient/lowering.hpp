@@ -1,0 +1,54 @@
+// The data gradient as a forward convolution of stride 1, over `grad_output`, with the filter flipped and its
+// channels exchanged.
+//
+// With a stride, that convolution's output channels are (group, phase, channel), and a last launch moves each
+// to its pixel. It does so too where the padding is wider than the filter's reach.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "ops/conv/geometry.hpp"
+
+namespace kstamp::detail::conv {
+
+/// The layout whose order an operand's strides come closest to.
+Layout nearest_layout(const Operand& operand);
+
+class Lowering : public std::enable_shared_from_this<Lowering> {
+ public:
+  Lowering(const Geometry& gradient, Layout filter);
+
+  /// Empty if the problem can be lowered. Else why not, as `Strategy::refusal`.
+  const std::string& refusal() const { return refusal_; }
+  /// After a refusal this is some valid problem, for a strategy to name its axes by.
+  const Geometry& forward() const { return forward_; }
+
+  /// From a recipe for `forward()`, one for the gradient. It keeps this object alive.
+  Recipe complete(Recipe inner) const;
+  /// What that adds to the time.
+  double microseconds() const;
+
+ private:
+  void cover_phases(std::size_t axis);
+  std::string size_refusal() const;
+  void place_operands();
+
+  Call forward_call(const Call& call) const;
+  jit::KernelSpec kernel(const std::string& name) const;
+  Launch filter_launch() const;
+  Launch scatter_launch() const;
+
+  Geometry gradient_;
+  Geometry forward_;
+  Layout filter_;
+  bool scatters_ = false;
+  i64 phases_ = 1;
+  /// Phases are filled up to one length with taps of zero, of which this many go before the filter.
+  Triple lead_{};
+  std::string refusal_;
+  /// The workspace holds the filter, the bias, the phases, and then what the forward recipe asks for.
+  std::size_t bias_at_ = 0, phases_at_ = 0, rest_at_ = 0;
+};
+
+}  // namespace kstamp::detail::conv

@@ -1,0 +1,66 @@
+#include "ops/conv_gradient/strategies.hpp"
+
+#include "ops/conv_gradient/lowering.hpp"
+
+namespace kstamp::detail::conv {
+
+double data_gradient_bytes(const Geometry& g) {
+  // An input that no tap reads still gets its zero.
+  const double elements = real(g.batch * volume(g.in) * g.in_channels) + real(g.pixels() * g.out_channels) +
+                          real(g.out_channels * g.taps() * g.group_in());
+  return elements * real(g.element_bytes());
+}
+
+Strategies data_gradient_strategies(const Geometry& geometry, const Target& target) {
+  Strategies strategies;
+  Geometry flipped = reversed(geometry);
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    const i64 reach = (geometry.kernel[axis] - 1) * geometry.dilation[axis];
+    flipped.padding[axis] = reach - geometry.padding[axis];
+    flipped.padding_end[axis] = reach - geometry.padding_end[axis];
+  }
+  if (geometry.dtype != DType::f32) {
+    add_data_wgmma(strategies, geometry, target);
+    add_halo_wgmma(strategies, flipped, target, Filter::flipped);
+    add_swapped_wgmma(strategies, flipped, target, Filter::flipped);
+    add_planar_wgmma(strategies, flipped, target, Filter::flipped);
+    add_stacked_wgmma(strategies, flipped, target, Filter::flipped);
+  }
+  const auto as_forward = [&](AddForward add, Layout filter = Layout::channels_last) {
+    add_as_forward(strategies, geometry, target, add, filter);
+  };
+  // With so few channels to a group, memory sets the pace, and a pass that sorts phases would triple its
+  // load.
+  const bool is_thin = geometry.group_in() * geometry.group_out() < 32;
+  const bool is_strided = geometry.stride != Triple{1, 1, 1};
+  if (is_thin && is_strided) add_data_direct(strategies, geometry, target);
+  as_forward(add_depthwise);
+  as_forward(add_grouped_mma);
+  as_forward(add_depthwise_planes);
+  if (is_thin && !is_strided) add_data_direct(strategies, geometry, target);
+  as_forward(add_patch_wgmma, Layout::channels_first);
+  if (geometry.dtype == DType::f32) {
+    as_forward(add_gemm_tma_wgmma);
+    as_forward([](Strategies& all, const Geometry& g, const Target& t) {
+      add_halo_wgmma(all, g, t);
+      add_swapped_wgmma(all, g, t);
+      add_planar_wgmma(all, g, t);
+      add_stacked_wgmma(all, g, t);
+    });
+  }
+  as_forward(add_gemm_mma);
+  // It adds terms in the filter's order, which should be the order in which they lie in `grad_output`.
+  as_forward(add_direct_tiled, nearest_layout(geometry.output));
+  if (!is_thin) add_data_direct(strategies, geometry, target);
+  return strategies;
+}
+
+Strategies weight_gradient_strategies(const Geometry& geometry, const Target& target) {
+  Strategies strategies;
+  add_weight_wgmma(strategies, geometry, target);
+  add_weight_depthwise(strategies, geometry, target);
+  add_weight_gemm(strategies, geometry, target);
+  return strategies;
+}
+
+}  // namespace kstamp::detail::conv

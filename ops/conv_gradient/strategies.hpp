@@ -1,0 +1,30 @@
+// The kernel families of a convolution's gradients. Each refers to the geometry and the target that it is
+// given. That geometry is the forward problem's, with each gradient in the place of the tensor that it is
+// for; the data gradient's `bias` is its epilogue.
+#pragma once
+
+#include "ops/conv/strategies.hpp"
+
+namespace kstamp::detail::conv {
+
+/// Adds some of the forward families, such as `add_gemm_mma`.
+using AddForward = void (*)(Strategies&, const Geometry&, const Target&);
+/// Those families, for the data gradient as a forward convolution whose filter has that layout.
+void add_as_forward(Strategies& strategies, const Geometry& geometry, const Target& target, AddForward add,
+                    Layout filter);
+void add_data_direct(Strategies& strategies, const Geometry& geometry, const Target& target);
+void add_data_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
+void add_weight_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
+
+/// The least bytes that the largest call of the data gradient moves.
+double data_gradient_bytes(const Geometry& geometry);
+
+void add_weight_depthwise(Strategies& strategies, const Geometry& geometry, const Target& target);
+/// gemm_packed_mma, gemm_mma and direct_tiled.
+void add_weight_gemm(Strategies& strategies, const Geometry& geometry, const Target& target);
+
+/// Every family, the most promising first.
+Strategies data_gradient_strategies(const Geometry& geometry, const Target& target);
+Strategies weight_gradient_strategies(const Geometry& geometry, const Target& target);
+
+}  // namespace kstamp::detail::conv

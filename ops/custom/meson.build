@@ -1,0 +1,5 @@
+library_sources += files(
+  'kernel.cpp',
+  'row.cpp',
+  'template.cpp',
+)

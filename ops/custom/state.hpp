@@ -1,0 +1,77 @@
+// What stands behind the handles of kstamp/custom.hpp.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kstamp/custom.hpp"
+#include "plan/access.hpp"
+
+namespace kstamp::detail::custom {
+
+struct TemplateState {
+  std::shared_ptr<const jit::Template> source;
+  /// Absolute, for a workload row. The path is empty where some of the text came from memory.
+  std::string path;
+  std::vector<std::string> folders;
+};
+
+/// The axes with each value once. Throws `invalid_problem` for a wrong name or value.
+std::vector<Space::Axis> distinct_axes(const std::vector<Space::Axis>& axes);
+std::size_t count_combinations(const std::vector<Space::Axis>& axes);
+/// Combinations are numbered from 0, and the last axis varies fastest.
+Constants combination(const std::vector<Space::Axis>& axes, std::size_t index);
+
+/// What the problems of one workload row share. Each adds only the number of its combination.
+struct RowState {
+  CustomTemplate source;
+  std::string entry;
+  std::vector<Space::Axis> axes;
+};
+
+Problem problem_of(std::shared_ptr<const RowState> row, std::size_t index);
+
+/// Checks the entry and the constants; throws `invalid_problem`.
+jit::KernelSpec spec_of(std::shared_ptr<const jit::Template> source, const std::string& entry,
+                        const Constants& constants);
+
+/// The most that one kernel can be launched with.
+struct LaunchLimits {
+  explicit LaunchLimits(const Target& target, const jit::Binary* binary = nullptr);
+
+  /// Why the geometry cannot be launched; empty, with no allocation, if it can.
+  std::string objection(const LaunchGeometry& geometry) const;
+
+  std::int64_t threads = 1024;
+  std::int64_t shared_bytes;
+  bool has_clusters;
+};
+
+struct KernelState {
+  /// Compiles the kernel if need be, and loads it where the runtime has a device.
+  KernelState(RuntimeState runtime, jit::KernelSpec spec, Constants constants);
+
+  /// Throws `invalid_problem` for what `launch` would refuse.
+  void check(const LaunchGeometry& geometry, std::span<const KernelArgument> arguments) const;
+  void launch(Stream stream, const LaunchGeometry& geometry, std::span<const KernelArgument> arguments) const;
+
+  RuntimeState runtime;
+  jit::KernelSpec spec;
+  Constants constants;
+  std::shared_ptr<const jit::Binary> binary;
+  LaunchLimits limits;
+  KernelInfo info;
+  std::shared_ptr<const jit::Kernel> kernel;
+  bool is_tuned = false;
+};
+
+/// `CustomKernel::compile`, before it becomes a handle.
+std::shared_ptr<KernelState> compile(const Runtime& runtime, const CustomTemplate& source,
+                                     const std::string& entry, const Constants& constants);
+
+struct Access {
+  static const TemplateState& state(const CustomTemplate& source) { return *source.state_; }
+};
+
+}  // namespace kstamp::detail::custom

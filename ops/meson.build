@@ -1,0 +1,7 @@
+subdir('batch_norm')
+subdir('conv')
+subdir('conv_gradient')
+subdir('custom')
+subdir('embedding_bag')
+subdir('pool')
+subdir('roi')

@@ -1,0 +1,19 @@
+// From the caller's tensors to a checked call.
+#pragma once
+
+#include <span>
+
+#include "plan/op.hpp"
+
+namespace kstamp::detail {
+
+using SlotTensors = std::span<const Tensor* const>;
+
+/// Throws unless the tensors fit the op's signature. It allocates only to throw. Returns false if every
+/// output is empty, so that there is nothing to launch.
+bool read_call(const Op& op, SlotTensors tensors, Call& call);
+
+/// The `tensors` field that makes a descriptor serve tensors like these.
+TensorLayouts read_layouts(const Op& op, SlotTensors tensors);
+
+}  // namespace kstamp::detail

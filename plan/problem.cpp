@@ -1,0 +1,11 @@
+#include "kstamp/problem.hpp"
+
+#include "plan/op.hpp"
+
+namespace kstamp {
+
+std::string_view Problem::op() const { return op_->name(); }
+
+const std::vector<Argument>& Problem::arguments() const { return op_->signature().arguments(); }
+
+}  // namespace kstamp

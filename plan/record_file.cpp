@@ -1,0 +1,147 @@
+#include "plan/record_file.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/encoding.hpp"
+#include "base/text.hpp"
+#include "cache/bundle_format.hpp"
+#include "cache/file.hpp"
+#include "cache/records.hpp"
+#include "cache/update.hpp"
+#include "jit/known_targets.hpp"
+#include "plan/setting.hpp"
+
+namespace kstamp::tuning {
+namespace {
+
+using Type = json::Value::Type;
+
+void sort_members(json::Value& value) {
+  for (json::Value& item : value.items) sort_members(item);
+  if (value.type != Type::object) return;
+  std::stable_sort(value.items.begin(), value.items.end(),
+                   [](const json::Value& a, const json::Value& b) { return a.key < b.key; });
+}
+
+/// Members that it does not know are skipped, so that later releases can add some. A later version is
+/// `unsupported`.
+Record read_record(std::string_view words) {
+  const json::Value line = parse_object(words);
+  const json::Value& version = member(line, "version", Type::number);
+  if (version.whole != records_version) {
+    fail(version.whole > records_version ? ErrorKind::unsupported : ErrorKind::bad_file,
+         "it has version {}, but this kstamp reads version {}", json::describe(version), records_version);
+  }
+  json::Value key = member(line, "problem", Type::object);
+  sort_members(key);
+  Setting winner = read_setting(line);
+  winner.strategy = lower_case(winner.strategy);
+  return {jit::canonical_model(lower_case(member(line, "gpu", Type::string).string)), text_of(key),
+          std::move(winner), member(line, "microseconds", Type::number).number,
+          member(line, "date", Type::string).string};
+}
+
+/// A file as an editor may have saved it. Blank lines are kept, for the line numbers.
+std::vector<std::string_view> lines_of(std::string_view rest) {
+  std::vector<std::string_view> lines;
+  while (!rest.empty()) {
+    std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(rest.size(), line.size() + 1));
+    // On any line, since files are joined with `cat`.
+    if (line.starts_with(byte_order_mark)) line.remove_prefix(byte_order_mark.size());
+    line.remove_prefix(std::min(line.size(), line.find_first_not_of(" \t\r")));
+    lines.push_back(line.substr(0, line.find_last_not_of(" \t\r") + 1));
+  }
+  return lines;
+}
+
+bool is_conflict_marker(std::string_view line) {
+  return line.starts_with("<<<<<<<") || line.starts_with("|||||||") || line.starts_with("=======") ||
+         line.starts_with(">>>>>>>");
+}
+
+std::string with_record(const std::string& before, const Record& record) {
+  const std::string wanted = canonical_key(record.key);
+  const auto is_superseded = [&](std::string_view line) {
+    try {
+      const Record old = read_record(line);
+      return old.gpu == jit::canonical_model(record.gpu) && old.key == wanted;
+    } catch (const Error&) {
+      return false;  // A comment, or a later release's record: it stays.
+    }
+  };
+  // Taking the old line's place, and the file's line ends, keeps a diff to one line.
+  const std::string line_end = before.find("\r\n") == std::string::npos ? "\n" : "\r\n";
+  std::string fresh = line_of(record) + line_end;
+  std::string after;
+  for (const std::string_view line : lines_of(before))
+    after += is_superseded(line) ? std::exchange(fresh, "") : std::string(line) + line_end;
+  return after + fresh;
+}
+
+}  // namespace
+
+json::Value parse_key(const std::string& key) {
+  json::Value value = parse_object(key);
+  sort_members(value);
+  return value;
+}
+
+std::string canonical_key(const std::string& key) { return text_of(parse_key(key)); }
+
+std::string line_of(const Record& record) {
+  json::Object line;
+  line.integer("version", records_version).string("gpu", record.gpu).raw("problem", record.key);
+  write_setting(line, record.winner).number("microseconds", std::round(record.microseconds * 100) / 100);
+  return line.string("date", record.date).text();
+}
+
+std::vector<UnreadLine> for_each_record(std::string_view contents, const std::string& path,
+                                        const std::function<void(Record)>& take) {
+  std::vector<UnreadLine> unread;
+  std::size_t number = 0;
+  for (const std::string_view line : lines_of(contents)) {
+    ++number;
+    if (line.empty() || line.starts_with('#')) continue;
+    if (is_conflict_marker(line)) {
+      unread.push_back({number, "a merge conflict is unresolved. Keep both sides, and delete its markers"});
+      continue;
+    }
+    try {
+      Record record = read_record(line);
+      record.place = text("{}:{}", path, number);
+      take(std::move(record));
+    } catch (const Error& error) {
+      unread.push_back({number, text("this tuning record is ignored: {}", error.what()),
+                        std::string(error.kind() == ErrorKind::unsupported ? line : "")});
+    }
+  }
+  return unread;
+}
+
+void check_records_output(const std::string& path) {
+  try {
+    const std::string file = cache::regular_file_behind(path);
+    cache::AtomicFile(file).append("\n");  // Never committed.
+    const std::string contents = cache::read_records_file(file, false);
+    const std::vector<std::string_view> lines = lines_of(contents);
+    const auto is_content = [](std::string_view line) { return !line.empty() && !line.starts_with('#'); };
+    // A slip of the hand must not put records into a workload file or a bundle.
+    if (std::any_of(lines.begin(), lines.end(), is_content) &&
+        (contents.find("\"gpu\"") == std::string::npos || cache::starts_like_bundle(contents)))
+      fail(ErrorKind::bad_file, "it holds something else");
+  } catch (const Error& error) {
+    fail(ErrorKind::bad_file, "tuning records cannot go to {}: {}.", path, error.what());
+  }
+}
+
+void save_record(const std::string& path, const Record& record) {
+  cache::update_file(path, [&] {
+    std::string contents = with_record(cache::read_records_file(path, false), record);
+    cache::require_records_size(path, contents.size());
+    return contents;
+  });
+}
+
+}  // namespace kstamp::tuning

@@ -1,0 +1,187 @@
+// Checks and times the candidates of a user's template, in the tuner's worker.
+#include <algorithm>
+#include <chrono>
+
+#include "base/integer.hpp"
+#include "base/text.hpp"
+#include "ops/custom/state.hpp"
+#include "plan/setting.hpp"
+#include "tune/custom/compare.hpp"
+#include "tune/custom/job.hpp"
+#include "tune/site.hpp"
+
+namespace kstamp::detail::custom {
+namespace {
+
+using Role = TuneArgument::Role;
+
+constexpr std::size_t guard_bytes = 4096;
+constexpr std::uint8_t guard_byte = 0xff;  // NaN, so that a stray read shows too.
+
+std::size_t buffer_bytes(const TuneArgument& argument) {
+  if (argument.role == Role::scratch) return argument.scratch_bytes;
+  return argument.role == Role::output ? argument.expected.size() : argument.data.size();
+}
+
+/// Device memory between two guards.
+struct GuardedBuffer {
+  GuardedBuffer() = default;
+  GuardedBuffer(jit::Device& device, const TuneArgument& argument)
+      : bytes(buffer_bytes(argument)),
+        memory(device.allocate(bytes + 2 * guard_bytes)),
+        data(memory.get() + guard_bytes) {
+    device.fill(memory.get(), guard_byte, bytes + 2 * guard_bytes);
+    if (!argument.data.empty()) device.upload(data, argument.data.data(), bytes);
+  }
+
+  std::size_t bytes = 0;
+  jit::Memory memory;
+  std::byte* data = nullptr;
+};
+
+/// One call's buffers, by argument. That of a scalar is empty.
+using BufferSet = std::vector<GuardedBuffer>;
+
+class CustomBench final : public tuning::Bench {
+ public:
+  CustomBench(const tuning::Workshop& workshop, Job job)
+      : runtime_(runtime_of(workshop)),
+        device_(*workshop.device),
+        job_(std::move(job)),
+        source_(std::make_shared<jit::Template>(std::move(job_.source))) {
+    // Several times any L2 cache, so that no timed call finds its buffers there.
+    constexpr i64 wanted_bytes = i64{256} << 20;
+    constexpr i64 most_sets = 32;
+    i64 set_bytes = 1;
+    for (const TuneArgument& argument : job_.arguments) {
+      set_bytes += static_cast<i64>(buffer_bytes(argument));
+      poisons_.push_back(argument.role == Role::output ? poison_for(argument) : std::vector<std::byte>());
+      originals_.push_back(argument.role == Role::in_out ? GuardedBuffer(device_, argument)
+                                                         : GuardedBuffer());
+      if (argument.role == Role::in_out && !copy_) copy_ = device_.load(copy_kernel(), 0, *workshop.store);
+    }
+    sets_.resize(static_cast<std::size_t>(std::min(ceil_div(wanted_bytes, set_bytes), most_sets)));
+    for (BufferSet& set : sets_) {
+      for (const TuneArgument& argument : job_.arguments)
+        set.push_back(argument.role == Role::scalar ? GuardedBuffer() : GuardedBuffer(device_, argument));
+    }
+  }
+
+  void load(const tuning::Setting& setting) override {
+    geometry_ = job_.geometries.at(tuning::to_json(setting.values));
+    kernel_.emplace(detail::Access::state(runtime_), spec_of(source_, job_.entry, setting.values),
+                    setting.values);
+    kernel_->check(geometry_, arguments_of(sets_[0]));
+  }
+
+  std::string check() override {
+    const BufferSet& set = sets_[0];
+    for (std::size_t i = 0; i < set.size(); ++i) {
+      if (!poisons_[i].empty()) device_.upload(set[i].data, poisons_[i].data(), set[i].bytes);
+      if (job_.arguments[i].role == Role::scratch) device_.fill(set[i].data, guard_byte, set[i].bytes);
+    }
+    restore(set, nullptr);
+    kernel_->launch(nullptr, geometry_, arguments_of(set));
+    for (std::size_t i = 0; i < set.size(); ++i) {
+      const std::string fault = set[i].memory ? inspect(job_.arguments[i], set[i]) : "";
+      if (!fault.empty()) return text("argument {}: {}", i + 1, fault);
+    }
+    return {};
+  }
+
+  double time() override {
+    constexpr double least_microseconds = 0.01;
+    const std::span<const BufferSet> sets = std::span(sets_).first(calls_to_time());
+    const auto restore_all = [&](Stream stream) {
+      for (const BufferSet& set : sets) restore(set, stream);
+    };
+    double microseconds = device_.time_graph([&](Stream stream) {
+      restore_all(stream);
+      for (const BufferSet& set : sets) kernel_->launch(stream, geometry_, arguments_of(set));
+    });
+    if (copy_) microseconds -= device_.time_graph(restore_all);
+    return std::max(microseconds / static_cast<double>(sets.size()), least_microseconds);
+  }
+
+ private:
+  std::vector<KernelArgument> arguments_of(const BufferSet& set) const {
+    std::vector<KernelArgument> arguments;
+    for (std::size_t i = 0; i < set.size(); ++i) {
+      const TuneArgument& given = job_.arguments[i];
+      arguments.push_back(given.role == Role::scalar
+                              ? KernelArgument{given.data.data(), given.data.size(), given.kind}
+                              : KernelArgument::of(set[i].data));
+    }
+    return arguments;
+  }
+
+  /// By a kernel, so that it can be part of a timed graph. The last word may reach into the guards.
+  void restore(const BufferSet& set, Stream stream) const {
+    constexpr i64 word_bytes = 16;
+    constexpr i64 threads = 256;
+    constexpr i64 most_blocks = 4096;
+    for (std::size_t i = 0; i < set.size(); ++i) {
+      i64 words = ceil_div(static_cast<i64>(originals_[i].bytes), word_bytes);
+      if (words == 0) continue;
+      std::byte* to = set[i].data;
+      std::byte* from = originals_[i].data;
+      void* parameters[] = {&to, &from, &words};
+      const auto blocks = static_cast<std::uint32_t>(std::min(ceil_div(words, threads), most_blocks));
+      copy_->launch({blocks}, {.block = {threads}}, parameters, stream);
+    }
+  }
+
+  std::string inspect(const TuneArgument& argument, const GuardedBuffer& buffer) {
+    host_.resize(buffer.bytes + 2 * guard_bytes);
+    device_.download(host_.data(), buffer.memory.get(), host_.size());
+    const std::span<const std::byte> all(host_);
+    const auto is_intact = [](std::span<const std::byte> guard) {
+      return std::all_of(guard.begin(), guard.end(),
+                         [](std::byte byte) { return byte == std::byte{guard_byte}; });
+    };
+    if (!is_intact(all.first(guard_bytes))) return "bytes before its start were written";
+    if (!is_intact(all.last(guard_bytes))) return "bytes past its end were written";
+    const std::span<const std::byte> given = all.subspan(guard_bytes, buffer.bytes);
+    if (argument.role == Role::scratch) return {};
+    if (argument.role != Role::input) return find_fault(argument, given);
+    return std::equal(given.begin(), given.end(), argument.data.begin()) ? ""
+                                                                         : "it is an input, but was written";
+  }
+
+  /// Fewer for a slow kernel, whose replays would otherwise outlast the timeout.
+  std::size_t calls_to_time() {
+    constexpr double seconds_of_a_replay = 0.05;
+    const auto start = std::chrono::steady_clock::now();
+    restore(sets_[0], nullptr);
+    kernel_->launch(nullptr, geometry_, arguments_of(sets_[0]));
+    const auto buffer = std::find_if(sets_[0].begin(), sets_[0].end(),
+                                     [](const GuardedBuffer& b) { return b.memory != nullptr; });
+    std::byte awaited{};
+    device_.download(&awaited, buffer->memory.get(), 1);
+    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+    return static_cast<std::size_t>(
+        std::clamp(seconds_of_a_replay / took.count(), 1.0, static_cast<double>(sets_.size())));
+  }
+
+  Runtime runtime_;
+  jit::Device& device_;
+  Job job_;
+  std::shared_ptr<const jit::Template> source_;
+  std::vector<std::vector<std::byte>> poisons_;  ///< Of the outputs.
+  BufferSet originals_;                          ///< Of the in-out arguments.
+  std::vector<BufferSet> sets_;                  ///< The first is the one that is checked.
+  std::shared_ptr<const jit::Kernel> copy_;
+  std::vector<std::byte> host_;
+  std::optional<KernelState> kernel_;
+  LaunchGeometry geometry_;
+};
+
+}  // namespace
+
+jit::KernelSpec copy_kernel() { return {jit::Template::builtin("check/copy.cu"), "copy_words", {}}; }
+
+std::unique_ptr<tuning::Bench> open_bench(const tuning::Workshop& workshop, const std::string& job) {
+  return std::make_unique<CustomBench>(workshop, decode(job));
+}
+
+}  // namespace kstamp::detail::custom

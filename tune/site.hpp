@@ -1,0 +1,21 @@
+// A runtime, as the tuner sees it.
+#pragma once
+
+#include "plan/access.hpp"
+#include "tune/sweep.hpp"
+
+namespace kstamp::detail {
+
+/// A runtime for a named target tunes on GPU 0, which must be that model.
+inline tuning::Site site_of(const Runtime& runtime) {
+  const RuntimeState& state = Access::state(runtime);
+  return {state.target, state.device ? state.device->ordinal() : 0, *state.store, *state.records};
+}
+
+/// For a bench, in the worker. It has no records.
+inline Runtime runtime_of(const tuning::Workshop& workshop) {
+  return Access::runtime(std::make_shared<RuntimeState>(
+      RuntimeState{workshop.device->target(), workshop.store, workshop.device, nullptr}));
+}
+
+}  // namespace kstamp::detail
