@@ -14,6 +14,7 @@ struct Target {
   int sm_count = 0;
   int shared_per_block = 0;  ///< Bytes of shared memory that one block can ask for.
   int shared_per_sm = 0;
+  int memory_gb_per_second = 0;  ///< The peak bandwidth of its memory; 0 where that is not known.
 
   /// A GPU model (`h100`), an architecture (`sm_90a`) or a `description`, in any letter case. Throws `Error`
   /// for anything else.
