@@ -1,7 +1,6 @@
 subdir('c')
 subdir('workload')
 library_sources += files(
-  'capture.cpp',
   'plan.cpp',
   'registry.cpp',
   'runtime.cpp',

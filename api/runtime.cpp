@@ -31,7 +31,7 @@ Runtime::Runtime(const RuntimeOptions& options) : state_(std::make_shared<detail
   state_->target = options.target ? *options.target : state_->device->target();
   state_->store = std::make_shared<jit::KernelStore>(options, jit::compiler_needs(state_->target));
   state_->records = std::make_shared<tuning::Records>(state_->target, state_->store, options.records,
-                                                      detail::normalised_record_problem);
+                                                      detail::read_record_problem);
 }
 
 const Target& Runtime::target() const { return state_->target; }

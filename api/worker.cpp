@@ -5,6 +5,14 @@
 #include "tune/op_task.hpp"
 
 namespace kstamp::detail {
+namespace {
+
+/// The job of a built-in op is its workload row.
+std::unique_ptr<tuning::Bench> open_op_bench(const tuning::Workshop& workshop, const std::string& job) {
+  return op_bench(workshop, Problem::from_json(job));
+}
+
+}  // namespace
 
 std::span<const tuning::JobKind> job_kinds() {
   static constexpr tuning::JobKind kinds[] = {

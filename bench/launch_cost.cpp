@@ -40,12 +40,12 @@ void compare(const char* label, const ConvPlan& plan, i64 batch, bool has_moved 
   const Step& step = state.steps.at(0);
   Call call;
   read_call(op, arguments.slots(), call);
-  Binding binding(state.device(), step.maps);
+  Binding binding(*state.runtime.device, step.maps);
   step.launch.bind(call, binding);
   cu::Handle library = nullptr;
   cu::Handle kernel = nullptr;
   cu::Handle function = nullptr;
-  KSTAMP_CU(cuLibraryLoadData, &library, step.kernel->binary()->cubin.data(), nullptr, nullptr, 0, nullptr,
+  KSTAMP_CU(cuLibraryLoadData, &library, step.kernel.binary()->cubin.data(), nullptr, nullptr, 0, nullptr,
             nullptr, 0);
   KSTAMP_CU(cuLibraryGetKernel, &kernel, library, step.launch.kernel.entry.c_str());
   KSTAMP_CU(cuKernelSetAttribute, cu::max_dynamic_shared, static_cast<int>(step.launch.shape.shared_bytes),

@@ -1,4 +1,5 @@
 library_sources += files(
+  'cached_kernels.cpp',
   'context.cpp',
   'cores.cpp',
   'cuda_version.cpp',

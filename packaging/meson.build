@@ -8,7 +8,7 @@ assert(
   'include/kstamp/version.h must give the version of meson.build, ' + version,
 )
 
-# The soname stands for the C interface, which only grows. exports.map.in guards the C++ one.
+# The soname stands for the C interface, which only grows. exports.py guards the C++ one.
 soversion = '0'
 is_static = get_option('default_library') == 'static'
 library_folder = get_option('prefix') / get_option('libdir')
@@ -36,7 +36,20 @@ foreach name : ['bindir', 'includedir']
   facts.set(name.to_upper(), path.stdout().strip())
 endforeach
 
-exports = configure_file(input: 'exports.map.in', output: 'exports.map', configuration: facts)
+exports = custom_target(
+  'exports',
+  input: 'exports.py',
+  output: 'exports.map',
+  depfile: 'exports.d',
+  command: [
+    python,
+    '@INPUT@',
+    meson.project_source_root() / 'include/kstamp',
+    release[0] + '.' + release[1],
+    '@OUTPUT@',
+    '@DEPFILE@',
+  ],
+)
 public_library = library(
   'kstamp',
   link_whole: kstamp_library,

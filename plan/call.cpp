@@ -178,6 +178,18 @@ bool read_call(const Op& op, SlotTensors tensors, Call& call) {
   return has_output;
 }
 
+Call read_constants(const Op& op, SlotTensors tensors) {
+  const Signature& signature = op.signature();
+  Call call{.sizes = signature.bounds(), .stage = Stage::prepare};
+  for (std::size_t i = 0; i < signature.slots().size(); ++i) {
+    if (!signature.slot(i).argument.is_constant) continue;
+    check_kind(signature.slot(i), tensors[i]);
+    if (check_shape(signature, i, call.sizes, *tensors[i])) check_memory(signature, i, call.sizes, *tensors[i]);
+    call.data[i] = const_cast<void*>(tensors[i]->data);
+  }
+  return call;
+}
+
 TensorLayouts read_layouts(const Op& op, SlotTensors tensors) {
   const Signature& signature = op.signature();
   const Sizes sizes = read_sizes(op, tensors);

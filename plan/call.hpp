@@ -13,6 +13,10 @@ using SlotTensors = std::span<const Tensor* const>;
 /// output is empty, so that there is nothing to launch.
 bool read_call(const Op& op, SlotTensors tensors, Call& call);
 
+/// The call of the prepare stage, at the largest sizes. Throws unless the op's constants fit its signature,
+/// and ignores the other slots.
+Call read_constants(const Op& op, SlotTensors tensors);
+
 /// The `tensors` field that makes a descriptor serve tensors like these.
 TensorLayouts read_layouts(const Op& op, SlotTensors tensors);
 

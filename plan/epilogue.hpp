@@ -18,4 +18,10 @@ void check_epilogue(const std::vector<EpilogueStep>& epilogue);
 /// Appends EPILOGUE, a `step::List` of templates/common/steps.cuh, after the constants that it names.
 void stamp_epilogue(const std::vector<EpilogueStep>& epilogue, std::vector<jit::Constant>& constants);
 
+/// A step's name without its operand: `leaky_relu`.
+inline std::string step_name(EpilogueStep::Kind kind) {
+  const std::string words = to_string(EpilogueStep{kind});
+  return words.substr(0, words.find('('));
+}
+
 }  // namespace kstamp::detail

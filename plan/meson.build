@@ -1,6 +1,11 @@
 library_sources += files(
   'call.cpp',
+  'capture.cpp',
+  'choice.cpp',
+  'cost_model.cpp',
   'epilogue.cpp',
+  'loaded_kernel.cpp',
+  'plan.cpp',
   'plan_state.cpp',
   'problem.cpp',
   'recipe.cpp',
@@ -10,5 +15,7 @@ library_sources += files(
   'select.cpp',
   'setting.cpp',
   'signature.cpp',
+  'tiles.cpp',
   'warmed_tiles.cpp',
+  'write_row.cpp',
 )

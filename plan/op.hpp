@@ -27,6 +27,21 @@ struct Work {
   double bytes = 0;
 };
 
+/// The block of a reference or sampler kernel that loops with `grid_thread()` and `grid_threads()`.
+inline constexpr std::uint32_t loop_threads = 128;
+
+/// What a descriptor's `strategy` and `tile` fix of the choice. Either may be empty.
+struct Pins {
+  std::string strategy{};
+  Tile tile{};
+};
+
+/// A problem as tuning records are looked up by it.
+struct ProblemKey {
+  std::string family{};      ///< All that is not a size. Problems of one family may serve each other's tiles.
+  std::vector<i64> sizes{};  ///< The values of the fields that `Signature::sizes` names.
+};
+
 /// One checked problem.
 class Op {
  public:
@@ -37,6 +52,9 @@ class Op {
   virtual Sku sku() const = 0;
   /// Passes a copy of the descriptor through the op's list of fields.
   virtual void write(Fields& fields) const = 0;
+  /// The workload row and the key of the problem with `pins` in place of its own. Both come from `write`.
+  virtual std::string row(const Pins& pins) const;
+  virtual ProblemKey key(const Pins& pins) const;
 
   const Signature& signature() const { return signature_; }
   /// Works out the sizes that no tensor gives; throws `invalid_problem` if the others make no problem.
@@ -44,16 +62,14 @@ class Op {
   /// Throws if a call whose tensors all fit is wrong in another way.
   virtual void check_call(const Call& /*call*/) const {}
 
-  /// The descriptor's `strategy` and `tile`.
-  const std::string& forced_strategy() const { return forced_strategy_; }
-  const Tile& pinned_tile() const { return pinned_tile_; }
+  /// The descriptor's own.
+  const Pins& pins() const { return pins_; }
   /// Every strategy of the op, the most promising for this problem first. They may refer to the op and the
   /// target.
   virtual std::vector<std::unique_ptr<Strategy>> strategies(const Target& target) const = 0;
 
-  /// The same problem at the round sizes next to its own; none if those are round. Where a cost model tells
-  /// many tiles apart, their winners are offered first, so that all sizes between them share a few kernels.
-  virtual std::vector<std::unique_ptr<Op>> at_round_sizes() const { return {}; }
+  /// The same problem at the sizes that its own round to; none if those are round already.
+  virtual std::vector<std::unique_ptr<Op>> at_round_sizes(Rounding /*rounding*/) const { return {}; }
 
   // For trials.
   virtual Work work() const = 0;
@@ -67,14 +83,12 @@ class Op {
   virtual Launch reference(const PrecisionGuarantee& precision) const = 0;
 
  protected:
-  Op(std::string strategy, Tile tile)
-      : forced_strategy_(std::move(strategy)), pinned_tile_(std::move(tile)) {}
+  Op(std::string strategy, Tile tile) : pins_{std::move(strategy), std::move(tile)} {}
 
   Signature signature_;
 
  private:
-  std::string forced_strategy_;
-  Tile pinned_tile_;
+  Pins pins_;
 };
 
 /// An op as the workload reader knows it: `fields` fills a default descriptor in, and `read` returns it

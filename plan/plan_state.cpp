@@ -2,59 +2,51 @@
 
 namespace kstamp::detail {
 
-Step::Step(const RuntimeState& runtime, Launch planned) : launch(std::move(planned)) {
-  const jit::LaunchShape& shape = launch.shape;
-  if (runtime.device) kernel = runtime.device->load(launch.kernel, shape.shared_bytes, *runtime.store);
-  info.template_name = launch.kernel.source->main.name;
-  info.threads = static_cast<int>(shape.block.count());
-  info.shared_bytes = static_cast<int>(shape.shared_bytes);
-  if (const auto binary =
-          kernel ? kernel->binary() : runtime.store->get(launch.kernel, runtime.target.architecture())) {
-    info.key = binary->key.hex();
-    info.registers = binary->registers;
-    info.shared_bytes += binary->static_shared_bytes;
-    info.spill_bytes = binary->spill_bytes;
-  }
-}
-
-void Step::prepare(const jit::Device& device, const Sizes& bounds) {
+void Step::bind_largest_call(const jit::Device& device, const Sizes& bounds) {
   alignas(workspace_alignment) static std::byte stand_in;  // Its address is encoded, and never read.
-  Call call{.sizes = bounds, .workspace = &stand_in};
+  Call call{.sizes = bounds, .workspace = &stand_in, .prepared = &stand_in};
   call.data.fill(&stand_in);
   Binding binding(device, {});
   launch.bind(call, binding);
   maps = std::vector<MapMemo>(binding.maps());
 }
 
-void Step::run(const jit::Device& device, const Call& call, Stream stream) const {
-  Binding binding(device, maps);
-  launch.bind(call, binding);
-  if (binding.grid().count() > 0) kernel->launch(binding.grid(), launch.shape, binding.parameters(), stream);
-}
-
-jit::Device& PlanState::device() const {
-  if (!runtime.device) {
-    fail(ErrorKind::no_device,
-         "this plan was made for the named target {}, so it cannot run. Select it with a Runtime that has no "
-         "target set.",
-         runtime.target.name);
-  }
-  return *runtime.device;
+KernelInfo Step::info() const {
+  KernelInfo info = kernel.info();
+  info.threads = static_cast<int>(launch.shape.block.count());
+  info.shared_bytes += static_cast<int>(launch.shape.shared_bytes);
+  return info;
 }
 
 Plan make_plan(const Runtime& runtime, const Problem& problem, Choice choice) {
   const Op& op = Access::op(problem);
-  auto state = std::make_shared<PlanState>(PlanState{
-      Access::state(runtime), problem, op.sku(), choice.recipe.precision, workspace_to_lend(choice.recipe)});
-  state->sku.architecture = runtime.target().architecture();
-  state->sku.strategy = std::move(choice.strategy);
-  state->sku.tile = std::move(choice.tile);
-  state->chosen_by = choice.chosen_by;
-  for (Launch& launch : choice.recipe.launches) {
-    Step& step = state->steps.emplace_back(state->runtime, std::move(launch));
-    if (state->runtime.device) step.prepare(*state->runtime.device, op.signature().bounds());
+  Recipe& recipe = choice.recipe;
+  auto plan = std::make_shared<PlanState>(PlanState{Access::state(runtime), problem, op.sku(), recipe.precision,
+                                                    choice.chosen_by, recipe.prepared_bytes,
+                                                    recipe.workspace_bytes, workspace_to_lend(recipe)});
+  plan->sku.architecture = plan->runtime.target.architecture();
+  plan->sku.strategy = std::move(choice.strategy);
+  plan->sku.tile.merge(choice.tile);
+  for (Launch& launch : recipe.launches) {
+    Step& step = plan->steps.emplace_back(plan->runtime, std::move(launch));
+    if (plan->runtime.device) step.bind_largest_call(*plan->runtime.device, op.signature().bounds());
   }
-  return Access::plan(std::move(state));
+  return Access::plan(std::move(plan));
+}
+
+Plan make_prepared_plan(std::shared_ptr<const PlanState> unprepared, const Call& preparation) {
+  const PlanState& whole = *unprepared;
+  auto plan = std::make_shared<PlanState>(PlanState{whole.runtime, whole.problem, whole.sku, whole.precision,
+                                                    whole.chosen_by, whole.prepared_bytes, whole.scratch_bytes,
+                                                    with_room_to_align(whole.scratch_bytes)});
+  for (const Step& step : whole.steps) {
+    if (!overlap(step.launch.stage, Stage::run)) continue;
+    // Tensor maps of its own keep the address of this plan's weights.
+    plan->steps.emplace_back(step.launch, step.kernel).maps = std::vector<MapMemo>(step.maps.size());
+  }
+  plan->unprepared = std::move(unprepared);
+  plan->preparation = preparation;
+  return Access::plan(std::move(plan));
 }
 
 }  // namespace kstamp::detail

@@ -4,24 +4,32 @@
 #include <memory>
 #include <vector>
 
-#include "plan/access.hpp"
-#include "plan/select.hpp"
+#include "plan/choice.hpp"
+#include "plan/loaded_kernel.hpp"
 
 namespace kstamp::detail {
 
-/// A launch, ready to go.
+/// One launch of a recipe, with its kernel loaded.
 struct Step {
-  /// Compiles the kernel if need be, and loads it where the runtime has a device.
-  Step(const RuntimeState& runtime, Launch planned);
+  Step(const RuntimeState& runtime, Launch planned)
+      : launch(std::move(planned)), kernel(runtime, launch.kernel, launch.shape.shared_bytes) {}
+  Step(Launch planned, LoadedKernel loaded) : launch(std::move(planned)), kernel(std::move(loaded)) {}
 
   /// Binds a call at the plan's largest sizes, so that what cannot be launched fails here and not in `run`.
-  void prepare(const jit::Device& device, const Sizes& bounds);
-  void run(const jit::Device& device, const Call& call, Stream stream) const;
+  /// That also counts the tensor maps to keep.
+  void bind_largest_call(const jit::Device& device, const Sizes& bounds);
+
+  void run(const jit::Device& device, const Call& call, Stream stream) const {
+    Binding binding(device, maps);
+    launch.bind(call, binding);
+    kernel.launch(binding.grid(), launch.shape, binding.parameters(), stream);
+  }
+
+  KernelInfo info() const;
 
   Launch launch;
-  KernelInfo info;
-  std::shared_ptr<const jit::Kernel> kernel;
-  mutable std::vector<MapMemo> maps;
+  LoadedKernel kernel;
+  mutable std::vector<MapMemo> maps{};
 };
 
 struct PlanState {
@@ -29,14 +37,22 @@ struct PlanState {
   Problem problem;
   Sku sku;
   PrecisionGuarantee precision;
+  ChosenBy chosen_by = ChosenBy::cost_model;
+  /// The recipe's, with no room to align them in.
+  std::size_t prepared_bytes = 0, scratch_bytes = 0;
+  /// What the caller lends to `run`.
   std::size_t workspace_bytes = 0;
   std::vector<Step> steps{};
-  ChosenBy chosen_by = ChosenBy::cost_model;
 
-  /// Throws `no_device` for a plan made for a named target.
-  jit::Device& device() const;
+  /// Set in a plan that `prepare` returned: the plan with the steps of both stages, and the call that
+  /// prepared it.
+  std::shared_ptr<const PlanState> unprepared{};
+  Call preparation{};
 };
 
 Plan make_plan(const Runtime& runtime, const Problem& problem, Choice choice);
+
+/// The plan of the run stage alone, once `preparation` has been launched.
+Plan make_prepared_plan(std::shared_ptr<const PlanState> unprepared, const Call& preparation);
 
 }  // namespace kstamp::detail

@@ -55,19 +55,29 @@ struct Launch {
   /// Runs in every `Plan::run`, so it does not allocate. It may refer to the op, which outlives it, but not
   /// to the strategy. It is never called for a call whose outputs are all empty.
   std::function<void(const Call&, Binding&)> bind;
+  /// A launch of the prepare stage reads only the op's constants and `Call::prepared`, and writes only the
+  /// latter. One that serves both stages binds the work that `Call::stage` asks for.
+  Stage stage = Stage::run;
 };
 
 struct Recipe {
   std::vector<Launch> launches{};
   std::size_t workspace_bytes = 0;
   PrecisionGuarantee precision{};
+  /// Of `Call::prepared`; a multiple of `workspace_alignment`.
+  std::size_t prepared_bytes = 0;
 };
 
 inline constexpr std::size_t workspace_alignment = 256;
 
-/// What the caller lends: enough to align it in, wherever it starts.
+/// What the caller lends for `bytes`: enough to align them in, wherever it starts.
+constexpr std::size_t with_room_to_align(std::size_t bytes) {
+  return bytes == 0 ? 0 : bytes + workspace_alignment;
+}
+
+/// The workspace of a plan that was not prepared, which holds the prepared weights too.
 inline std::size_t workspace_to_lend(const Recipe& recipe) {
-  return recipe.workspace_bytes == 0 ? 0 : recipe.workspace_bytes + workspace_alignment;
+  return with_room_to_align(recipe.prepared_bytes + recipe.workspace_bytes);
 }
 
 /// The type that `dtype` accumulates in.

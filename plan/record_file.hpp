@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/json.hpp"
-#include "tune/task.hpp"
+#include "plan/setting.hpp"
 
 namespace kstamp::tuning {
 

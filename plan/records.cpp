@@ -21,7 +21,7 @@
 namespace kstamp::tuning {
 namespace {
 
-using Type = json::Value::Type;
+using detail::ProblemKey;
 
 /// The sizes of a near problem differ by at most this factor, all multiplied. Beyond it the work fills the
 /// GPU so differently that the cost model is the better guide.
@@ -29,20 +29,12 @@ constexpr double near_factor = 3;
 constexpr double unrelated = std::numeric_limits<double>::infinity();
 
 /// The sum of the logarithms of the factors between two keys' sizes.
-double distance(const json::Value& a, const json::Value& b, const std::vector<std::string_view>& sizes,
-                bool is_size) {
-  if (a.type != b.type || a.items.size() != b.items.size() || a.flag != b.flag) return unrelated;
-  if (a.type == Type::string && a.string != b.string) return unrelated;
-  if (a.number != b.number) {
-    return is_size && a.number > 0 && b.number > 0 ? std::abs(std::log(a.number / b.number)) : unrelated;
-  }
+double distance(const std::vector<i64>& a, const std::vector<i64>& b) {
   double sum = 0;
-  for (std::size_t i = 0; i < a.items.size() && sum < unrelated; ++i) {
-    const std::string& name = a.items[i].key;
-    if (name != b.items[i].key) return unrelated;
-    // Only the key's own members are sizes: further down, `input` names a tensor.
-    sum += distance(a.items[i], b.items[i], {},
-                    is_size || std::find(sizes.begin(), sizes.end(), name) != sizes.end());
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    if (a[i] == b[i]) continue;
+    if (a[i] <= 0 || b[i] <= 0) return unrelated;
+    sum += std::abs(std::log(real(a[i]) / real(b[i])));
   }
   return sum;
 }
@@ -112,8 +104,8 @@ std::string date_to_supersede(const std::optional<Record>& earlier) {
 }
 
 Records::Records(const Target& target, std::shared_ptr<jit::KernelStore> store,
-                 const std::optional<std::vector<std::string>>& files, Normaliser normalise)
-    : target_(target), store_(std::move(store)), normalise_(normalise) {
+                 const std::optional<std::vector<std::string>>& files, KeyReader read_key)
+    : target_(target), store_(std::move(store)), read_key_(read_key) {
   if (!files) {
     const std::string list = cache::environment("KSTAMP_RECORDS");
     for (const std::string_view path : split(list, ':')) files_.push_back(cache::absolute(std::string(path)));
@@ -159,23 +151,19 @@ void Records::read_file(const std::string& path, std::set<std::string>& models,
     warnings.push_back(text("tuning records are ignored: {}.", error.what()));
   }
   Faults faults;
-  const auto keep = [&](Record record) {
-    json::Value key = parse_key(record.key);
-    record.key = text_of(key);
-    Entry& entry = entries_[record.key];
-    if (entry.record.key.empty() || supersedes(record, entry.record))
-      entry = {std::move(record), std::move(key)};
+  const auto keep = [&](const ProblemKey& key, const Record& record) {
+    const auto [kept, is_new] = families_[key.family].try_emplace(key.sizes, record);
+    if (!is_new && supersedes(record, kept->second)) kept->second = record;
   };
-  const auto take = [&](Record record) {
+  const auto take = [&](const Record& record) {
     models.insert(record.gpu);
     if (record.gpu != gpu_) return;
     try {
-      record.key = normalise_(record.key);
+      keep(read_key_(record.key), record);
     } catch (const Error&) {
-      keep(std::move(record));  // Only a lookup of its very text finds it.
-      throw;
+      keep(key_of(record.key), record);
+      throw;  // It becomes a warning.
     }
-    keep(std::move(record));
   };
   for (const UnreadLine& line : for_each_record(contents, escape_controls(path), take))
     faults.note(line.number, line.reason);
@@ -184,23 +172,34 @@ void Records::read_file(const std::string& path, std::set<std::string>& models,
 
 bool Records::empty() {
   const auto lock = lock_and_read();
-  return entries_.empty();
+  return families_.empty();
 }
 
-std::optional<Record> Records::exact(const std::string& key) {
-  const std::string wanted = canonical_key(key);
-  const auto lock = lock_and_read();
-  const auto found = entries_.find(wanted);
-  return found == entries_.end() ? std::nullopt : std::optional(found->second.record);
+ProblemKey Records::key_of(const std::string& problem) const {
+  try {
+    return read_key_(problem);
+  } catch (const Error&) {
+    return {canonical_key(problem)};
+  }
 }
 
-std::vector<Record> Records::near(const std::string& key, const std::vector<std::string_view>& sizes) {
-  const json::Value wanted = parse_key(key);
+std::optional<Record> Records::exact(const ProblemKey& key) {
   const auto lock = lock_and_read();
+  const auto family = families_.find(key.family);
+  if (family == families_.end()) return std::nullopt;
+  const auto found = family->second.find(key.sizes);
+  return found == family->second.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::vector<Record> Records::near(const ProblemKey& key) {
+  const auto lock = lock_and_read();
+  const auto family = families_.find(key.family);
+  if (family == families_.end()) return {};
   std::multimap<double, const Record*> by_distance;
-  for (const auto& [name, entry] : entries_) {
-    const double apart = distance(wanted, entry.key, sizes, false);
-    if (apart > 0 && std::exp(apart) <= near_factor + 1e-9) by_distance.emplace(apart, &entry.record);
+  for (const auto& [sizes, record] : family->second) {
+    if (sizes.size() != key.sizes.size()) continue;
+    const double apart = distance(key.sizes, sizes);
+    if (apart > 0 && std::exp(apart) <= near_factor + 1e-9) by_distance.emplace(apart, &record);
   }
   std::vector<Record> records;
   for (const auto& [apart, record] : by_distance) records.push_back(*record);
@@ -208,10 +207,9 @@ std::vector<Record> Records::near(const std::string& key, const std::vector<std:
 }
 
 void Records::add(const Record& record, bool is_saved) {
-  json::Value key = parse_key(record.key);
-  const std::string name = text_of(key);
+  const ProblemKey key = key_of(record.key);
   const auto lock = lock_and_read();
-  entries_[name] = {record, std::move(key)};
+  families_[key.family][key.sizes] = record;
   unsaved_ += is_saved ? 0 : 1;
 }
 

@@ -5,9 +5,17 @@
 #include <string>
 
 #include "base/json.hpp"
-#include "tune/task.hpp"
+#include "kstamp/tune.hpp"
 
 namespace kstamp::tuning {
+
+/// What names a candidate: to the worker, in the trial log and in a record. Floats are finite.
+struct Setting {
+  std::string strategy{};  ///< May be empty.
+  TuneValues values{};
+
+  friend bool operator==(const Setting&, const Setting&) = default;
+};
 
 /// A float always has a point or an exponent, so it reads back as a float.
 std::string to_json(const TuneValue& value);

@@ -52,16 +52,24 @@ struct Slot {
   i64 stride_multiple(std::size_t axis) const;
 };
 
+/// The two stages of a plan with constant weights, as bits. A plan that was not prepared does both in each run.
+enum class Stage : unsigned { prepare = 1, run = 2, both = 3 };
+
+constexpr bool overlap(Stage a, Stage b) { return (static_cast<unsigned>(a) & static_cast<unsigned>(b)) != 0; }
+
 /// One call, checked: the addresses by slot, and the sizes.
 struct Call {
   std::array<void*, max_slots> data{};
   Sizes sizes{};
   std::byte* workspace = nullptr;  ///< Aligned to 256 bytes.
+  std::byte* prepared = nullptr;   ///< Where the prepare stage writes; aligned to 256 bytes.
+  Stage stage = Stage::both;
 };
 
 class Signature {
  public:
-  enum Role { input, output };
+  /// A `constant` is an input of a fixed shape that `Plan::prepare` takes.
+  enum Role { input, constant, output };
 
   /// Sizes and slots are added in the order of the op's enums, sizes first.
   void add_size(const SizeSpec& size) { sizes_.push_back(size); }

@@ -41,6 +41,14 @@ class Objection {
   std::string* words_;
 };
 
+/// How problems that differ only in their batch come to share kernels: each takes a tile that the cost model
+/// picks at a round batch.
+enum class Rounding {
+  none,          ///< The model picks few tiles anyway.
+  neighbours,    ///< The better of the tiles of the powers of two, or three times one, below and above.
+  power_of_two,  ///< The tile of the next power of two.
+};
+
 /// Sizes that are launch arguments (batch, num_rois, ...) may steer `cost`, but neither `axes` nor a recipe's
 /// constants. So a process needs few kernels, and one warmed for another batch can serve. `WarmedTiles` finds
 /// it if a kernel of the recipe has each axis as a constant of that name.
@@ -55,6 +63,9 @@ class Strategy {
   virtual bool recommended() const { return true; }
   /// Neighbours in an op's list that name the same model are ranked together, by their costs.
   virtual std::string_view cost_model() const { return {}; }
+  /// That of the first strategy that takes a problem counts. A model that ranks several strategies tells many
+  /// tiles apart, and so rounds by default.
+  virtual Rounding rounding() const { return cost_model().empty() ? Rounding::none : Rounding::neighbours; }
 
   virtual std::vector<TileAxis> axes() const = 0;
   /// False for a mix of values that another always beats. Such a tile is offered only where pins leave no

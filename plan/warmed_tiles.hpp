@@ -1,4 +1,4 @@
-// The tiles of the kernels that the caches hold, for a process that cannot compile.
+// The kernels in the caches as a source of candidates, for a process that cannot compile.
 #pragma once
 
 #include <functional>
@@ -14,15 +14,16 @@ namespace kstamp::detail {
 
 class Op;
 struct Choice;
+struct Demands;
 struct RuntimeState;
 
 /// A strategy's own list lacks some tiles that are legal: those that were pinned or tuned, and those in which
-/// the cost model filled in a constant for another batch. An entry's SKU says what its tile was.
+/// the cost model filled in a constant for another batch. A cached kernel's constants give its tile.
 class WarmedTiles {
  public:
   /// Offers `take` each cached tile that can serve the op, a strategy's cheapest first, until it returns
   /// true. The tile may be another problem's, so `take` must still look for the kernels.
-  bool for_each_choice(const RuntimeState& runtime, const Op& op, const Preference& preference,
+  bool offer(const RuntimeState& runtime, const Op& op, const Demands& demands,
                        const std::function<bool(Choice&)>& take);
 
  private:

@@ -3,6 +3,7 @@ test_files = [
   'api/check_test.cpp',
   'api/extremes_test.cpp',
   'api/plan_test.cpp',
+  'api/prepare_test.cpp',
   'api/select_each_test.cpp',
   'api/substitute_test.cpp',
   'batch_norm/fold_test.cpp',

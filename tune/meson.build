@@ -14,7 +14,9 @@ library_sources += files(
   'trial/buffers.cpp',
   'trial/check.cpp',
   'trial/measure.cpp',
+  'trial/timing.cpp',
   'trial_log.cpp',
+  'tuning_choices.cpp',
   'worker.cpp',
   'worker_process.cpp',
 )

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "plan/recorded.hpp"
+#include "plan/select.hpp"
 #include "tune/site.hpp"
 #include "tune/trial/trial.hpp"
+#include "tune/tuning_choices.hpp"
 
 namespace kstamp::detail {
 namespace {
@@ -25,12 +27,12 @@ class OpBench final : public tuning::Bench {
   OpBench(Runtime runtime, Problem problem) : runtime_(std::move(runtime)), problem_(std::move(problem)) {}
 
   void load(const tuning::Setting& setting) override {
-    NamedChoice named = recall(Access::op(problem_), runtime_.target(), setting.strategy, setting.values);
-    if (!named.choice) throw Error(ErrorKind::unsupported, named.objection);
+    NamedChoice named = named_choice(Access::op(problem_), Access::state(runtime_).target, setting);
+    if (!named.choice) throw Error(ErrorKind::unsupported, named.rejection);
     plan_ = make_plan(runtime_, problem_, std::move(*named.choice));
     if (!checker_) checker_.emplace(*plan_);
     if (!stopwatch_) stopwatch_.emplace(*plan_);
-    checker_->prepare(*plan_);
+    checker_->await_reference(*plan_);
   }
 
   std::string check() override { return checker_.value().check(plan_.value()).message; }
@@ -50,7 +52,8 @@ class OpBench final : public tuning::Bench {
 tuning::Task op_task(const RuntimeState& runtime, const Problem& problem, const TuneOptions& options) {
   const Op& op = Access::op(problem);
   const Preference preference{.strategy = options.strategy};
-  tuning::Task task{record_key(problem, preference), std::string(op_job), problem.to_json()};
+  // The key has the pins and the forced strategy, since a winner among few says nothing of the rest.
+  tuning::Task task{op.row(Demands(op, preference).pins), std::string(op_job), problem.to_json()};
   const Choice first = first_choice(op, runtime.target, preference);
   if (first.recipe.launches.empty()) return task;
   task.tools = TensorTools::kernels();
@@ -71,10 +74,6 @@ tuning::Task op_task(const RuntimeState& runtime, const Problem& problem, const 
 
 std::unique_ptr<tuning::Bench> op_bench(const tuning::Workshop& workshop, Problem problem) {
   return std::make_unique<OpBench>(runtime_of(workshop), std::move(problem));
-}
-
-std::unique_ptr<tuning::Bench> open_op_bench(const tuning::Workshop& workshop, const std::string& job) {
-  return op_bench(workshop, Problem::from_json(job));
 }
 
 }  // namespace kstamp::detail

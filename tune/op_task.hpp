@@ -13,6 +13,5 @@ inline constexpr std::string_view op_job = "op";
 tuning::Task op_task(const RuntimeState& runtime, const Problem& problem, const TuneOptions& options);
 
 std::unique_ptr<tuning::Bench> op_bench(const tuning::Workshop& workshop, Problem problem);
-std::unique_ptr<tuning::Bench> open_op_bench(const tuning::Workshop& workshop, const std::string& job);
 
 }  // namespace kstamp::detail

@@ -8,17 +8,9 @@
 #include <vector>
 
 #include "jit/device.hpp"
-#include "kstamp/tune.hpp"
+#include "plan/setting.hpp"
 
 namespace kstamp::tuning {
-
-/// What names a candidate: to the worker, in the trial log and in a record. Floats are finite.
-struct Setting {
-  std::string strategy{};  ///< May be empty.
-  TuneValues values{};
-
-  friend bool operator==(const Setting&, const Setting&) = default;
-};
 
 struct Candidate {
   Setting setting{};

@@ -53,12 +53,14 @@ void read_tensor(const kstamp_tensor& given, const Argument& argument, Tensor& t
 /// The caller's tensors as C++ ones, on the stack.
 class Tensors {
  public:
-  Tensors(const Plan& plan, const kstamp_tensor* theirs, std::size_t count) : count_(count) {
-    const std::vector<Argument>& arguments = plan.arguments();
+  /// `taker` is what takes one tensor for each of `arguments`, in the words of an error.
+  Tensors(std::string_view taker, std::span<const Argument> arguments, const kstamp_tensor* theirs,
+          std::size_t count)
+      : count_(count) {
     if (count != arguments.size()) {
       std::vector<std::string> names;
       for (const Argument& argument : arguments) names.push_back(argument.name);
-      fail(ErrorKind::invalid_problem, "tensor_count is {}, but the plan takes {} tensors ({})", count,
+      fail(ErrorKind::invalid_problem, "tensor_count is {}, but {} takes {} tensors ({})", count, taker,
            names.size(), join(names));
     }
     if (count == 0) return;
@@ -107,7 +109,8 @@ kstamp_status kstamp_plan_get_info(const kstamp_plan* plan, kstamp_plan_info* in
                     {.struct_size = sizeof *info,
                      .sku = opened.sku.c_str(),
                      .workspace_size = opened.plan.workspace_size(),
-                     .argument_count = opened.plan.arguments().size()},
+                     .argument_count = opened.plan.arguments().size(),
+ .prepared_size = opened.plan.prepared_size()},
                     "info");
   });
 }
@@ -129,7 +132,8 @@ kstamp_status kstamp_plan_get_argument(const kstamp_plan* plan, size_t index, ks
                      .strides = wanted.strides.begin(),
                      .bytes = wanted.bytes,
                      .align = static_cast<int32_t>(wanted.align),
-                     .is_output = wanted.is_output},
+                     .is_output = wanted.is_output,
+ .is_constant = wanted.is_constant},
                     "argument");
   });
 }
@@ -139,7 +143,7 @@ kstamp_status kstamp_plan_run(const kstamp_plan* plan, void* stream, void* works
   return c::guarded(message, [&] {
     const Plan& opened = c::open(plan, "plan").plan;
     opened.run(static_cast<Stream>(stream), {workspace, workspace_size},
-               c::Tensors(opened, tensors, tensor_count).all());
+               c::Tensors("the plan", opened.arguments(), tensors, tensor_count).all());
   });
 }
 
@@ -148,7 +152,21 @@ kstamp_status kstamp_plan_can_implement(const kstamp_plan* plan, void* workspace
   return c::guarded(message, [&] {
     const Plan& opened = c::open(plan, "plan").plan;
     const Verdict verdict =
-        opened.can_implement({workspace, workspace_size}, c::Tensors(opened, tensors, tensor_count).all());
+        opened.can_implement({workspace, workspace_size}, c::Tensors("the plan", opened.arguments(), tensors, tensor_count).all());
     if (!verdict) throw Error(*verdict.error, verdict.message);
+  });
+}
+
+kstamp_status kstamp_plan_prepare(const kstamp_plan* plan, void* stream, void* memory, size_t memory_size,
+                                  const kstamp_tensor* tensors, size_t tensor_count, kstamp_plan** prepared,
+                                  char** message) {
+  return c::guarded(message, [&] {
+    *c::not_null(prepared, "prepared") = nullptr;
+    const kstamp_plan& opened = c::open(plan, "plan");
+    std::vector<Argument> constants = opened.plan.arguments();
+    std::erase_if(constants, [](const Argument& argument) { return !argument.is_constant; });
+    const Plan result = opened.plan.prepare(static_cast<Stream>(stream), {memory, memory_size},
+                                            c::Tensors("prepare", constants, tensors, tensor_count).all());
+    *prepared = new kstamp_plan{.plan = result, .sku = opened.sku};
   });
 }

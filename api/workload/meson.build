@@ -6,5 +6,4 @@ library_sources += files(
   'record_problem.cpp',
   'source.cpp',
   'synonyms.cpp',
-  'write_row.cpp',
 )

@@ -3,10 +3,12 @@
 
 #include <string>
 
+#include "plan/op.hpp"
+
 namespace kstamp::detail {
 
-/// The problem as the tuner writes it, from any spelling that a workload row may have. Throws `Error` for
+/// The problem's key, from any spelling that a workload row may have. Throws `Error` for
 /// what is no problem.
-std::string normalised_record_problem(const std::string& problem);
+ProblemKey read_record_problem(const std::string& problem);
 
 }  // namespace kstamp::detail

@@ -100,6 +100,7 @@ typedef struct kstamp_plan_info {
   const char* sku;       /* Which kernel runs, in words. It lasts as long as the plan. */
   size_t workspace_size; /* In bytes. */
   size_t argument_count;
+  size_t prepared_size; /* The bytes that kstamp_plan_prepare fills; may be 0. */
 } kstamp_plan_info;
 
 kstamp_status kstamp_plan_get_info(const kstamp_plan* plan, kstamp_plan_info* info, char** message);
@@ -118,6 +119,7 @@ typedef struct kstamp_argument {
   size_t bytes;           /* What to allocate. */
   int32_t align;          /* The address must be a multiple of this many bytes. */
   int32_t is_output;
+  int64_t is_constant; /* Not 0: kstamp_plan_prepare takes it. */
 } kstamp_argument;
 
 kstamp_status kstamp_plan_get_argument(const kstamp_plan* plan, size_t index, kstamp_argument* argument,
@@ -145,6 +147,15 @@ kstamp_status kstamp_plan_run(const kstamp_plan* plan, void* stream, void* works
 /* The checks of kstamp_plan_run, with no launch. It needs no GPU. */
 kstamp_status kstamp_plan_can_implement(const kstamp_plan* plan, void* workspace, size_t workspace_size,
                                         const kstamp_tensor* tensors, size_t tensor_count, char** message);
+
+/* Copies constant weights to `memory` in the form that the kernels read, on `stream`, and makes a plan whose
+ * runs use that copy. `tensors` are the arguments that are `is_constant`, in their order. `memory` is
+ * device memory of `prepared_size` bytes, and needs no alignment. The new plan runs with those very tensors
+ * alone; keep them and `memory` alive and unchanged. It is destroyed like any other, and may outlive `plan`.
+ * On failure *prepared is null. */
+kstamp_status kstamp_plan_prepare(const kstamp_plan* plan, void* stream, void* memory, size_t memory_size,
+                                  const kstamp_tensor* tensors, size_t tensor_count,
+                                  kstamp_plan** prepared, char** message);
 
 #ifdef __cplusplus
 }

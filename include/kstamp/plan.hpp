@@ -39,6 +39,7 @@ struct Sku {
   std::string architecture{};
   std::string strategy{};
   Tile tile{};
+  bool has_dtype = true;  ///< False for a user's template, whose types kstamp does not know.
 };
 
 std::string to_string(const Sku& sku);
@@ -98,12 +99,21 @@ class Plan {
   /// threads and in graph capture.
   void run(Stream stream, Workspace workspace, std::span<const Tensor> tensors) const;
 
+  /// The bytes of device memory that `prepare` fills; 0 if the kernels read the weights as they are.
+  std::size_t prepared_size() const;
+  /// Copies constant weights to `memory` in the form that the kernels read, and returns a plan whose `run`
+  /// uses that copy. `constants` are the arguments that are `is_constant`, in their order. The new plan runs
+  /// with those very tensors alone; the caller keeps them and `memory` alive and unchanged. This launches on
+  /// `stream` and does not wait.
+  [[nodiscard]] Plan prepare(Stream stream, Workspace memory, std::span<const Tensor> constants) const;
+
  protected:
   /// Every tensor that the op knows, in the order of its arguments struct.
   using Slots = std::span<const Tensor* const>;
 
   Verdict check_slots(Workspace workspace, Slots slots) const;
   void run_slots(Stream stream, Workspace workspace, Slots slots) const;
+  Plan prepare_slots(Stream stream, Workspace memory, Slots slots) const;
   static TensorLayouts layouts_of(const Problem& problem, Slots slots);
 
  private:
@@ -142,6 +152,11 @@ class OpPlan : public Plan {
 
   void run(Stream stream, Workspace workspace, const Arguments& arguments) const {
     run_slots(stream, workspace, arguments.slots());
+  }
+
+  /// As `Plan::prepare`. Of `arguments` it reads only the constants: `{.weight = w}`.
+  [[nodiscard]] OpPlan prepare(Stream stream, Workspace memory, const Arguments& arguments) const {
+    return OpPlan(prepare_slots(stream, memory, arguments.slots()));
   }
 
  private:

@@ -32,7 +32,8 @@ struct Argument {
   Dims preferred_strides{};  ///< Dense, or with a padded pitch where that would let a faster kernel run.
   std::int64_t align = 16;   ///< The address must be a multiple of this many bytes.
   bool is_output = false;
-  std::size_t bytes = 0;  ///< What to allocate for `shape` and `strides`.
+  std::size_t bytes = 0;     ///< What to allocate for `shape` and `strides`.
+  bool is_constant = false;  ///< `Plan::prepare` takes it: a convolution's weight.
 };
 
 /// Every descriptor converts to a `Problem`; the conversion throws `Error` if the descriptor is wrong.

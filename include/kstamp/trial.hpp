@@ -1,4 +1,5 @@
-// Trying a plan out on the GPU: is it right, and how fast is it? Both use buffers of their own.
+// Trying a plan out on the GPU: is it right, and how fast is it? Both use buffers of their own, and
+// prepare a prepared plan again with their own weights.
 #pragma once
 
 #include <cstdint>

@@ -60,9 +60,9 @@ class ConvOp final : public Op {
 
   Strategies strategies(const Target& target) const override { return all_strategies(geometry_, target); }
 
-  std::vector<std::unique_ptr<Op>> at_round_sizes() const override {
+  std::vector<std::unique_ptr<Op>> at_round_sizes(Rounding rounding) const override {
     std::vector<std::unique_ptr<Op>> ops;
-    for (const ConvDescriptor& d : at_round_batches(descriptor_)) ops.push_back(std::make_unique<ConvOp>(d));
+    for (const ConvDescriptor& d : at_round_batches(descriptor_, rounding)) ops.push_back(std::make_unique<ConvOp>(d));
     return ops;
   }
 

@@ -111,7 +111,7 @@ void add_arguments(const ConvDescriptor& d, const Geometry& g, Pass pass, Signat
   const std::vector<Axis> weight_shape = in_layout(d.layout, fixed(g.out_channels), taps, g.group_in());
   if (pass == Pass::forward) {
     signature.add("input", Signature::input, g.dtype, input_shape);
-    signature.add("weight", Signature::input, g.dtype, weight_shape);
+    signature.add("weight", Signature::constant, g.dtype, weight_shape);
     add_for(Kind::bias, "bias", g.dtype, {fixed(g.out_channels)});
     add_for(Kind::scale_shift, "scale", accumulator_of(g.dtype), {fixed(g.out_channels)});
     add_for(Kind::scale_shift, "shift", accumulator_of(g.dtype), {fixed(g.out_channels)});
@@ -119,8 +119,10 @@ void add_arguments(const ConvDescriptor& d, const Geometry& g, Pass pass, Signat
     signature.add("output", Signature::output, g.dtype, output_shape);
   } else if (pass == Pass::data_gradient) {
     signature.add("grad_output", Signature::input, g.dtype, output_shape);
-    signature.add("weight", Signature::input, g.dtype, weight_shape);
-    add_for(Kind::bias, "bias", g.dtype, {fixed(g.in_channels)});
+    signature.add("weight", Signature::constant, g.dtype, weight_shape);
+    // The launch that flips the filter copies the bias too.
+    g.has(Kind::bias) ? signature.add("bias", Signature::constant, g.dtype, {fixed(g.in_channels)})
+                      : signature.add_unused("bias");
     signature.add("grad_input", Signature::output, g.dtype, input_shape);
   } else if (pass == Pass::pooling) {
     signature.add("input", Signature::input, g.dtype, input_shape);
@@ -221,15 +223,17 @@ ConvDescriptor normalised(ConvDescriptor d) {
   return d;
 }
 
-std::vector<ConvDescriptor> at_round_batches(const ConvDescriptor& d) {
+std::vector<ConvDescriptor> at_round_batches(const ConvDescriptor& d, Rounding rounding) {
   // Beyond this, tiles are too many for their number to matter.
   constexpr i64 largest = 1 << 20;
-  const i64 unit = static_cast<i64>(std::bit_floor(static_cast<std::uint64_t>(d.batch))) / 2;
-  if (d.batch <= 4 || d.batch > largest || d.batch % unit == 0) return {};
-  std::vector<ConvDescriptor> both(2, d);
-  both[0].batch = d.batch / unit * unit;
-  both[1].batch = both[0].batch + unit;
-  return both;
+  if (d.batch <= 2 || d.batch > largest) return {};
+  const i64 power = static_cast<i64>(std::bit_floor(static_cast<std::uint64_t>(d.batch)));
+  const i64 step = rounding == Rounding::neighbours ? power / 2 : power;
+  if (d.batch % step == 0) return {};
+  std::vector<ConvDescriptor> rounded(rounding == Rounding::neighbours ? 2 : 1, d);
+  rounded.front().batch = d.batch / step * step;
+  rounded.back().batch = round_up(d.batch, step);
+  return rounded;
 }
 
 void derive_output(const Geometry& g, Sizes& sizes) {

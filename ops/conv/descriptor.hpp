@@ -3,6 +3,7 @@
 
 #include "ops/conv/geometry.hpp"
 #include "plan/fields.hpp"
+#include "plan/strategy.hpp"
 
 namespace kstamp::detail::conv {
 
@@ -22,8 +23,8 @@ ConvDescriptor normalised(ConvDescriptor descriptor);
 /// For a normalised descriptor. Fills `signature` in too.
 Geometry make_geometry(const ConvDescriptor& descriptor, Pass pass, Signature& signature);
 
-/// For `Op::at_round_sizes`. A round batch is a power of two, or three times one.
-std::vector<ConvDescriptor> at_round_batches(const ConvDescriptor& descriptor);
+/// For `Op::at_round_sizes`.
+std::vector<ConvDescriptor> at_round_batches(const ConvDescriptor& descriptor, Rounding rounding);
 
 /// `Op::derive`. Throws if the filter is larger than the padded input.
 void derive_output(const Geometry& geometry, Sizes& sizes);

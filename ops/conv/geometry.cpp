@@ -107,7 +107,8 @@ std::vector<jit::Constant> Geometry::constants() const {
 
 ConvParams Geometry::params(const Call& call) const {
   const auto address = [&](const Operand& operand) -> void* {
-    return operand.workspace_offset ? call.workspace + *operand.workspace_offset : call.data[operand.slot];
+    if (!operand.workspace_offset) return call.data[operand.slot];
+    return (operand.is_prepared ? call.prepared : call.workspace) + *operand.workspace_offset;
   };
   ConvParams p;
   p.input = address(input);

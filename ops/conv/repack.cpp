@@ -97,9 +97,12 @@ Geometry add_repack(Recipe& recipe, const Geometry& geometry, Repack which) {
   if (!which.input && !which.weight) return geometry;
   Geometry packed = geometry;
   if (which.fold_width) fold_width(packed);
-  std::size_t& bytes = recipe.workspace_bytes;
-  if (which.weight) bytes = pack(packed.weight, bytes, 0);
-  if (which.input) bytes = pack(packed.input, bytes, dynamic_extents(geometry));
+  if (which.weight) {
+    recipe.prepared_bytes = pack(packed.weight, recipe.prepared_bytes, 0);
+    packed.weight.is_prepared = true;
+  }
+  if (which.input)
+    recipe.workspace_bytes = pack(packed.input, recipe.workspace_bytes, dynamic_extents(geometry));
 
   const bool has_runs = !which.fold_width && has_pixels_innermost(geometry.input);
   const Copy input(
@@ -117,17 +120,20 @@ Geometry add_repack(Recipe& recipe, const Geometry& geometry, Repack which) {
                                   int_constant("INPUT_RUN", input.run),
                                   int_constant("WEIGHT_ACROSS", which.weight ? weight.across : 0),
                                   {"FOLD_WIDTH", which.fold_width}});
+  launch.stage = !which.weight ? Stage::run : which.input ? Stage::both : Stage::prepare;
   launch.bind = [geometry, which, input, weight, input_at = packed.input.workspace_offset.value_or(0),
                  weight_at = packed.weight.workspace_offset.value_or(0)](const Call& call, Binding& binding) {
     const ConvParams params = geometry.params(call);
     const i64 width = which.fold_width ? params.out[2] : params.in[2];
+    const bool copies_input = which.input && overlap(call.stage, Stage::run);
+    const bool copies_weight = which.weight && overlap(call.stage, Stage::prepare);
     const i64 input_blocks =
-        which.input ? input.blocks(params.batch * params.in[0] * params.in[1] * width) : 0;
+        copies_input ? input.blocks(params.batch * params.in[0] * params.in[1] * width) : 0;
     binding.set_grid(input_blocks +
-                     (which.weight ? weight.blocks(geometry.out_channels * geometry.taps()) : 0));
+                     (copies_weight ? weight.blocks(geometry.out_channels * geometry.taps()) : 0));
     binding.pass(params);
     binding.pass(call.workspace + input_at);
-    binding.pass(call.workspace + weight_at);
+    binding.pass(call.prepared + weight_at);
     binding.pass(static_cast<std::uint32_t>(input_blocks));
   };
   recipe.launches.push_back(std::move(launch));

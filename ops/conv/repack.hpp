@@ -1,4 +1,4 @@
-// Layout correction: copying operands to the workspace in the form that a kernel reads.
+// Repacking: copying operands into the layout that a kernel reads.
 #pragma once
 
 #include "ops/conv/geometry.hpp"
@@ -19,9 +19,9 @@ struct Repack {
 /// An estimate for the largest call.
 double repack_microseconds(const Geometry& geometry, Repack which);
 
-/// Adds the copies' launches and workspace to a recipe; nothing, if nothing is copied. Returns the problem as
-/// it is after them: those operands lie in the workspace, dense and channels-last, and each pixel is padded
-/// with zeros to a multiple of 16 bytes.
+/// Adds the copies' launches and memory to a recipe; nothing, if nothing is copied. The weight's copy belongs
+/// to the prepare stage. Returns the problem as it is after the copies: those operands are dense and
+/// channels-last, and each pixel is padded with zeros to a multiple of 16 bytes.
 Geometry add_repack(Recipe& recipe, const Geometry& geometry, Repack which);
 
 /// The extents that come with a call, as the bits of `Operand::follows`.

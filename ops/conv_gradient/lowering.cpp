@@ -96,26 +96,27 @@ void Lowering::place_operands() {
     f.weight.stride[outer_axis] = round_up(f.weight.stride[outer_axis], vector);
     f.weight.stride_multiple[outer_axis] = f.weight.stride[outer_axis];
   }
-  bias_at_ = phases_at_ = rest_at_ = room_for(f.weight);
+  bias_at_ = prepared_bytes_ = room_for(f.weight);
   if (!scatters_) return;
 
   if (f.has(EpilogueStep::Kind::bias)) {
     f.bias_stride = 1;
-    phases_at_ += static_cast<std::size_t>(round_up(f.out_channels * f.element_bytes(), workspace_alignment));
+    prepared_bytes_ += static_cast<std::size_t>(round_up(f.out_channels * f.element_bytes(), workspace_alignment));
   }
   f.output.extent = {f.batch, f.out[0], f.out[1], f.out[2], f.out_channels};
   make_dense(f.output, nearest_layout(gradient_.input), f.out_channels, dynamic_extents(f));
-  rest_at_ = phases_at_ + room_for(f.output);
+  workspace_bytes_ = room_for(f.output);
 }
 
 Call Lowering::forward_call(const Call& call) const {
   const Geometry& f = forward_;
   Call inner = call;
-  inner.data[f.weight.slot] = call.workspace;
-  inner.workspace += rest_at_;
+  inner.data[f.weight.slot] = call.prepared;
+  inner.prepared += prepared_bytes_;
+  inner.workspace += workspace_bytes_;
   if (!scatters_) return inner;
-  inner.data[bias_slot] = call.workspace + bias_at_;
-  inner.data[f.output.slot] = call.workspace + phases_at_;
+  inner.data[bias_slot] = call.prepared + bias_at_;
+  inner.data[f.output.slot] = call.workspace;
   for (std::size_t axis = 0; axis < 3; ++axis)
     inner.sizes[f.out_sizes + axis] = call.sizes[f.in_sizes + axis] + f.out[axis] - f.in[axis];
   return inner;
@@ -136,7 +137,7 @@ Launch Lowering::filter_launch() const {
   const i64 pitch = f.weight.stride[outer_axis];
   const i64 width =
       lowest_bit(vector_bytes / f.element_bytes() | (taps_innermost ? pitch : pitch / f.taps()));
-  Launch launch{kernel("flip_filter"), {.block = {threads}, .overlap_prior = true}, {}};
+  Launch launch{kernel("flip_filter"), {.block = {threads}, .overlap_prior = true}, {}, Stage::prepare};
   launch.kernel.constants.insert(launch.kernel.constants.end(),
                                  {{"TAPS_INNERMOST", taps_innermost},
                                   {"PITCH", pitch},
@@ -147,8 +148,8 @@ Launch Lowering::filter_launch() const {
     binding.set_grid(blocks);
     binding.pass(call.data[self->gradient_.weight.slot]);
     binding.pass(call.data[bias_slot]);
-    binding.pass(call.workspace);
-    binding.pass(call.workspace + self->bias_at_);
+    binding.pass(call.prepared);
+    binding.pass(call.prepared + self->bias_at_);
   };
   return launch;
 }
@@ -181,7 +182,7 @@ Launch Lowering::scatter_launch() const {
 }
 
 Recipe Lowering::complete(Recipe inner) const {
-  Recipe recipe{{filter_launch()}, rest_at_ + inner.workspace_bytes, inner.precision};
+  Recipe recipe{.launches = {filter_launch()}, .workspace_bytes = workspace_bytes_ + inner.workspace_bytes, .precision = inner.precision, .prepared_bytes = prepared_bytes_ + inner.prepared_bytes};
   for (Launch& launch : inner.launches) {
     launch.bind = [self = shared_from_this(), bind = std::move(launch.bind)](
                       const Call& call, Binding& binding) { bind(self->forward_call(call), binding); };
@@ -196,7 +197,7 @@ double Lowering::microseconds() const {
   constexpr double bytes_per_microsecond = 2.5e6;
   const Geometry& g = gradient_;
   const double written = real(g.batch) * real_volume(g.in) * real(g.in_channels * g.element_bytes());
-  const double moved = real(static_cast<i64>(rest_at_)) + (scatters_ ? written : 0);
+  const double moved = real(static_cast<i64>(prepared_bytes_ + workspace_bytes_)) + (scatters_ ? written : 0);
   return launch * (scatters_ ? 2 : 1) + moved / bytes_per_microsecond;
 }
 

@@ -47,8 +47,9 @@ class Lowering : public std::enable_shared_from_this<Lowering> {
   /// Phases are filled up to one length with taps of zero, of which this many go before the filter.
   Triple lead_{};
   std::string refusal_;
-  /// The workspace holds the filter, the bias, the phases, and then what the forward recipe asks for.
-  std::size_t bias_at_ = 0, phases_at_ = 0, rest_at_ = 0;
+  /// The prepared memory starts with the flipped filter and then the bias, and the workspace with the phases.
+  /// In each, what the forward recipe asks for follows.
+  std::size_t bias_at_ = 0, prepared_bytes_ = 0, workspace_bytes_ = 0;
 };
 
 }  // namespace kstamp::detail::conv

@@ -93,9 +93,9 @@ class GradientOp final : public Op {
                      : weight_gradient_strategies(geometry_, target);
   }
 
-  std::vector<std::unique_ptr<Op>> at_round_sizes() const override {
+  std::vector<std::unique_ptr<Op>> at_round_sizes(Rounding rounding) const override {
     std::vector<std::unique_ptr<Op>> ops;
-    for (const ConvDescriptor& d : at_round_batches(descriptor_))
+    for (const ConvDescriptor& d : at_round_batches(descriptor_, rounding))
       ops.push_back(std::make_unique<GradientOp>(pass_, d));
     return ops;
   }

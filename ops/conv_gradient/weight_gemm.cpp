@@ -109,7 +109,7 @@ class WeightGemm final : public SplitStrategy {
     const double step = t.step_cycles(target_);
     const double ahead = t.input.async && t.output.async ? tile[stages_axis] - 1 : 1;
     const double latency = std::max(step * 4 / real(std::min<i64>(t.warps, 4)), load_latency / ahead);
-    return microseconds(tile, grid, ceil_div(nominal_batch() * volume(g_.out), t.block_k), step,
+    return microseconds(tile, grid, ceil_div(std::max<i64>(g_.batch, 1) * volume(g_.out), t.block_k), step,
                         latency + barrier_latency, real(t.block_m * t.block_n) / 8);
   }
 

@@ -1,7 +1,6 @@
 #include "ops/conv_gradient/weight_split.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "ops/conv_gradient/parts.hpp"
 
@@ -37,10 +36,6 @@ double SplitStrategy::settle(TileValues& tile, const SplitGrid& grid, Objection 
   return 0;
 }
 
-i64 SplitStrategy::nominal_batch() const {
-  return static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(g_.batch)));
-}
-
 double SplitStrategy::microseconds(const TileValues& tile, const SplitGrid& grid, i64 units, double busy,
                                    double latency, double ending) const {
   // One SM of a data-centre GPU.
@@ -60,15 +55,14 @@ double SplitStrategy::microseconds(const TileValues& tile, const SplitGrid& grid
   const double work =
       real(per_sm / resident) * wave(resident) + (per_sm % resident == 0 ? 0 : wave(per_sm % resident));
   const double chain = real(ceil_div(per_sm, resident)) * (each * latency + start_latency);
-  const double scale = real(std::max<i64>(g_.batch, 1)) / real(nominal_batch());
-  const double memory = g_.least_bytes() / scale / memory_bytes_per_cycle / target_.sm_count;
+  const double memory = g_.least_bytes() / memory_bytes_per_cycle / target_.sm_count;
   const double slowest = std::max({work, chain, memory});
   double cycles = slowest + 0.2 * (work + chain + memory - slowest);
   if (tile[parts_axis] > 1) {
     const double bytes = real(parts) * real(weight_count(g_)) * real(g_.dtype == DType::f64 ? 8 : 4);
     cycles += 2 * start_latency + 2 * bytes / cache_bytes_per_cycle / target_.sm_count;
   }
-  return 2 + scale * cycles / cycles_per_microsecond;
+  return 2 + cycles / cycles_per_microsecond;
 }
 
 void SplitStrategy::add_launches(Recipe& recipe, const Geometry& geometry, const TileValues& tile,

@@ -24,6 +24,7 @@ class SplitStrategy : public Strategy {
   SplitStrategy(const Geometry& geometry, const Target& target) : g_(geometry), target_(target) {}
 
   bool worth_trying(const TileValues& tile) const override;
+  Rounding rounding() const override { return Rounding::power_of_two; }
 
  protected:
   static constexpr i64 most_registers = 255;
@@ -34,9 +35,7 @@ class SplitStrategy : public Strategy {
   i64 blocks_per_sm(const SplitGrid& grid) const;
   /// Fills in PARTS, and objects to blocks that the target cannot run; else returns 0.
   double settle(TileValues& tile, const SplitGrid& grid, Objection object) const;
-  /// The batch to plan for: all up to the next power of two get one tile, so a process compiles few kernels.
-  i64 nominal_batch() const;
-  /// For `units` of work at that batch. A unit of one block keeps its SM `busy` for so many cycles, and takes
+  /// For `units` of work. A unit of one block keeps its SM `busy` for so many cycles, and takes
   /// `latency` cycles at least. `ending` keeps it busy once.
   double microseconds(const TileValues& tile, const SplitGrid& grid, i64 units, double busy, double latency,
                       double ending) const;

@@ -1,11 +1,11 @@
 // Loading a user's kernel, and checked launches.
 #include <algorithm>
 
-#include "api/capture.hpp"
 #include "base/integer.hpp"
 #include "base/text.hpp"
 #include "ops/custom/row.hpp"
 #include "ops/custom/state.hpp"
+#include "plan/capture.hpp"
 
 namespace kstamp {
 namespace detail::custom {
@@ -48,6 +48,16 @@ std::string words_of(const jit::Parameter& parameter) {
   return text("{} of {} bytes", kind, parameter.bytes);
 }
 
+std::shared_ptr<const jit::Binary> launchable_binary(const RuntimeState& runtime, const jit::KernelSpec& spec) {
+  std::shared_ptr<const jit::Binary> binary = runtime.store->get(spec, runtime.target.architecture());
+  if (binary->interface.parameters.size() > max_parameters) {
+    fail(ErrorKind::unsupported,
+         "{} has {} parameters, but kstamp launches at most {}. Put some in a struct.", spec.entry,
+         binary->interface.parameters.size(), max_parameters);
+  }
+  return binary;
+}
+
 }  // namespace
 
 LaunchLimits::LaunchLimits(const Target& target, const jit::Binary* binary)
@@ -57,7 +67,7 @@ LaunchLimits::LaunchLimits(const Target& target, const jit::Binary* binary)
   shared_bytes -= binary->static_shared_bytes;
 }
 
-std::string LaunchLimits::objection(const LaunchGeometry& geometry) const {
+std::string LaunchLimits::rejection(const LaunchGeometry& geometry) const {
   static constexpr Size3 max_grid{max_int32, 65535, 65535};
   static constexpr Size3 max_block{1024, 1024, 64};
   const auto& [grid, block, shared, cluster] = geometry;
@@ -84,19 +94,10 @@ KernelState::KernelState(RuntimeState on, jit::KernelSpec stamped, Constants val
     : runtime(std::move(on)),
       spec(std::move(stamped)),
       constants(std::move(values)),
-      binary(runtime.store->get(spec, runtime.target.architecture())),
+      binary(launchable_binary(runtime, spec)),
       limits(runtime.target, binary.get()),
-      info{spec.source->main.name, binary->key.hex(),           binary->interface.max_threads,
-           binary->registers,      binary->static_shared_bytes, binary->spill_bytes} {
-  if (binary->interface.parameters.size() > max_parameters) {
-    fail(ErrorKind::unsupported,
-         "{} has {} parameters, but kstamp launches at most {}. Put some in a struct.", spec.entry,
-         binary->interface.parameters.size(), max_parameters);
-  }
-  // Each launch brings its own geometry, so any of them may want all the shared memory.
-  if (runtime.device)
-    kernel = runtime.device->load(spec, static_cast<std::uint32_t>(limits.shared_bytes), *runtime.store);
-}
+      // Each launch brings its own geometry, so any of them may want all the shared memory.
+      kernel(runtime, spec, static_cast<std::uint32_t>(limits.shared_bytes), binary) {}
 
 void KernelState::check(const LaunchGeometry& geometry, std::span<const KernelArgument> arguments) const {
   const std::vector<jit::Parameter>& parameters = binary->interface.parameters;
@@ -112,26 +113,18 @@ void KernelState::check(const LaunchGeometry& geometry, std::span<const KernelAr
          arguments[i].value == nullptr ? "missing"
                                        : words_of(jit::Parameter{kind_of(arguments[i]), arguments[i].bytes}));
   }
-  if (const std::string objection = limits.objection(geometry); !objection.empty())
-    fail(ErrorKind::invalid_problem, "cannot launch {}: {}.", spec.entry, objection);
+  if (const std::string rejection = limits.rejection(geometry); !rejection.empty())
+    fail(ErrorKind::invalid_problem, "cannot launch {}: {}.", spec.entry, rejection);
 }
 
 void KernelState::launch(Stream stream, const LaunchGeometry& geometry,
                          std::span<const KernelArgument> arguments) const {
   check(geometry, arguments);
-  if (!kernel) {
-    fail(ErrorKind::no_device,
-         "{} was compiled for the named target {}, so it cannot be launched. Use a Runtime that has no "
-         "target set.",
-         spec.entry, runtime.target.name);
-  }
-  const jit::Dim3 grid = dim3_of(geometry.grid);
-  if (grid.count() == 0) return;
+  attach_device(runtime, spec.entry);
   std::array<void*, max_parameters> values;
   for (std::size_t i = 0; i < arguments.size(); ++i) values[i] = const_cast<void*>(arguments[i].value);
-  runtime.device->attach();
-  kernel->launch(
-      grid,
+  kernel.launch(
+      dim3_of(geometry.grid),
       {dim3_of(geometry.block), static_cast<std::uint32_t>(geometry.shared_bytes), dim3_of(geometry.cluster)},
       values.data(), stream);
 }
@@ -162,7 +155,7 @@ CustomKernel CustomKernel::compile(const Runtime& runtime, const CustomTemplate&
 
 const Constants& CustomKernel::constants() const { return state_->constants; }
 bool CustomKernel::is_tuned() const { return state_->is_tuned; }
-const KernelInfo& CustomKernel::info() const { return state_->info; }
+const KernelInfo& CustomKernel::info() const { return state_->kernel.info(); }
 std::string CustomKernel::source() const { return jit::stamp(state_->spec); }
 std::string CustomKernel::ptx() const {
   return jit::compile_ptx(state_->spec, state_->runtime.target.architecture());

@@ -1,44 +1,75 @@
 #include "ops/custom/row.hpp"
 
-#include "api/capture.hpp"
+#include "base/json.hpp"
 #include "ops/custom/state.hpp"
-#include "plan/plan_state.hpp"
+#include "plan/op.hpp"
 #include "plan/setting.hpp"
 
 namespace kstamp::detail::custom {
 namespace {
 
-/// Whatever needs tensors comes through one of its methods, and is refused there.
+/// The user's kernel as the one strategy of its row, under the template's name.
+class UserKernel final : public Strategy {
+ public:
+  explicit UserKernel(jit::KernelSpec kernel) : kernel_(std::move(kernel)) {}
+
+  std::string_view name() const override { return kernel_.source->main.name; }
+  std::string refusal() const override { return {}; }
+  std::vector<TileAxis> axes() const override { return {}; }
+  double cost(TileValues& /*tile*/, Objection /*object*/) const override { return 0; }
+
+  /// The row gives neither a block nor a precision, so the recipe promises nothing.
+  Recipe recipe(const TileValues& /*tile*/) const override {
+    return {.launches = {{kernel_, {.block = {0}}, [](const Call&, Binding&) {}}}};
+  }
+
+ private:
+  jit::KernelSpec kernel_;
+};
+
+/// One combination of a row's constants. It has no tensors, so it refuses whatever needs them.
 class CustomOp final : public Op {
  public:
   CustomOp(std::shared_ptr<const RowState> row, std::size_t index)
       : Op({}, {}), row_(std::move(row)), index_(index) {}
 
   std::string_view name() const override { return op_name; }
-  Sku sku() const override { return {.category = std::string(op_name), .op = row_->entry}; }
+
+  Sku sku() const override {
+    Sku sku{.category = std::string(op_name), .op = row_->entry, .has_dtype = false};
+    const Constants all = constants();
+    for (const auto& [name, value] : all.values()) {
+      if (const auto* whole = std::get_if<i64>(&value)) sku.tile[name] = *whole;
+    }
+    return sku;
+  }
+
+  std::string row(const Pins& /*pins*/) const override { return row_of(source(), row_->entry, constants()); }
+  ProblemKey key(const Pins& pins) const override { return {row(pins)}; }
+
+  std::vector<std::unique_ptr<Strategy>> strategies(const Target& /*target*/) const override {
+    std::vector<std::unique_ptr<Strategy>> all;
+    all.push_back(std::make_unique<UserKernel>(spec_of(source().source, row_->entry, constants())));
+    return all;
+  }
+
   void write(Fields& /*fields*/) const override { refuse(); }
   void derive(Sizes& /*sizes*/) const override { refuse(); }
-  std::vector<std::unique_ptr<Strategy>> strategies(const Target& /*target*/) const override { refuse(); }
   Work work() const override { refuse(); }
   Sample sample(std::size_t /*slot*/, const Sizes& /*sizes*/, std::uint64_t /*seed*/) const override {
     refuse();
   }
   Launch reference(const PrecisionGuarantee& /*precision*/) const override { refuse(); }
 
-  const TemplateState& source() const { return Access::state(row_->source); }
-  const std::string& entry() const { return row_->entry; }
-  Constants constants() const { return combination(row_->axes, index_); }
-
  private:
   [[noreturn]] static void refuse() { fail(ErrorKind::unsupported, "{}", why_it_cannot_run); }
+
+  const TemplateState& source() const { return Access::state(row_->source); }
+  Constants constants() const { return combination(row_->axes, index_); }
 
   std::shared_ptr<const RowState> row_;
   std::size_t index_;
 };
-
-const CustomOp& op_of(const Problem& problem) {
-  return static_cast<const CustomOp&>(detail::Access::op(problem));
-}
 
 }  // namespace
 
@@ -54,28 +85,6 @@ std::string row_of(const TemplateState& source, const std::string& entry, const 
   if (!folders.empty()) row.raw("include_folders", json::list(folders));
   if (!constants.values().empty()) row.raw("tile", tuning::to_json(constants.values()));
   return row.text();
-}
-
-std::string row_of(const Problem& problem) {
-  const CustomOp& op = op_of(problem);
-  return row_of(op.source(), op.entry(), op.constants());
-}
-
-Plan plan_of(const Runtime& runtime, const Problem& problem, const Preference& preference) {
-  if (!preference.strategy.empty() || preference.deterministic)
-    fail(ErrorKind::unsupported,
-         "a custom template has no strategy to force, and kstamp cannot tell if it is deterministic.");
-  if (is_capturing()) capture_row(detail::Access::state(runtime), row_of(problem));
-  const CustomOp& op = op_of(problem);
-  const Constants constants = op.constants();
-  const jit::KernelSpec spec = spec_of(op.source().source, op.entry(), constants);
-  Choice choice{.strategy = spec.source->main.name, .tile = {}, .recipe = {}};
-  for (const auto& [name, value] : constants.values()) {
-    if (const auto* whole = std::get_if<i64>(&value)) choice.tile[name] = *whole;
-  }
-  // The row does not say how many threads a block has.
-  choice.recipe.launches.push_back({spec, {.block = {0}}, [](const Call&, Binding&) {}});
-  return make_plan(runtime, problem, std::move(choice));
 }
 
 }  // namespace kstamp::detail::custom

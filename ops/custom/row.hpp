@@ -1,12 +1,8 @@
 // The workload row of a user's template. It has no tensors, so its plan only compiles.
 #pragma once
 
-#include <optional>
 #include <string>
-#include <vector>
-
-#include "base/json.hpp"
-#include "kstamp/plan.hpp"
+#include <string_view>
 
 namespace kstamp {
 class Constants;
@@ -20,14 +16,9 @@ inline constexpr std::string_view op_name = "custom";
 
 inline constexpr std::string_view why_it_cannot_run =
     "a custom row serves `warm` and `show`. Running or tuning it needs arguments and a reference, so that "
-    "goes "
-    "through the API: see docs/custom.md.";
+    "goes through the API: see docs/custom.md.";
 
 /// One line, with absolute paths.
 std::string row_of(const TemplateState& source, const std::string& entry, const Constants& constants);
-
-/// These two take a problem whose op is `op_name`.
-std::string row_of(const Problem& problem);
-Plan plan_of(const Runtime& runtime, const Problem& problem, const Preference& preference);
 
 }  // namespace kstamp::detail::custom

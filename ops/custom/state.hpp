@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kstamp/custom.hpp"
-#include "plan/access.hpp"
+#include "plan/loaded_kernel.hpp"
 
 namespace kstamp::detail::custom {
 
@@ -41,7 +41,7 @@ struct LaunchLimits {
   explicit LaunchLimits(const Target& target, const jit::Binary* binary = nullptr);
 
   /// Why the geometry cannot be launched; empty, with no allocation, if it can.
-  std::string objection(const LaunchGeometry& geometry) const;
+  std::string rejection(const LaunchGeometry& geometry) const;
 
   std::int64_t threads = 1024;
   std::int64_t shared_bytes;
@@ -61,8 +61,7 @@ struct KernelState {
   Constants constants;
   std::shared_ptr<const jit::Binary> binary;
   LaunchLimits limits;
-  KernelInfo info;
-  std::shared_ptr<const jit::Kernel> kernel;
+  LoadedKernel kernel;
   bool is_tuned = false;
 };
 

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "base/random.hpp"
-#include "tune/trial/buffers.hpp"
+#include "plan/access.hpp"
 
 namespace kstamp {
 namespace detail {

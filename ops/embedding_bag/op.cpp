@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "tune/trial/buffers.hpp"
+#include "plan/access.hpp"
 
 namespace kstamp {
 namespace detail {

@@ -194,7 +194,7 @@ class Segmented final : public RowStrategy {
     };
     const auto own = worked_out(tile[rounds]);
     if (own.second == 1) return true;
-    return !op_.pinned_tile().contains("ROUNDS") &&
+    return !op_.pins().tile.contains("ROUNDS") &&
            std::any_of(round_counts.begin(), round_counts.end(),
                        [&](int other) { return other < tile[rounds] && worked_out(other) == own; });
   }

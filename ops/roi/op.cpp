@@ -7,7 +7,6 @@
 #include "ops/roi/roi.hpp"
 #include "plan/access.hpp"
 #include "templates/roi/reference_problem.cuh"
-#include "tune/trial/buffers.hpp"
 
 namespace kstamp::detail {
 namespace roi {

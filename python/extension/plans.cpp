@@ -61,6 +61,7 @@ nb::list arguments_of(const SitedPlan& sited) {
     fields["align"] = argument.align;
     fields["is_output"] = argument.is_output;
     fields["bytes"] = argument.bytes;
+    fields["is_constant"] = argument.is_constant;
     list.append(fields);
   }
   return list;
@@ -77,25 +78,27 @@ nb::dict precision_of(const SitedPlan& sited) {
   return fields;
 }
 
-Workspace to_workspace(const View& view) {
+Workspace to_workspace(const View& view, std::string_view name) {
   const Dims& shape = view.tensor.shape;
   const i64 count = detail::element_count(shape);
   const Dims dense = detail::dense_strides(shape);
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (count > 0 && shape[axis] > 1 && view.tensor.strides[axis] != dense[axis]) {
-      fail(ErrorKind::invalid_problem, "workspace must be contiguous, but has shape {} and strides {}",
+      fail(ErrorKind::invalid_problem, "{} must be contiguous, but has shape {} and strides {}", name,
            to_string(shape), to_string(view.tensor.strides));
     }
   }
-  if (view.is_read_only) fail(ErrorKind::invalid_problem, "workspace is read-only");
+  if (view.is_read_only) fail(ErrorKind::invalid_problem, "{} is read-only", name);
   return {const_cast<void*>(view.tensor.data),
           static_cast<std::size_t>(count * view.type.bits * view.type.lanes / 8)};
 }
 
-/// `objects` has one for each of the plan's arguments.
-void run(const SitedPlan& sited, const nb::list& objects, nb::handle lent,
-         std::optional<std::uintptr_t> stream) {
-  const std::vector<Argument>& arguments = sited.plan.arguments();
+/// Reads one of `objects` for each of `arguments`, and the memory that is `lent`. Then calls `launch` with
+/// the stream, that memory and the tensors, on the plan's GPU and without the GIL.
+template <class Launch>
+auto with_tensors(const SitedPlan& sited, std::span<const Argument> arguments, const nb::list& objects,
+                  std::string_view lent_name, nb::handle lent, std::optional<std::uintptr_t> stream,
+                  const Launch& launch) {
   LaunchTensors reader(objects, stream, sited.gpu);
   std::array<Tensor, detail::max_slots> tensors;
   std::array<nb::object, detail::max_slots> owners;
@@ -111,13 +114,28 @@ void run(const SitedPlan& sited, const nb::list& objects, nb::handle lent,
     tensors[i] = view.tensor;
     owners[i] = std::move(view.owner);
   }
-  const View scratch = lent.is_none() ? View{} : reader.read(lent, "workspace");
-  const Workspace workspace = lent.is_none() ? Workspace{} : to_workspace(scratch);
+  const View scratch = lent.is_none() ? View{} : reader.read(lent, lent_name);
+  const Workspace workspace = lent.is_none() ? Workspace{} : to_workspace(scratch, lent_name);
 
   const nb::gil_scoped_release released;
   const GpuScope scope(sited.gpu);
   reader.wait_for_producers();
-  sited.plan.run(reader.stream(), workspace, std::span(tensors).first(arguments.size()));
+  return launch(reader.stream(), workspace, std::span(tensors).first(arguments.size()));
+}
+
+void run(const SitedPlan& sited, const nb::list& objects, nb::handle workspace,
+         std::optional<std::uintptr_t> stream) {
+  with_tensors(sited, sited.plan.arguments(), objects, "workspace", workspace, stream,
+               [&](auto... call) { sited.plan.run(call...); });
+}
+
+SitedPlan prepare(const SitedPlan& sited, const nb::list& objects, nb::handle memory,
+                  std::optional<std::uintptr_t> stream) {
+  std::vector<Argument> constants = sited.plan.arguments();
+  std::erase_if(constants, [](const Argument& argument) { return !argument.is_constant; });
+  return {with_tensors(sited, constants, objects, "memory", memory, stream,
+                       [&](auto... call) { return sited.plan.prepare(call...); }),
+          sited.gpu};
 }
 
 template <class Work>
@@ -163,11 +181,13 @@ void bind_plans(nb::module_& module) {
                    [](const SitedPlan& sited) { return to_python(to_string(sited.plan.chosen_by())); })
       .def_prop_ro("tile", [](const SitedPlan& sited) { return sited.plan.sku().tile; })
       .def_prop_ro("workspace_size", [](const SitedPlan& sited) { return sited.plan.workspace_size(); })
+      .def_prop_ro("prepared_size", [](const SitedPlan& sited) { return sited.plan.prepared_size(); })
       .def("arguments", arguments_of)
       .def("precision", precision_of)
       .def("kernels", kernels_of)
       .def("source", [](const SitedPlan& sited, std::size_t kernel) { return sited.plan.source(kernel); })
       .def("run", run, "tensors"_a, "workspace"_a.none(), "stream"_a.none())
+      .def("prepare", prepare, "tensors"_a, "memory"_a.none(), "stream"_a.none())
       .def("check", check_plan)
       .def("measure", measure_plan);
 }

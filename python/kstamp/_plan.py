@@ -21,6 +21,8 @@ class Argument:
     align: int
     is_output: bool
     bytes: int
+    is_constant: bool
+    """`Plan.prepare` takes it."""
 
 
 @dataclass(frozen=True)
@@ -65,14 +67,16 @@ class Timing:
 class Plan:
     """Made by `Runtime.plan`. It owns no device memory, and is safe to run from many threads."""
 
-    def __init__(self, plan: _core.Plan) -> None:
+    def __init__(self, plan: _core.Plan, keeps_alive: tuple[Tensor | None, ...] = ()) -> None:
         self._plan = plan
+        self._keeps_alive = keeps_alive
         self.problem: dict[str, Any] = json.loads(plan.row)
         self.sku: str = plan.sku
         self.strategy: str = plan.strategy
         self.tile: dict[str, int] = plan.tile
         self.chosen_by: str = plan.chosen_by
         self.workspace_size: int = plan.workspace_size
+        self.prepared_size: int = plan.prepared_size
         self.arguments = tuple(Argument(**fields) for fields in plan.arguments())
         self.precision_guarantee = PrecisionGuarantee(**plan.precision())
         self.kernels = tuple(KernelInfo(**fields) for fields in plan.kernels())
@@ -92,6 +96,22 @@ class Plan:
             raise Error(f"the plan takes {', '.join(self._names)}, but got {', '.join(tensors) or 'nothing'}")
         refuse_negated(tensors.items())
         self._plan.run([tensors[name] for name in self._names], workspace, stream_handle(stream))
+
+    def prepare(self, *, stream: object = None, memory: Tensor | None = None, **constants: Tensor) -> "Plan":
+        """Copies constant weights to `memory` in the form that the kernels read, and returns a plan for them.
+
+        `constants` are the arguments that are `is_constant`. `memory` is any contiguous tensor of at least
+        `prepared_size` bytes. The new plan runs with those very tensors alone, and keeps them and `memory`
+        alive; neither may change. `stream` is as in `run`.
+        """
+        names = [argument.name for argument in self.arguments if argument.is_constant]
+        if constants.keys() != set(names):
+            raise Error(
+                f"prepare takes {', '.join(names) or 'no tensors'}, but got {', '.join(constants) or 'nothing'}"
+            )
+        refuse_negated(constants.items())
+        tensors = [constants[name] for name in names]
+        return Plan(self._plan.prepare(tensors, memory, stream_handle(stream)), (memory, *tensors))
 
     def source(self, kernel: int = 0) -> str:
         """The stamped CUDA source of one of `kernels`."""

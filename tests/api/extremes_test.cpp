@@ -5,6 +5,7 @@
 #include "kstamp/kstamp.hpp"
 #include "plan/access.hpp"
 #include "plan/select.hpp"
+#include "plan/tiles.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"

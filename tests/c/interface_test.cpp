@@ -345,6 +345,46 @@ TEST_CASE("C: run launches on the given stream, and does not allocate") {
   CHECK(after == before);
 }
 
+TEST_CASE("C: a prepared plan launches no copy of its weight, and outlives the plan that made it") {
+  const auto device = std::make_shared<StubDevice>();
+  int launches = 0;
+  device->on_launch = [&](Stream) { ++launches; };
+  const CRuntime runtime = offline();
+  detail::Access::state(runtime->runtime).device = device;
+  CPlan plan = plan_of(runtime, R"({"op": "conv", "dtype": "f16", "in_channels": 16, "out_channels": 32,)"
+                                R"( "input": [6, 5], "kernel": 3, "strategy": "gemm_tma_wgmma",)"
+                                R"( "tensors": {"weight": {"strides": [144, 3, 1, 9]}}})");
+  for (std::size_t i = 0; i < 3; ++i) {
+    auto argument = sized<kstamp_argument>();
+    REQUIRE(succeeds(kstamp_plan_get_argument, plan.get(), i, &argument));
+    CHECK((argument.is_constant != 0) == (std::string(argument.name) == "weight"));
+  }
+  const kstamp_tensor weight = tensors_of(plan)[1];
+  const std::size_t size = info_of(plan).prepared_size;
+  void* memory = reinterpret_cast<void*>(std::uintptr_t{1} << 40);
+  kstamp_plan* made = plan.get();
+  CHECK(gives(KSTAMP_ERROR_BUFFER_TOO_SMALL, "9472 bytes", kstamp_plan_prepare, plan.get(), nullptr, memory,
+              size - 1, &weight, 1, &made));
+  CHECK(made == nullptr);
+  CHECK(is_invalid("prepare takes 1 tensors (weight)", kstamp_plan_prepare, plan.get(), nullptr, memory, size,
+                   &weight, 3, &made));
+  CHECK(is_invalid("prepared must not be null", kstamp_plan_prepare, plan.get(), nullptr, memory, size,
+                   &weight, 1, nullptr));
+  REQUIRE(succeeds(kstamp_plan_prepare, plan.get(), nullptr, memory, size, &weight, 1, &made));
+  CHECK(launches == 1);
+  plan.reset(made, kstamp_plan_destroy);
+
+  CHECK(info_of(plan).workspace_size == 0);
+  std::vector<kstamp_tensor> tensors = tensors_of(plan);
+  const std::size_t before = allocations();
+  const kstamp_status status = kstamp_plan_run(made, nullptr, nullptr, 0, tensors.data(), 3, nullptr);
+  const std::size_t after = allocations();
+  CHECK(after == before);
+  CHECK((status == KSTAMP_OK && launches == 2));
+  tensors[1].data = memory;
+  CHECK(is_invalid("prepare again", kstamp_plan_run, made, nullptr, nullptr, 0, tensors.data(), 3));
+}
+
 TEST_CASE("C: every exception becomes a code") {
   const auto device = std::make_shared<StubDevice>();
   const CPlan plan = plan_on(device);

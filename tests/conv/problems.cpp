@@ -1,3 +1,4 @@
+#include "plan/select.hpp"
 #include "tests/conv/problems.hpp"
 
 #include <algorithm>

@@ -1,4 +1,5 @@
 // A convolution's weight gradient: known answers, random tables, and what is special to its strategies.
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <set>
@@ -203,6 +204,18 @@ KERNEL_TEST("an operand of one channel, read several pixels at once, makes no mi
       backend.runtime("a100"),
       {forced(to_one, "direct_tiled"), forced(from_one, "direct_tiled"), forced(padded_rows, "gemm_mma")},
       Tiles::first_choice);
+}
+
+TEST_CASE("a split weight gradient takes the tile of the next power of two") {
+  for (const Descriptor& shape : {layer, changed(layer, to_depthwise), changed(layer, to_f32)}) {
+    const auto tile_at = [&](i64 batch) {
+      return choice_on("a100", changed(shape, [&](Descriptor& d) { d.batch = batch; })).tile;
+    };
+    for (const i64 batch : {3, 5, 24, 33, 96, 127}) {
+      CAPTURE(batch);
+      CHECK(tile_at(batch) == tile_at(std::bit_ceil<std::uint64_t>(batch)));
+    }
+  }
 }
 
 GPU_TEST("weight gradients past 2^31 elements are right") {

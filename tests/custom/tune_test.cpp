@@ -64,7 +64,7 @@ KERNEL_TEST("a sweep of a user's template reports each bad candidate, and record
       {Outcome::faulted, ""},
       {Outcome::timed_out, ""},
       {Outcome::wrong, "argument 1: element 77 is 155, but should be 154"},
-      {Outcome::wrong, "50 of 100 are wrong"},
+      {Outcome::wrong, "50 of 100 elements are wrong"},
       {Outcome::timed, ""},
       {Outcome::wrong, "argument 1: bytes past its end"},
       {Outcome::wrong, "argument 2: it is an input"},
@@ -132,7 +132,7 @@ TEST_CASE("poison never passes for the expected values, and comparing goes by th
   for (const Argument& argument :
        {floats, halves, Argument::output(std::vector{-1, 0, 1}, {.absolute = 1000}),
         Argument::output(std::vector<std::uint8_t>{0xff, 0x7f, 0})}) {
-    CHECK(holds(find_fault(argument, detail::custom::poison_for(argument)), "3 of 3 are wrong"));
+    CHECK(holds(find_fault(argument, detail::custom::poison_for(argument)), "3 of 3 elements are wrong"));
     CHECK(find_fault(argument, argument.expected) == "");
   }
   CHECK(holds(find_fault(floats, bytes(std::vector{1.0F, 1e38F, -1.0F})), "2 of 3"));

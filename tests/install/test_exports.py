@@ -1,4 +1,4 @@
-"""The shared library exports what include/kstamp declares and no more, as packaging/exports.map.in says."""
+"""The shared library exports what include/kstamp declares and no more."""
 
 import os
 import re
@@ -86,6 +86,13 @@ def test_every_member_of_a_public_class_is_exported(exported):
 
 def test_error_has_one_type_on_both_sides(exported):
     assert "typeinfo for kstamp::Error" in {symbol.readable for symbol in exported}
+
+
+def test_cxx_symbols_carry_the_release_and_c_symbols_do_not():
+    release = re.search(r'KSTAMP_VERSION "(\d+\.\d+)', HEADERS)[1]
+    listing = subprocess.check_output(["nm", "--dynamic", "--defined-only", SHARED], text=True)
+    versions = set(re.findall(r" (_Z|kstamp_)\w+@@(\S+)", listing))
+    assert versions == {("_Z", f"KSTAMP_CXX_{release}"), ("kstamp_", "KSTAMP_C")}
 
 
 def test_the_library_has_a_soname_and_needs_nothing_of_cuda():

@@ -67,6 +67,26 @@ def test_a_plan_like_some_views(runtime, arrays):
     assert get(wide)[0].tolist() == [[0, 3], [0, 5], [0, 7]]
 
 
+def test_weights_are_prepared_once(runtime, arrays):
+    put, get = arrays
+    plan = runtime.plan(CONV | {"op": "conv_backward_data"}, strategy="direct_tiled")
+    assert [argument.name for argument in plan.arguments if argument.is_constant] == ["weight"]
+    weight = put(numpy.array([1, 10], "float32").reshape(1, 2, 1))
+    prepared = plan.prepare(weight=weight, memory=put(numpy.zeros(plan.prepared_size, "uint8")))
+    assert (len(plan.kernels), len(prepared.kernels), prepared.workspace_size) == (2, 1, 0)
+
+    tensors = {"grad_output": put(SIGNAL[:, :3].copy()), "grad_input": put(numpy.zeros_like(SIGNAL))}
+    prepared.run(weight=weight, **tensors)
+    assert get(tensors["grad_input"]).ravel().tolist() == [1, 12, 23, 30]
+    with pytest.raises(kstamp.Error, match="prepare again"):
+        prepared.run(weight=put(get(weight)), **tensors)
+    with pytest.raises(kstamp.Error, match="prepare takes weight, but got nothing"):
+        plan.prepare()
+    with pytest.raises(kstamp.Error, match="prepared weights") as refusal:
+        plan.prepare(weight=weight)
+    assert refusal.value.kind == "buffer_too_small"
+
+
 def test_a_workspace_is_lent(runtime, arrays):
     put, get = arrays
     plan = runtime.plan(

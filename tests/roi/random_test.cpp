@@ -4,6 +4,7 @@
 
 #include "kstamp/roi.hpp"
 #include "ops/roi/roi.hpp"
+#include "plan/select.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/views.hpp"
 #include "tune/trial/trial.hpp"

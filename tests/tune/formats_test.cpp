@@ -1,5 +1,5 @@
 // What the tuner stores, as released. A failure here means that users would lose their records.
-#include "plan/recorded.hpp"
+#include "plan/select.hpp"
 #include "tests/custom/fixture.hpp"
 #include "tests/support/repository.hpp"
 #include "tune/site.hpp"

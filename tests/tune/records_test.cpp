@@ -1,7 +1,7 @@
 // Tuning records: their files, and what `select` makes of them.
 #include "plan/records.hpp"
 
-#include "plan/recorded.hpp"
+#include "plan/select.hpp"
 #include "plan/setting.hpp"
 #include "tests/cache/samples.hpp"
 #include "tests/support/backends.hpp"

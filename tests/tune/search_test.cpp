@@ -9,6 +9,7 @@
 
 #include "kstamp/workload.hpp"
 #include "plan/recorded.hpp"
+#include "tune/tuning_choices.hpp"
 #include "tests/support/repository.hpp"
 #include "tests/support/temporary_folder.hpp"
 #include "tests/support/throws.hpp"
@@ -158,9 +159,8 @@ TEST_CASE("a candidate's setting leads back to its very kernels") {
     const std::vector<WorkloadRow> rows = workload(name);
     for (const WorkloadRow& row : {rows[0], rows[3], rows.back()}) {
       for (const tuning::Candidate& candidate : task_of(row.problem).candidates) {
-        const auto named = detail::recall(Access::op(row.problem), target, candidate.setting.strategy,
-                                          candidate.setting.values);
-        REQUIRE_MESSAGE(named.choice.has_value(), (row.name + ": " + named.objection));
+        const auto named = detail::named_choice(Access::op(row.problem), target, candidate.setting);
+        REQUIRE_MESSAGE(named.choice.has_value(), (row.name + ": " + named.rejection));
         REQUIRE(named.choice->recipe.launches.size() == candidate.kernels.size());
         CHECK(describe(named.choice->recipe.launches.back().kernel) == describe(candidate.kernels.back()));
       }

@@ -9,6 +9,9 @@
 #include "tune/custom/compare.hpp"
 #include "tune/custom/job.hpp"
 #include "tune/site.hpp"
+#include "tune/trial/guarded_memory.hpp"
+#include "tune/trial/loop.hpp"
+#include "tune/trial/timing.hpp"
 
 namespace kstamp::detail::custom {
 namespace {
@@ -16,31 +19,21 @@ namespace {
 using Role = TuneArgument::Role;
 
 constexpr std::size_t guard_bytes = 4096;
-constexpr std::uint8_t guard_byte = 0xff;  // NaN, so that a stray read shows too.
 
 std::size_t buffer_bytes(const TuneArgument& argument) {
   if (argument.role == Role::scratch) return argument.scratch_bytes;
   return argument.role == Role::output ? argument.expected.size() : argument.data.size();
 }
 
-/// Device memory between two guards.
-struct GuardedBuffer {
-  GuardedBuffer() = default;
-  GuardedBuffer(jit::Device& device, const TuneArgument& argument)
-      : bytes(buffer_bytes(argument)),
-        memory(device.allocate(bytes + 2 * guard_bytes)),
-        data(memory.get() + guard_bytes) {
-    device.fill(memory.get(), guard_byte, bytes + 2 * guard_bytes);
-    if (!argument.data.empty()) device.upload(data, argument.data.data(), bytes);
-  }
-
-  std::size_t bytes = 0;
-  jit::Memory memory;
-  std::byte* data = nullptr;
-};
+/// Holds the argument's data, or else poison.
+GuardedMemory make_buffer(jit::Device& device, const TuneArgument& argument) {
+  GuardedMemory buffer(device, guard_bytes, buffer_bytes(argument), guard_bytes);
+  if (!argument.data.empty()) device.upload(buffer.data, argument.data.data(), buffer.used);
+  return buffer;
+}
 
 /// One call's buffers, by argument. That of a scalar is empty.
-using BufferSet = std::vector<GuardedBuffer>;
+using BufferSet = std::vector<GuardedMemory>;
 
 class CustomBench final : public tuning::Bench {
  public:
@@ -49,21 +42,18 @@ class CustomBench final : public tuning::Bench {
         device_(*workshop.device),
         job_(std::move(job)),
         source_(std::make_shared<jit::Template>(std::move(job_.source))) {
-    // Several times any L2 cache, so that no timed call finds its buffers there.
-    constexpr i64 wanted_bytes = i64{256} << 20;
-    constexpr i64 most_sets = 32;
-    i64 set_bytes = 1;
+    std::size_t set_bytes = 0;
     for (const TuneArgument& argument : job_.arguments) {
-      set_bytes += static_cast<i64>(buffer_bytes(argument));
+      set_bytes += buffer_bytes(argument);
       poisons_.push_back(argument.role == Role::output ? poison_for(argument) : std::vector<std::byte>());
-      originals_.push_back(argument.role == Role::in_out ? GuardedBuffer(device_, argument)
-                                                         : GuardedBuffer());
-      if (argument.role == Role::in_out && !copy_) copy_ = device_.load(copy_kernel(), 0, *workshop.store);
+      originals_.push_back(argument.role == Role::in_out ? make_buffer(device_, argument)
+                                                         : GuardedMemory());
+      if (argument.role == Role::in_out && !copy_) copy_.emplace(detail::Access::state(runtime_), copy_kernel());
     }
-    sets_.resize(static_cast<std::size_t>(std::min(ceil_div(wanted_bytes, set_bytes), most_sets)));
+    sets_.resize(argument_sets(set_bytes));
     for (BufferSet& set : sets_) {
       for (const TuneArgument& argument : job_.arguments)
-        set.push_back(argument.role == Role::scalar ? GuardedBuffer() : GuardedBuffer(device_, argument));
+        set.push_back(argument.role == Role::scalar ? GuardedMemory() : make_buffer(device_, argument));
     }
   }
 
@@ -77,8 +67,8 @@ class CustomBench final : public tuning::Bench {
   std::string check() override {
     const BufferSet& set = sets_[0];
     for (std::size_t i = 0; i < set.size(); ++i) {
-      if (!poisons_[i].empty()) device_.upload(set[i].data, poisons_[i].data(), set[i].bytes);
-      if (job_.arguments[i].role == Role::scratch) device_.fill(set[i].data, guard_byte, set[i].bytes);
+      if (!poisons_[i].empty()) device_.upload(set[i].data, poisons_[i].data(), set[i].used);
+      if (job_.arguments[i].role == Role::scratch) set[i].poison_all(device_);
     }
     restore(set, nullptr);
     kernel_->launch(nullptr, geometry_, arguments_of(set));
@@ -90,17 +80,11 @@ class CustomBench final : public tuning::Bench {
   }
 
   double time() override {
-    constexpr double least_microseconds = 0.01;
-    const std::span<const BufferSet> sets = std::span(sets_).first(calls_to_time());
-    const auto restore_all = [&](Stream stream) {
-      for (const BufferSet& set : sets) restore(set, stream);
-    };
-    double microseconds = device_.time_graph([&](Stream stream) {
-      restore_all(stream);
-      for (const BufferSet& set : sets) kernel_->launch(stream, geometry_, arguments_of(set));
-    });
-    if (copy_) microseconds -= device_.time_graph(restore_all);
-    return std::max(microseconds / static_cast<double>(sets.size()), least_microseconds);
+    const SetLaunch restore_set = [&](std::size_t set, Stream stream) { restore(sets_[set], stream); };
+    return time_calls(
+        device_, calls_to_time(),
+        [&](std::size_t set, Stream stream) { kernel_->launch(stream, geometry_, arguments_of(sets_[set])); },
+        copy_ ? restore_set : SetLaunch());
   }
 
  private:
@@ -118,30 +102,24 @@ class CustomBench final : public tuning::Bench {
   /// By a kernel, so that it can be part of a timed graph. The last word may reach into the guards.
   void restore(const BufferSet& set, Stream stream) const {
     constexpr i64 word_bytes = 16;
-    constexpr i64 threads = 256;
-    constexpr i64 most_blocks = 4096;
+    if (!copy_) return;
     for (std::size_t i = 0; i < set.size(); ++i) {
-      i64 words = ceil_div(static_cast<i64>(originals_[i].bytes), word_bytes);
-      if (words == 0) continue;
-      std::byte* to = set[i].data;
-      std::byte* from = originals_[i].data;
-      void* parameters[] = {&to, &from, &words};
-      const auto blocks = static_cast<std::uint32_t>(std::min(ceil_div(words, threads), most_blocks));
-      copy_->launch({blocks}, {.block = {threads}}, parameters, stream);
+      const i64 words = ceil_div(static_cast<i64>(originals_[i].used), word_bytes);
+      launch_loop(device_.target(), *copy_, words, stream, set[i].data, originals_[i].data, words);
     }
   }
 
-  std::string inspect(const TuneArgument& argument, const GuardedBuffer& buffer) {
-    host_.resize(buffer.bytes + 2 * guard_bytes);
+  std::string inspect(const TuneArgument& argument, const GuardedMemory& buffer) {
+    host_.resize(buffer.bytes);
     device_.download(host_.data(), buffer.memory.get(), host_.size());
     const std::span<const std::byte> all(host_);
     const auto is_intact = [](std::span<const std::byte> guard) {
       return std::all_of(guard.begin(), guard.end(),
-                         [](std::byte byte) { return byte == std::byte{guard_byte}; });
+                         [](std::byte byte) { return byte == std::byte{nan_poison}; });
     };
     if (!is_intact(all.first(guard_bytes))) return "bytes before its start were written";
     if (!is_intact(all.last(guard_bytes))) return "bytes past its end were written";
-    const std::span<const std::byte> given = all.subspan(guard_bytes, buffer.bytes);
+    const std::span<const std::byte> given = all.subspan(guard_bytes, buffer.used);
     if (argument.role == Role::scratch) return {};
     if (argument.role != Role::input) return find_fault(argument, given);
     return std::equal(given.begin(), given.end(), argument.data.begin()) ? ""
@@ -155,7 +133,7 @@ class CustomBench final : public tuning::Bench {
     restore(sets_[0], nullptr);
     kernel_->launch(nullptr, geometry_, arguments_of(sets_[0]));
     const auto buffer = std::find_if(sets_[0].begin(), sets_[0].end(),
-                                     [](const GuardedBuffer& b) { return b.memory != nullptr; });
+                                     [](const GuardedMemory& b) { return b.memory != nullptr; });
     std::byte awaited{};
     device_.download(&awaited, buffer->memory.get(), 1);
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
@@ -170,7 +148,7 @@ class CustomBench final : public tuning::Bench {
   std::vector<std::vector<std::byte>> poisons_;  ///< Of the outputs.
   BufferSet originals_;                          ///< Of the in-out arguments.
   std::vector<BufferSet> sets_;                  ///< The first is the one that is checked.
-  std::shared_ptr<const jit::Kernel> copy_;
+  std::optional<LoadedKernel> copy_;
   std::vector<std::byte> host_;
   std::optional<KernelState> kernel_;
   LaunchGeometry geometry_;

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <limits>
 
-#include "base/text.hpp"
+#include "tune/trial/mismatch.hpp"
 
 namespace kstamp::detail::custom {
 namespace {
@@ -75,18 +75,18 @@ std::vector<std::byte> poison_for(const TuneArgument& argument) {
 
 std::string find_fault(const TuneArgument& argument, std::span<const std::byte> given) {
   const std::size_t size = element_bytes(argument);
-  std::string first;
-  std::size_t wrong = 0;
+  Mismatch mismatch{.elements = given.size() / size};
   for (std::size_t at = 0; at < given.size(); at += size) {
     if (std::memcmp(&given[at], &argument.expected[at], size) == 0) continue;
     const Number value = number_at(&given[at], argument.dtype);
     const Number expected = number_at(&argument.expected[at], argument.dtype);
-    if (matches(value, expected, argument.tolerance) || ++wrong > 1) continue;
-    first = text("{} {} is {}, but should be {} within {:.3g}", argument.dtype ? "element" : "byte",
-                 at / size, static_cast<double>(value), static_cast<double>(expected),
-                 static_cast<double>(slack_at(expected, argument.tolerance)));
+    if (matches(value, expected, argument.tolerance) || ++mismatch.wrong > 1) continue;
+    mismatch.place = text("{} {}", argument.dtype ? "element" : "byte", at / size);
+    mismatch.given = static_cast<double>(value);
+    mismatch.expected = static_cast<double>(expected);
+    mismatch.slack = static_cast<double>(slack_at(expected, argument.tolerance));
   }
-  return wrong == 0 ? "" : text("{}; {} of {} are wrong", first, wrong, given.size() / size);
+  return mismatch.wrong == 0 ? "" : mismatch.message();
 }
 
 }  // namespace kstamp::detail::custom

@@ -24,19 +24,19 @@ struct Variant {
 std::vector<Variant> variants_of(const CustomDescriptor& descriptor, const Target& target) {
   const LaunchLimits limits(target);
   std::vector<Variant> variants;
-  std::string first_objection;
+  std::string first_rejection;
   for (Constants& constants : descriptor.space.combinations()) {
     const LaunchGeometry geometry = descriptor.geometry ? descriptor.geometry(constants) : LaunchGeometry{};
-    const std::string objection = limits.objection(geometry);
-    if (!objection.empty() && first_objection.empty())
-      first_objection = text("With {}, {}", to_string(constants), objection);
-    if (objection.empty()) variants.push_back({std::move(constants), geometry});
+    const std::string rejection = limits.rejection(geometry);
+    if (!rejection.empty() && first_rejection.empty())
+      first_rejection = text("With {}, {}", to_string(constants), rejection);
+    if (rejection.empty()) variants.push_back({std::move(constants), geometry});
   }
   if (!variants.empty()) return variants;
-  if (first_objection.empty())
+  if (first_rejection.empty())
     fail(ErrorKind::invalid_problem, "the constraints leave {} no combination.", descriptor.entry);
   fail(ErrorKind::unsupported, "{} can launch no combination of {}. {}.", target.name, descriptor.entry,
-       first_objection);
+       first_rejection);
 }
 
 /// A winner was checked for one source, one set of fixed constants and one size, so it serves no other.
@@ -120,7 +120,7 @@ TuneResult tune(const Runtime& runtime, const CustomDescriptor& descriptor,
                 const std::vector<TuneArgument>& arguments, const TuneOptions& options) {
   check_request(descriptor, arguments, options);
   const std::shared_ptr<const jit::Template>& source = Access::state(descriptor.source).source;
-  std::vector<Variant> variants = variants_of(descriptor, runtime.target());
+  std::vector<Variant> variants = variants_of(descriptor, detail::Access::state(runtime).target);
   tuning::Task task{.key = record_key(descriptor), .kind = std::string(job_kind)};
   if (promote_winner(detail::Access::state(runtime), descriptor, variants, 1)) task.baselines = 2;
 

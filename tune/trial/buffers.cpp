@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "tune/trial/loop.hpp"
+
 namespace kstamp::detail {
 namespace {
 
 constexpr std::size_t guard_bytes = 1024;
+constexpr std::uint8_t integer_poison = 0xa5;
 
 TensorView view_of(const Tensor& tensor) {
   TensorView view{};
@@ -18,17 +21,7 @@ TensorView view_of(const Tensor& tensor) {
   return view;
 }
 
-std::shared_ptr<const jit::Kernel> load_tool(const PlanState& plan, std::size_t index) {
-  return plan.device().load(TensorTools::kernels()[index], 0, *plan.runtime.store);
-}
-
 }  // namespace
-
-i64 loop_blocks(const Target& target, i64 count) {
-  constexpr i64 blocks_per_sm = 16;
-  constexpr i64 least_per_thread = 4;
-  return std::min(ceil_div(count, least_per_thread * loop_threads), blocks_per_sm * target.sm_count);
-}
 
 std::vector<jit::KernelSpec> TensorTools::kernels() {
   const auto source = jit::Template::builtin("check/tensors.cu");
@@ -37,26 +30,18 @@ std::vector<jit::KernelSpec> TensorTools::kernels() {
 
 TensorTools::TensorTools(const PlanState& plan)
     : runtime_(plan.runtime),
-      device_(plan.device()),
-      fill_(load_tool(plan, 0)),
-      compare_(load_tool(plan, 1)),
-      count_stray_(load_tool(plan, 2)),
+      device_(attach_device(runtime_)),
+      fill_(runtime_, kernels()[0]),
+      compare_(runtime_, kernels()[1]),
+      count_stray_(runtime_, kernels()[2]),
       findings_(device_.allocate(sizeof(Findings))) {}
 
 template <class... Parameters>
-void TensorTools::launch(const jit::Kernel& kernel, i64 count, Parameters... parameters) const {
-  if (count == 0) return;
-  std::array<void*, sizeof...(Parameters)> pointers{&parameters...};
-  kernel.launch({static_cast<std::uint32_t>(loop_blocks(device_.target(), count))}, {.block = {loop_threads}},
-                pointers.data(), nullptr);
-}
-
-template <class... Parameters>
-Findings TensorTools::collect(const jit::Kernel& kernel, i64 count, Parameters... parameters) const {
+Findings TensorTools::collect(const LoadedKernel& kernel, i64 count, Parameters... parameters) const {
   Findings findings{};
   findings.first_wrong = ~0ULL;
   device_.upload(findings_.get(), &findings, sizeof findings);
-  launch(kernel, count, parameters..., findings_.get());
+  launch_loop(runtime_.target, kernel, count, nullptr, parameters..., findings_.get());
   device_.download(&findings, findings_.get(), sizeof findings);
   return findings;
 }
@@ -65,20 +50,16 @@ Buffer TensorTools::allocate(Tensor tensor, std::size_t before, std::size_t afte
   const std::size_t used =
       static_cast<std::size_t>(element_span(tensor.shape, tensor.strides)) * size_of(tensor.dtype);
   const bool is_integer = tensor.dtype == DType::i32 || tensor.dtype == DType::i64;
-  Buffer buffer{.bytes = before + used + after,
-                .poison = static_cast<std::uint8_t>(is_integer ? 0xa5 : 0xff)};
-  buffer.memory = device_.allocate(buffer.bytes);
-  device_.fill(buffer.memory.get(), buffer.poison, buffer.bytes);
-  tensor.data = buffer.memory.get() + before;
+  const GuardedMemory memory(device_, before, used, after, is_integer ? integer_poison : nan_poison);
+  tensor.data = memory.data;
   tensor.bytes = used;
-  buffer.tensor = tensor;
-  return buffer;
+  return {memory, tensor};
 }
 
 void TensorTools::fill(const Tensor& tensor, const Sample& sample, std::uint64_t seed) const {
   const TensorView view = view_of(tensor);
   FillRule rule{nullptr, sample.low, sample.high, seed, -1};
-  if (sample.values.empty()) return launch(*fill_, view.count, view, rule);
+  if (sample.values.empty()) return launch_loop(runtime_.target, fill_, view.count, nullptr, view, rule);
 
   if (static_cast<i64>(sample.values.size()) != view.count) {
     fail(ErrorKind::invalid_problem, "a sample of {} values cannot fill shape {}", sample.values.size(),
@@ -88,7 +69,7 @@ void TensorTools::fill(const Tensor& tensor, const Sample& sample, std::uint64_t
   const jit::Memory values = device_.allocate(bytes);
   device_.upload(values.get(), sample.values.data(), bytes);
   rule.values = reinterpret_cast<const double*>(values.get());
-  launch(*fill_, view.count, view, rule);
+  launch_loop(runtime_.target, fill_, view.count, nullptr, view, rule);
   device_.download(nullptr, nullptr, 0);  // Waits, before the values are freed.
 }
 
@@ -127,18 +108,29 @@ Buffer TensorTools::make_workspace(std::size_t bytes) const {
                   guard_bytes);
 }
 
+TrialPlan TensorTools::plan_for(const Plan& plan, const std::vector<Buffer>& arguments) const {
+  if (!Access::state(plan).unprepared) return {plan};
+  const Signature& signature = Access::op(plan.problem()).signature();
+  std::vector<Tensor> constants;
+  for (std::size_t slot = 0; slot < arguments.size(); ++slot) {
+    if (signature.slot(slot).argument.is_constant) constants.push_back(arguments[slot].tensor);
+  }
+  const Buffer memory = make_workspace(plan.prepared_size());
+  return {plan.prepare(nullptr, memory.as_workspace(plan.prepared_size()), constants), memory};
+}
+
 Findings TensorTools::compare(const Tensor& tensor, const Expected* expected, i64 probe) const {
   const TensorView view = view_of(tensor);
-  return collect(*compare_, view.count, view, expected, probe);
+  return collect(compare_, view.count, view, expected, probe);
 }
 
 std::uint64_t TensorTools::reset(const Buffer& buffer) const {
   const TensorView view = view_of(buffer.tensor);
-  launch(*fill_, view.count, view, FillRule{nullptr, 0, 0, 0, buffer.poison});
+  launch_loop(runtime_.target, fill_, view.count, nullptr, view, FillRule{nullptr, 0, 0, 0, buffer.poison});
   const auto bytes = static_cast<i64>(buffer.bytes);
   const std::uint64_t stray =
-      collect(*count_stray_, bytes, buffer.memory.get(), bytes, int{buffer.poison}).stray_bytes;
-  if (stray > 0) device_.fill(buffer.memory.get(), buffer.poison, buffer.bytes);
+      collect(count_stray_, bytes, buffer.memory.get(), bytes, int{buffer.poison}).stray_bytes;
+  if (stray > 0) buffer.poison_all(device_);
   return stray;
 }
 

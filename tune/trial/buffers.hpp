@@ -9,15 +9,22 @@
 #include "plan/plan_state.hpp"
 #include "templates/check/expected.cuh"
 #include "templates/check/view.cuh"
+#include "tune/trial/guarded_memory.hpp"
 
 namespace kstamp::detail {
 
 /// A tensor inside a poisoned allocation: NaN for floats, and a huge negative number for integers.
-struct Buffer {
-  jit::Memory memory{};
-  std::size_t bytes = 0;
-  std::uint8_t poison = 0;
+struct Buffer : GuardedMemory {
   Tensor tensor{};
+
+  Workspace as_workspace(std::size_t lent) const { return {data, lent}; }
+};
+
+/// A plan that can run on a trial's buffers. It is the one under trial, unless that was prepared with the
+/// caller's weights; then it is prepared again, with the trial's own, into `prepared`.
+struct TrialPlan {
+  Plan plan;
+  Buffer prepared{};
 };
 
 struct TrialOptions {
@@ -29,10 +36,6 @@ struct TrialOptions {
   /// Ends each input with its allocation, for a memory checker to watch, in place of a poisoned guard.
   bool tight_inputs = false;
 };
-
-/// The grid and block of a kernel that loops over `count` elements with `grid_thread()` and `grid_threads()`.
-inline constexpr std::uint32_t loop_threads = 128;
-i64 loop_blocks(const Target& target, i64 count);
 
 class TensorTools {
  public:
@@ -47,6 +50,7 @@ class TensorTools {
   std::vector<Buffer> make_arguments(const Op& op, const Sizes& sizes, const TrialOptions& options,
                                      bool least_aligned) const;
   Buffer make_workspace(std::size_t bytes) const;
+  TrialPlan plan_for(const Plan& plan, const std::vector<Buffer>& arguments) const;
 
   /// `probe` is the row-major index of an element whose value is wanted.
   Findings compare(const Tensor& tensor, const Expected* expected, i64 probe = -1) const;
@@ -57,15 +61,13 @@ class TensorTools {
   Buffer allocate(Tensor tensor, std::size_t before, std::size_t after) const;
   void fill(const Tensor& tensor, const Sample& sample, std::uint64_t seed) const;
   template <class... Parameters>
-  void launch(const jit::Kernel& kernel, i64 count, Parameters... parameters) const;
-  template <class... Parameters>
-  Findings collect(const jit::Kernel& kernel, i64 count, Parameters... parameters) const;
+  Findings collect(const LoadedKernel& kernel, i64 count, Parameters... parameters) const;
 
   RuntimeState runtime_;
   jit::Device& device_;
-  std::shared_ptr<const jit::Kernel> fill_;
-  std::shared_ptr<const jit::Kernel> compare_;
-  std::shared_ptr<const jit::Kernel> count_stray_;
+  LoadedKernel fill_;
+  LoadedKernel compare_;
+  LoadedKernel count_stray_;
   jit::Memory findings_;
 };
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "tune/trial/mismatch.hpp"
 #include "tune/trial/trial.hpp"
 
 namespace kstamp {
@@ -55,10 +56,14 @@ std::string Checker::describe_fault(std::size_t slot, const Findings& findings) 
   const auto index = static_cast<i64>(findings.first_wrong);
   Expected right{};
   tools_.device().download(&right, wanted(slot) + index, sizeof right);
-  return text("{}{} is {}, but should be {} within {:.3g}; {} of {} elements are wrong",
-              op_.signature().slot(slot).name, to_string(position_of(index, tensor.shape)),
-              tools_.compare(tensor, wanted(slot), index).probed, right.value, right.slack, findings.wrong,
-              element_count(tensor.shape));
+  const Mismatch mismatch{
+      .place = text("{}{}", op_.signature().slot(slot).name, to_string(position_of(index, tensor.shape))),
+      .given = tools_.compare(tensor, wanted(slot), index).probed,
+      .expected = right.value,
+      .slack = right.slack,
+      .wrong = findings.wrong,
+      .elements = static_cast<std::uint64_t>(element_count(tensor.shape))};
+  return mismatch.message();
 }
 
 std::uint64_t Checker::run_and_compare(const Plan& plan, CheckResult& result) const {
@@ -67,7 +72,8 @@ std::uint64_t Checker::run_and_compare(const Plan& plan, CheckResult& result) co
     result.passed = false;
   };
   const Buffer workspace = tools_.make_workspace(plan.workspace_size());
-  plan.run(nullptr, {const_cast<void*>(workspace.tensor.data), plan.workspace_size()}, tensors_of(buffers_));
+  const TrialPlan trial = tools_.plan_for(plan, buffers_);
+  trial.plan.run(nullptr, workspace.as_workspace(plan.workspace_size()), tensors_of(buffers_));
 
   std::uint64_t checksum = 0;
   for (std::size_t slot = 0; slot < buffers_.size(); ++slot) {
@@ -84,10 +90,13 @@ std::uint64_t Checker::run_and_compare(const Plan& plan, CheckResult& result) co
   if (const std::uint64_t stray = tools_.reset(workspace); stray > 0) {
     report(text("{} bytes outside the workspace were written", stray));
   }
+  if (const std::uint64_t stray = trial.prepared.memory ? tools_.reset(trial.prepared) : 0; stray > 0) {
+    report(text("{} bytes outside the prepared weights were written", stray));
+  }
   return checksum;
 }
 
-void Checker::prepare(const Plan& plan) {
+void Checker::await_reference(const Plan& plan) {
   tools_.device().attach();
   if (reference_math_ == plan.precision_guarantee().math) return;
   run_reference(plan.precision_guarantee());
@@ -95,7 +104,7 @@ void Checker::prepare(const Plan& plan) {
 }
 
 CheckResult Checker::check(const Plan& plan) {
-  prepare(plan);
+  await_reference(plan);
   const PrecisionGuarantee& precision = plan.precision_guarantee();
   CheckResult result{.passed = true};
   const std::uint64_t checksum = run_and_compare(plan, result);

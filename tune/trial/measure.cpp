@@ -1,17 +1,18 @@
 #include <algorithm>
 
+#include "tune/trial/timing.hpp"
 #include "tune/trial/trial.hpp"
 
 namespace kstamp {
 namespace detail {
 
 Stopwatch::Stopwatch(Plan plan) : first_(std::move(plan)), tools_(Access::state(first_)) {
-  // Several times any L2 cache, so that no call finds its tensors there.
-  constexpr i64 wanted_bytes = i64{256} << 20;
+  // With fewer calls in a graph, the time of its own launch would count.
+  constexpr std::size_t least_sets = 4;
   const Op& op = Access::op(first_.problem());
-  i64 set_bytes = 1;
-  for (const Argument& argument : op.signature().arguments()) set_bytes += static_cast<i64>(argument.bytes);
-  const auto count = static_cast<std::uint64_t>(std::clamp<i64>(ceil_div(wanted_bytes, set_bytes), 4, 32));
+  std::size_t set_bytes = 0;
+  for (const Argument& argument : op.signature().arguments()) set_bytes += argument.bytes;
+  const std::size_t count = std::max(argument_sets(set_bytes), least_sets);
   for (std::uint64_t seed = 0; seed < count; ++seed) {
     sets_.push_back(tools_.make_arguments(op, op.signature().bounds(), {.seed = seed}, false));
   }
@@ -20,11 +21,14 @@ Stopwatch::Stopwatch(Plan plan) : first_(std::move(plan)), tools_(Access::state(
 double Stopwatch::time_sets(const Plan& plan, std::size_t count) const {
   tools_.device().attach();
   const jit::Memory workspace = tools_.device().allocate(plan.workspace_size());
-  const double microseconds = tools_.device().time_graph([&](Stream stream) {
-    for (std::size_t i = 0; i < count; ++i)
-      plan.run(stream, {workspace.get(), plan.workspace_size()}, tensors_of(sets_[i]));
+  std::vector<TrialPlan> trials;
+  trials.reserve(count);
+  for (std::size_t set = 0; set < count; ++set) trials.push_back(tools_.plan_for(plan, sets_[set]));
+  // Weights are prepared on the default stream, which the graph's own does not wait for.
+  if (trials[0].prepared.memory) tools_.device().download(nullptr, nullptr, 0);
+  return time_calls(tools_.device(), count, [&](std::size_t set, Stream stream) {
+    trials[set].plan.run(stream, {workspace.get(), plan.workspace_size()}, tensors_of(sets_[set]));
   });
-  return microseconds / static_cast<double>(count);
 }
 
 Timing Stopwatch::measure(const Plan& plan) const {

@@ -12,7 +12,7 @@ class Checker {
   explicit Checker(Plan plan, const TrialOptions& options = {});
 
   /// Runs the reference for `plan` if it has not run, and waits for it. `check` does so too.
-  void prepare(const Plan& plan);
+  void await_reference(const Plan& plan);
   CheckResult check(const Plan& plan);
   /// What the reference wants in an output, in row-major order. Call it after `check`.
   std::vector<Expected> expected(std::size_t slot) const;

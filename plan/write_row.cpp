@@ -1,13 +1,11 @@
-// Writes a descriptor as one line. Fields come in the op's order, each in one spelling.
+// Writes a descriptor as a workload row, or as the key of its tuning records. Fields come in the op's order, each in one spelling.
 #include <algorithm>
 
-#include "api/workload/row.hpp"
-#include "ops/custom/row.hpp"
-#include "plan/access.hpp"
+#include "base/json.hpp"
+#include "plan/epilogue.hpp"
 #include "plan/op.hpp"
 
-namespace kstamp {
-namespace detail {
+namespace kstamp::detail {
 namespace {
 
 std::string step_text(const EpilogueStep& step) {
@@ -25,12 +23,21 @@ void add_unless_empty(json::Object& parent, std::string_view name, const json::O
 
 class RowWriter final : public Fields {
  public:
-  explicit RowWriter(json::Object& row) : row_(row) {}
+  /// With `sizes`, the values of the fields that are the op's sizes go there, and the row has only their count.
+  RowWriter(const Op& op, const Pins& pins, std::vector<i64>* sizes) : op_(op), pins_(pins), sizes_(sizes) {}
 
-  void integer(std::string_view name, i64& value, Need /*need*/) override { row_.integer(name, value); }
+  std::string write() {
+    row_.string("op", op_.name());
+    op_.write(*this);
+    return row_.text();
+  }
+
+  void integer(std::string_view name, i64& value, Need /*need*/) override {
+    if (!take_sizes(name, {value})) row_.integer(name, value);
+  }
 
   void integer(std::string_view name, std::optional<i64>& value) override {
-    if (value) row_.integer(name, *value);
+    if (value) integer(name, *value, optional);
   }
 
   void number(std::string_view name, double& value, Need /*need*/) override { row_.number(name, value); }
@@ -42,7 +49,7 @@ class RowWriter final : public Fields {
   }
 
   void per_axis(std::string_view name, Dims& value, Need need, std::size_t /*least_rank*/) override {
-    if (!value.empty() || need == required) row_.raw(name, to_string(value));
+    if ((!value.empty() || need == required) && !take_sizes(name, value)) row_.raw(name, to_string(value));
   }
 
   void choice(std::string_view name, std::optional<int>& value, std::span<const Spelling> spellings,
@@ -56,11 +63,11 @@ class RowWriter final : public Fields {
 
   void epilogue(std::vector<EpilogueStep>& value) override { add_list("epilogue", value, step_text); }
 
-  void common(std::string& strategy, Tile& tile, TensorLayouts& tensors) override {
-    if (!strategy.empty()) row_.string("strategy", lower_case(strategy));
+  void common(std::string& /*strategy*/, Tile& /*tile*/, TensorLayouts& tensors) override {
+    if (!pins_.strategy.empty()) row_.string("strategy", lower_case(pins_.strategy));
 
     json::Object constants;
-    for (const auto& [name, value] : tile) constants.integer(name, value);
+    for (const auto& [name, value] : pins_.tile) constants.integer(name, value);
     add_unless_empty(row_, "tile", constants);
 
     json::Object layouts;
@@ -74,6 +81,15 @@ class RowWriter final : public Fields {
   }
 
  private:
+  bool take_sizes(std::string_view name, const Dims& values) {
+    const std::vector<SizeSpec>& all = op_.signature().sizes();
+    const auto is_named = [&](const SizeSpec& size) { return size.name == name; };
+    if (sizes_ == nullptr || std::none_of(all.begin(), all.end(), is_named)) return false;
+    sizes_->insert(sizes_->end(), values.begin(), values.end());
+    row_.integer(name, static_cast<i64>(values.size()));
+    return true;
+  }
+
   template <class Item, class Write>
   void add_list(std::string_view name, const std::vector<Item>& items, Write write) {
     std::vector<std::string> written(items.size());
@@ -81,20 +97,20 @@ class RowWriter final : public Fields {
     if (!items.empty()) row_.raw(name, json::list(written));
   }
 
-  json::Object& row_;
+  const Op& op_;
+  const Pins& pins_;
+  std::vector<i64>* sizes_;
+  json::Object row_;
 };
 
 }  // namespace
-}  // namespace detail
 
-std::string Problem::to_json() const {
-  if (op() == detail::custom::op_name) return detail::custom::row_of(*this);
-  const detail::Op& op = detail::Access::op(*this);
-  json::Object row;
-  row.string("op", op.name());
-  detail::RowWriter writer(row);
-  op.write(writer);
-  return row.text();
+std::string Op::row(const Pins& pins) const { return RowWriter(*this, pins, nullptr).write(); }
+
+ProblemKey Op::key(const Pins& pins) const {
+  ProblemKey key;
+  key.family = RowWriter(*this, pins, &key.sizes).write();
+  return key;
 }
 
-}  // namespace kstamp
+}  // namespace kstamp::detail

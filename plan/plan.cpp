@@ -1,0 +1,172 @@
+// The members of `Plan`, but for `select`: what a plan tells, and how it checks and launches a call.
+#include "kstamp/plan.hpp"
+
+#include "plan/call.hpp"
+#include "plan/plan_state.hpp"
+
+namespace kstamp {
+namespace detail {
+namespace {
+
+/// The first aligned address in memory that the caller lends. Throws unless it has `needed` bytes.
+std::byte* aligned_start(std::string_view name, Workspace memory, std::size_t needed) {
+  const std::size_t lent = memory.data == nullptr ? 0 : memory.bytes;
+  if (lent < needed) fail(ErrorKind::buffer_too_small, "{} needs {} bytes, but has {}", name, needed, lent);
+  const std::size_t skipped = (0 - reinterpret_cast<std::uintptr_t>(memory.data)) % workspace_alignment;
+  return static_cast<std::byte*>(memory.data) + skipped;
+}
+
+/// Other weights would count where the kernels read them in place, and be ignored where they were copied.
+void check_constants(const PlanState& plan, const Call& call) {
+  const std::vector<Slot>& slots = Access::op(plan.problem).signature().slots();
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    const Argument& argument = slots[i].argument;
+    if (!argument.is_constant || argument.bytes == 0 || call.data[i] == plan.preparation.data[i]) continue;
+    fail(ErrorKind::invalid_problem,
+         "{0} is at {1}, but the plan was prepared with the {0} at {2}. Pass that tensor, or prepare again.",
+         argument.name, call.data[i], plan.preparation.data[i]);
+  }
+}
+
+/// Returns false if there is nothing to launch.
+inline bool accept_call(const PlanState& plan, Workspace workspace, SlotTensors tensors, Call& call) {
+  if (!read_call(Access::op(plan.problem), tensors, call)) return false;
+  if (plan.workspace_bytes > 0) {
+    call.prepared = aligned_start("the workspace", workspace, plan.workspace_bytes);
+    call.workspace = call.prepared + (plan.unprepared ? 0 : plan.prepared_bytes);
+  }
+  if (plan.unprepared) {
+    check_constants(plan, call);
+    call.prepared = plan.preparation.prepared;
+    call.stage = Stage::run;
+  }
+  return true;
+}
+
+enum class Takes { all_arguments, constants };
+
+/// Spreads a list of tensors over the op's slots. Throws if it has the wrong length.
+template <Takes takes>
+std::array<const Tensor*, max_slots> to_slots(const Problem& problem, std::span<const Tensor> tensors) {
+  const std::vector<Slot>& slots = Access::op(problem).signature().slots();
+  const auto is_taken = [](const Slot& slot) {
+    return takes == Takes::constants ? slot.argument.is_constant : slot.used;
+  };
+  std::array<const Tensor*, max_slots> spread{};
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    if (is_taken(slots[i]) && count++ < tensors.size()) spread[i] = &tensors[count - 1];
+  }
+  if (count == tensors.size()) return spread;
+  std::vector<std::string> names;
+  for (const Slot& slot : slots) {
+    if (is_taken(slot)) names.emplace_back(slot.name);
+  }
+  fail(ErrorKind::invalid_problem, "{} takes {} tensors ({}), but {} were given",
+       takes == Takes::constants ? "prepare" : "the plan", count, join(names), tensors.size());
+}
+
+template <class Check>
+Verdict verdict_of(const Check& check) {
+  try {
+    check();
+    return {};
+  } catch (const Error& error) {
+    return {error.kind(), error.what()};
+  }
+}
+
+const jit::KernelSpec& kernel_at(const PlanState& plan, std::size_t index) {
+  if (index >= plan.steps.size()) {
+    fail(ErrorKind::invalid_problem, "there is no kernel {}: the plan has {}", index, plan.steps.size());
+  }
+  return plan.steps[index].launch.kernel;
+}
+
+}  // namespace
+}  // namespace detail
+
+using detail::Access;
+using detail::Takes;
+
+const Problem& Plan::problem() const { return state_->problem; }
+const Sku& Plan::sku() const { return state_->sku; }
+ChosenBy Plan::chosen_by() const { return state_->chosen_by; }
+const PrecisionGuarantee& Plan::precision_guarantee() const { return state_->precision; }
+std::size_t Plan::workspace_size() const { return state_->workspace_bytes; }
+const std::vector<Argument>& Plan::arguments() const { return state_->problem.arguments(); }
+
+std::vector<KernelInfo> Plan::kernels() const {
+  std::vector<KernelInfo> infos;
+  for (const detail::Step& step : state_->steps) infos.push_back(step.info());
+  return infos;
+}
+
+std::string Plan::source(std::size_t kernel) const { return jit::stamp(detail::kernel_at(*state_, kernel)); }
+
+std::string Plan::ptx(std::size_t kernel) const {
+  return jit::compile_ptx(detail::kernel_at(*state_, kernel), state_->sku.architecture);
+}
+
+Verdict Plan::can_implement(Workspace workspace, std::span<const Tensor> tensors) const {
+  return detail::verdict_of([&] {
+    detail::Call call;
+    detail::accept_call(*state_, workspace, detail::to_slots<Takes::all_arguments>(problem(), tensors), call);
+  });
+}
+
+Verdict Plan::check_slots(Workspace workspace, Slots slots) const {
+  return detail::verdict_of([&] {
+    detail::Call call;
+    detail::accept_call(*state_, workspace, slots, call);
+  });
+}
+
+void Plan::run(Stream stream, Workspace workspace, std::span<const Tensor> tensors) const {
+  run_slots(stream, workspace, detail::to_slots<Takes::all_arguments>(problem(), tensors));
+}
+
+void Plan::run_slots(Stream stream, Workspace workspace, Slots slots) const {
+  detail::Call call;
+  if (!detail::accept_call(*state_, workspace, slots, call)) return;
+  const jit::Device& device = detail::attach_device(state_->runtime);
+  for (const detail::Step& step : state_->steps) step.run(device, call, stream);
+}
+
+std::size_t Plan::prepared_size() const { return detail::with_room_to_align(state_->prepared_bytes); }
+
+Plan Plan::prepare(Stream stream, Workspace memory, std::span<const Tensor> constants) const {
+  return prepare_slots(stream, memory, detail::to_slots<Takes::constants>(problem(), constants));
+}
+
+Plan Plan::prepare_slots(Stream stream, Workspace memory, Slots slots) const {
+  const std::shared_ptr<const detail::PlanState>& whole = state_->unprepared ? state_->unprepared : state_;
+  detail::Call call = detail::read_constants(Access::op(problem()), slots);
+  if (prepared_size() > 0) {
+    call.prepared = detail::aligned_start("the memory for prepared weights", memory, prepared_size());
+    call.workspace = call.prepared;  // Never accessed in this stage, but launches add offsets to it.
+  }
+  const jit::Device& device = detail::attach_device(whole->runtime);
+  for (const detail::Step& step : whole->steps) {
+    if (overlap(step.launch.stage, detail::Stage::prepare)) step.run(device, call, stream);
+  }
+  return detail::make_prepared_plan(whole, call);
+}
+
+TensorLayouts Plan::layouts_of(const Problem& problem, Slots slots) {
+  return detail::read_layouts(Access::op(problem), slots);
+}
+
+std::string to_string(const Sku& sku) {
+  std::vector<std::string> words{sku.category, sku.op};
+  if (sku.has_dtype) words.emplace_back(to_string(sku.dtype));
+  if (sku.index_dtype) words.emplace_back(to_string(*sku.index_dtype));
+  if (sku.layout) words.emplace_back(to_string(*sku.layout));
+  if (!sku.epilogue.empty()) words.push_back(join(sku.epilogue, "+"));
+  words.push_back(sku.architecture);
+  words.push_back(sku.strategy);
+  for (const auto& [name, value] : sku.tile) words.push_back(text("{}={}", name, value));
+  return join(words, " ");
+}
+
+}  // namespace kstamp
