@@ -28,20 +28,34 @@ foreach header, source : {
   endif
 endforeach
 add_project_arguments('-DFMT_ASSERT(condition,message)=((void)0)', language: 'cpp')
+if get_option('join_sources')
+  # g++ takes an included source for a header, whose anonymous types would differ between its users.
+  add_project_arguments(cpp.get_supported_arguments('-Wno-subobject-linkage'), language: 'cpp')
+endif
 system_dependencies = [dependency('threads'), cpp.find_library('dl', required: false)]
 
 public_includes = include_directories('include')
 internal_includes = include_directories('.', 'include')
 
+# Each folder lists its files in `library_sources`. ops/ adds a group for each of its families.
+source_groups = {}
+foreach folder : ['base', 'cache', 'jit', 'plan', 'ops', 'tune', 'api']
+  library_sources = []
+  subdir(folder)
+  source_groups += {folder: library_sources}
+endforeach
+
+# A group compiles as one unit, since most of a file's time goes into the standard library's templates. So the
+# names in anonymous namespaces must differ within a group.
+join_sources = [python, files('scripts/unity.py'), '@OUTPUT@', meson.current_source_dir(), '@INPUT@']
 library_sources = []
-subdir('base')
+foreach name, sources : source_groups
+  if get_option('join_sources') and sources.length() > 1
+    sources = custom_target(input: sources, output: name + '.unity.cpp', command: join_sources)
+  endif
+  library_sources += sources
+endforeach
 subdir('templates')
-subdir('cache')
-subdir('jit')
-subdir('plan')
-subdir('ops')
-subdir('tune')
-subdir('api')
 
 # The sources are compiled once, into this archive. The command, the tests and the benchmarks link it, internals
 # and all. packaging/ makes the installed library and `kstamp_dep` of the same objects.
@@ -66,5 +80,9 @@ endif
 foreach option, folder : {'examples': 'examples', 'benchmarks': 'bench', 'tests': 'tests'}
   if get_option(option).disable_auto_if(meson.is_subproject()).allowed()
     subdir(folder)
+  elif option == 'tests' and get_option('python')
+    # The extension's twin for the emulator, which is built only when it is named.
+    subdir('tests/harness')
+    subdir('tests/python')
   endif
 endforeach

@@ -7,3 +7,4 @@ library_sources += files(
   'text.cpp',
   'vocabulary.cpp',
 )
+source_groups += {'format': files('format.cpp')}

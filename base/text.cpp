@@ -1,15 +1,8 @@
-#define FMT_HEADER_ONLY
 #include "base/text.hpp"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 
 namespace kstamp {
-
-std::string format_arguments(fmt::string_view format, fmt::format_args arguments) {
-  return fmt::vformat(format, arguments);
-}
 
 std::string join(const std::vector<std::string>& words, std::string_view separator) {
   std::string joined;

@@ -13,7 +13,7 @@ namespace kstamp::cache {
 namespace {
 
 constexpr std::uint64_t block_bytes = 4096;
-constexpr double patience_seconds = 30;
+constexpr double eviction_wait_seconds = 30;
 
 /// The `usage` file. It is only a hint: a damaged one causes a scan.
 struct Usage {
@@ -104,7 +104,7 @@ Removed clear(const Folder& folder) {
 }
 
 Removed account_for(const Folder& folder, std::uint64_t bytes, std::uint64_t max_size) {
-  const LockedFile held(folder.usage_path(), patience_seconds);
+  const LockedFile held(folder.usage_path(), eviction_wait_seconds);
   Usage usage = read_usage(held.file());
   usage.bytes += footprint(bytes);
   Removed removed;

@@ -1,7 +1,15 @@
-subdir('batch_norm')
-subdir('conv')
-subdir('conv_gradient')
-subdir('custom')
-subdir('embedding_bag')
-subdir('pool')
-subdir('roi')
+families = [
+  'batch_norm',
+  'conv',
+  'conv_gradient',
+  'custom',
+  'embedding_bag',
+  'pool',
+  'roi',
+]
+
+foreach family : families
+  subdir(family)
+  source_groups += {'ops_' + family: library_sources}
+  library_sources = []
+endforeach

@@ -9,6 +9,8 @@ data=${XDG_DATA_HOME:-${HOME:?neither HOME nor XDG_DATA_HOME is set}/.local/shar
 tools=$data/tools
 # The formatter's output and the linter's findings change from version to version.
 llvm_version=14
+# Without this, ccache leaves out every file that uses a precompiled header.
+export CCACHE_SLOPPINESS=pch_defines,time_macros
 
 say() { echo "$(basename "$0"): $*" >&2; }
 die() { say "$@"; exit 1; }

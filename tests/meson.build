@@ -75,7 +75,9 @@ test_files = [
 
 support_sources = files(
   'conv/problems.cpp',
-  'main.cpp',
+  'harness/emulator.cpp',
+  'harness/host_compiler.cpp',
+  'harness/probe.cpp',
   'support/allocations.cpp',
   'support/backends.cpp',
   'support/child.cpp',
@@ -100,14 +102,25 @@ endif
 
 subdir('harness')
 
+# Apart, since doctest's implementation cannot follow the precompiled header, which includes doctest.
+doctest_arguments = ['-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS', '-DDOCTEST_CONFIG_USE_STD_HEADERS']
+tests_main = static_library(
+  'tests_main',
+  'main.cpp',
+  cpp_args: doctest_arguments,
+  dependencies: kstamp_internal_dep,
+  override_options: ['optimization=0'],
+)
+
 kstamp_tests = executable(
   'kstamp_tests',
   support_sources,
   test_files,
-  cpp_args: ['-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS', '-DDOCTEST_CONFIG_USE_STD_HEADERS', '-idirafter/usr/local/cuda/include'],
+  cpp_args: [doctest_arguments, '-idirafter/usr/local/cuda/include'],
+  cpp_pch: 'pch/libraries.hpp',
   dependencies: commands_dep,
   # Emulated kernels are loaded at run time, and call into the executable.
-  link_whole: emulator_library,
+  link_whole: [emulator_library, tests_main],
   export_dynamic: true,
   # Test bodies spend their time in the library, the compilers and the emulator.
   override_options: ['optimization=0'],

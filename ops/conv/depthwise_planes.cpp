@@ -12,19 +12,19 @@ namespace {
 
 // Together these keep a patch's overhang within the margin that coordinates have below 2^31.
 constexpr i64 most_sums = 64;
-constexpr i64 most_leap = 2048;
+constexpr i64 planes_most_leap = 2048;
 
 constexpr i64 most_filter_width = 64;
 constexpr i64 most_loads_in_row = 128;
-constexpr i64 most_products = 1600;  // Unrolled, which sets the time to compile.
+constexpr i64 most_unrolled_products = 1600;  // Unrolled, which sets the time to compile.
 constexpr i64 most_registers = 255;
 constexpr i64 most_warps = 8;
 constexpr i64 most_shared_bytes = 48 << 10;
 
 // One SM of a data-centre GPU.
-constexpr double cycles_per_microsecond = 1700;
-constexpr double memory_bytes_per_cycle = 17;
-constexpr double memory_latency_cycles = 1200;
+constexpr double planes_cycles_per_microsecond = 1700;
+constexpr double planes_bytes_per_cycle = 17;
+constexpr double planes_latency_cycles = 1200;
 
 /// Cuts any call's planes into patches.
 struct Patches {
@@ -85,8 +85,8 @@ class DepthwisePlanes final : public Strategy {
                   to_string(g_.dtype));
     }
     for (const std::size_t axis : {1U, 2U}) {
-      if (g_.stride[axis] * g_.dilation[axis] > most_leap) {
-        return text("needs stride times dilation to be at most {}, but they are {} and {}", most_leap,
+      if (g_.stride[axis] * g_.dilation[axis] > planes_most_leap) {
+        return text("needs stride times dilation to be at most {}, but they are {} and {}", planes_most_leap,
                     g_.stride[axis], g_.dilation[axis]);
       }
     }
@@ -124,7 +124,7 @@ class DepthwisePlanes final : public Strategy {
     }
     const Block b = block_of(tile);
     if (b.registers > most_registers || b.loads > most_loads_in_row ||
-        sums * filter_rows() * g_.kernel[2] > most_products) {
+        sums * filter_rows() * g_.kernel[2] > most_unrolled_products) {
       return object("THREAD_OH x THREAD_OW is too large a patch for a thread's registers, with this filter");
     }
     if (b.channels == 0) {
@@ -288,12 +288,12 @@ class DepthwisePlanes final : public Strategy {
     const std::array bounds{
         warps * instructions / 4, warps * accesses,
         g_.least_bytes() * batch / real(std::max<i64>(g_.batch, 1)) / target_.sm_count /
-            memory_bytes_per_cycle,
-        std::ceil(blocks / real(b.blocks_per_sm)) * (memory_latency_cycles + 2 * instructions)};
+            planes_bytes_per_cycle,
+        std::ceil(blocks / real(b.blocks_per_sm)) * (planes_latency_cycles + 2 * instructions)};
     const double slowest = std::ranges::max(bounds);
     const double others = std::accumulate(bounds.begin(), bounds.end(), -slowest);
     // Nothing overlaps the sums of the last blocks.
-    return 2 + (slowest + 0.3 * others + 2 * instructions) / cycles_per_microsecond;
+    return 2 + (slowest + 0.3 * others + 2 * instructions) / planes_cycles_per_microsecond;
   }
 
   const Geometry& g_;

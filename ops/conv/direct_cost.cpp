@@ -8,12 +8,12 @@
 namespace kstamp::detail::conv {
 namespace {
 
-constexpr double cycles_per_microsecond = 1750;
-constexpr double memory_bytes_per_microsecond = 2.8e6;
+constexpr double direct_cycles_per_microsecond = 1750;
+constexpr double direct_bytes_per_microsecond = 2.8e6;
 constexpr double l2_bytes_per_cycle = 32;  // To one SM, while all of them read.
 constexpr double loop_instructions = 2;    // For each term.
 constexpr double large_thread_tile = 1.1;  // Measured: 8 x 8 sums a thread run this much under their count.
-constexpr double load_latency = 900;
+constexpr double direct_load_latency = 900;
 constexpr double barrier_latency = 150;   // With the shared loads that must follow it.
 constexpr double cluster_latency = 1200;  // Of two barriers, and the reads between them.
 
@@ -173,18 +173,18 @@ double direct_cost(const Geometry& g, const Target& target, const DirectAccess& 
   const double step =
       std::max({step_effort(g, target, a, t).cycles(warps) * stalls + barrier_latency / together,
                 step_bytes / l2_bytes_per_cycle,
-                steps > real(a.async ? t.stages : 1) ? load_latency / (steps_ahead * together) : 0});
+                steps > real(a.async ? t.stages : 1) ? direct_load_latency / (steps_ahead * together) : 0});
 
   // Nothing hides the first loads of an SM's first blocks, nor the end of its last.
   const double first_stages = !a.async ? 1 : steps > real(t.stages) ? real(t.stages - 1) : steps;
   const double first_loads = together * first_stages * load_effort(g, a, t).cycles(warps);
-  const double exposed = std::max(load_latency + together * step_bytes / l2_bytes_per_cycle, first_loads) +
+  const double exposed = std::max(direct_load_latency + together * step_bytes / l2_bytes_per_cycle, first_loads) +
                          (t.split_k > 1 ? cluster_latency : 0);
   const double later_blocks = (per_sm - together) / (together * together);
   const double cycles =
       per_sm * (steps * step + tile_effort(a, t).cycles(warps) * stalls) + exposed * (1 + later_blocks);
-  const double compute = cycles / cycles_per_microsecond;
-  const double memory = g.least_bytes() / std::max(real(g.batch), 1.0) * batch / memory_bytes_per_microsecond;
+  const double compute = cycles / direct_cycles_per_microsecond;
+  const double memory = g.least_bytes() / std::max(real(g.batch), 1.0) * batch / direct_bytes_per_microsecond;
   return 1.5 + (std::max(compute, memory) + 0.2 * std::min(compute, memory)) * real(g.batch) / batch;
 }
 

@@ -19,9 +19,9 @@ enum AxisIndex : std::size_t {
   blocks_per_sm_axis
 };
 
-constexpr i64 max_cluster = 8;
+constexpr i64 direct_max_cluster = 8;
 constexpr i64 max_threads = 1024;
-constexpr i64 max_registers = 255;
+constexpr i64 direct_max_registers = 255;
 constexpr i64 max_thread_side = 16;
 constexpr i64 usual_thread_n = 8;
 constexpr i64 usual_thread_bytes = 32;  // Of a thread's columns.
@@ -39,7 +39,7 @@ DirectTile with_thread_tile(const TileValues& v, i64 thread_n, i64 thread_ow) {
 
 /// How many blocks an SM holds. Each of its four schedulers has registers for its own warps.
 i64 blocks_by_registers(const DirectTile& t, i64 registers) {
-  if (registers > max_registers) return 0;
+  if (registers > direct_max_registers) return 0;
   const i64 warps = 4 * std::min<i64>(512 / round_up(registers, 8), 8);
   return std::min<i64>(warps / ceil_div(t.threads(), 32), 8);
 }
@@ -83,7 +83,7 @@ class DirectTiled final : public Strategy {
       return object("SPLIT_K needs the clusters of sm_90 or sm_100, but the target is {}",
                     target_.architecture());
     }
-    if (values[split_k_axis] > max_cluster) return object("SPLIT_K must be at most {}", max_cluster);
+    if (values[split_k_axis] > direct_max_cluster) return object("SPLIT_K must be at most {}", direct_max_cluster);
     for (const auto& [side, block] :
          {std::pair{thread_n_axis, block_n_axis}, {thread_ow_axis, block_ow_axis}}) {
       const int pin = values[side];

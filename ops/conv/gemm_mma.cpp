@@ -9,10 +9,10 @@
 namespace kstamp::detail::conv {
 namespace {
 
-constexpr std::size_t stages_axis = 4;
+constexpr std::size_t mma_stages_axis = 4;
 constexpr i64 most_chosen_stages = 5;
 constexpr i64 max_registers = 255;
-constexpr i64 piece_bytes = 16;
+constexpr i64 copy_bytes = 16;
 constexpr i64 least_async_bytes = 4;
 
 /// The channels of the widest access that stays inside one group of one pixel, and so never meets a gap.
@@ -22,7 +22,7 @@ i64 width_in_place(const Geometry& g, const Operand& operand) {
 
 /// As that, after layout correction, whose zeros may be read too. They follow only the input's last group.
 i64 width_when_packed(const Geometry& g, bool is_input) {
-  const i64 whole = piece_bytes / g.element_bytes();
+  const i64 whole = copy_bytes / g.element_bytes();
   if (is_input && g.groups > 1) return std::min(whole, lowest_bit(g.group_in()));
   const auto enough = static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(g.group_in())));
   return std::clamp(enough, least_async_bytes / g.element_bytes(), whole);
@@ -35,13 +35,13 @@ Repack async_repack(const Geometry& g) {
     return width * g.element_bytes() < good_bytes && width < width_when_packed(g, is_input);
   };
   const bool input = gains(g.input, true, g.taps() == 1 || g.group_in() <= 4 ? least_async_bytes : 8);
-  return {input, gains(g.weight, false, input ? piece_bytes : 8)};
+  return {input, gains(g.weight, false, input ? copy_bytes : 8)};
 }
 
 MmaPolicy make_policy(const Geometry& g, MmaLoader loader, bool cmma) {
   MmaPolicy policy{loader, cmma};
   if (g.in_channels == 0 || g.dtype == DType::f64) return policy;  // Refused.
-  const i64 whole = piece_bytes / g.element_bytes();
+  const i64 whole = copy_bytes / g.element_bytes();
   if (loader == MmaLoader::tma)
     return {loader, cmma, tma_repack(g), whole, whole, round_up(g.group_in(), whole)};
   if (loader == MmaLoader::async) policy.repack = async_repack(g);
@@ -116,7 +116,7 @@ class GemmMma final : public Strategy {
     }
     if (t.registers() > max_registers)
       return object("a thread's share of BLOCK_M x BLOCK_N x BLOCK_K does not fit its registers");
-    if (t.stages == 0) values[stages_axis] = static_cast<int>(t.stages = best_stages(t));
+    if (t.stages == 0) values[mma_stages_axis] = static_cast<int>(t.stages = best_stages(t));
     if (policy_.loader == MmaLoader::sync && t.stages != 2)
       return object("STAGES must be 2, since ordinary loads wait in registers");
     if (t.stages < 2 || t.stages > 16) return object("STAGES must be 2 to 16");
@@ -159,7 +159,7 @@ class GemmMma final : public Strategy {
   bool by_tma() const { return policy_.loader == MmaLoader::tma; }
   bool fits(const MmaTile& t) const { return t.shared_bytes() <= target_.shared_per_block; }
 
-  MmaTile tile_of(const TileValues& v) const { return {g_, policy_, v[0], v[1], v[2], v[3], v[stages_axis]}; }
+  MmaTile tile_of(const TileValues& v) const { return {g_, policy_, v[0], v[1], v[2], v[3], v[mma_stages_axis]}; }
 
   /// More stages hide more of a load's latency, so they win a tie; but they may leave room for fewer blocks.
   i64 best_stages(MmaTile t) const {

@@ -10,14 +10,14 @@ namespace kstamp::detail::conv {
 namespace {
 
 constexpr std::size_t step_taps_axis = 8;
-constexpr std::size_t block_ow_axis = 9;
-constexpr std::size_t block_oh_axis = 10;
+constexpr std::size_t halo_ow_axis = 9;
+constexpr std::size_t halo_oh_axis = 10;
 constexpr i64 max_patch_bytes = 80 << 10;  // A block holds at least two.
 constexpr i64 max_step_taps = 9;           // A step's loads are unrolled.
 
 /// The output pixels of a tile, and the input under them: `phases` of `height` by `width` pixels.
-struct Patch {
-  Patch(const Geometry& g, i64 tile_height, i64 tile_width) : block_oh(tile_height), block_ow(tile_width) {
+struct HaloPatch {
+  HaloPatch(const Geometry& g, i64 tile_height, i64 tile_width) : block_oh(tile_height), block_ow(tile_width) {
     const i64 reach_h = (g.kernel[1] - 1) * g.dilation[1] / g.stride[1];
     const i64 reach_w = (g.kernel[2] - 1) * g.dilation[2] / g.stride[2];
     phases = g.stride[1] * g.stride[2];
@@ -46,8 +46,8 @@ struct Patch {
 };
 
 /// The best shape for each count of columns, narrowest first.
-std::vector<Patch> best_patches(const Geometry& g, i64 pixel_bytes) {
-  std::array<std::optional<Patch>, max_columns / 8 + 1> best;
+std::vector<HaloPatch> best_patches(const Geometry& g, i64 pixel_bytes) {
+  std::array<std::optional<HaloPatch>, max_columns / 8 + 1> best;
   // Only the least extent that makes so many tiles is worth it.
   const auto is_tight = [](i64 whole, i64 part) { return ceil_div(whole, ceil_div(whole, part)) == part; };
   // A channels-first tile writes each of its rows on its own, and short ones fill their sectors badly.
@@ -56,16 +56,16 @@ std::vector<Patch> best_patches(const Geometry& g, i64 pixel_bytes) {
        ++width) {
     if (width != 8 && !is_tight(g.out[2], width)) continue;
     for (i64 height = 1; height <= std::min(g.out[1], max_columns / width); ++height) {
-      const Patch patch(g, height, width);
+      const HaloPatch patch(g, height, width);
       if (!is_tight(g.out[1], height) || !patch.is_possible() ||
           patch.room(patch.columns) * pixel_bytes > max_patch_bytes)
         continue;
-      std::optional<Patch>& place = best[static_cast<std::size_t>(patch.columns / 8)];
+      std::optional<HaloPatch>& place = best[static_cast<std::size_t>(patch.columns / 8)];
       if (!place || patch.effort(patch.columns) < place->effort(patch.columns)) place = patch;
     }
   }
-  std::vector<Patch> patches;
-  for (const std::optional<Patch>& patch : best) {
+  std::vector<HaloPatch> patches;
+  for (const std::optional<HaloPatch>& patch : best) {
     if (patch) patches.push_back(*patch);
   }
   return patches;
@@ -93,9 +93,9 @@ class HaloWgmma final : public SwappedStrategy {
   std::vector<TileAxis> axes() const override {
     // Those that waste little, beside both the narrower and the wider ones.
     std::vector<int> widths;
-    const auto columns_of = [](const Patch& patch) { return patch.per_plane * patch.columns; };
-    for (const Patch& patch : patches_) {
-      const bool is_beaten = std::any_of(patches_.begin(), patches_.end(), [&](const Patch& other) {
+    const auto columns_of = [](const HaloPatch& patch) { return patch.per_plane * patch.columns; };
+    for (const HaloPatch& patch : patches_) {
+      const bool is_beaten = std::any_of(patches_.begin(), patches_.end(), [&](const HaloPatch& other) {
         const bool is_near = other.columns * 4 >= patch.columns * 3 && other.columns * 3 <= patch.columns * 4;
         return columns_of(other) * (is_near ? 107 : 130) < columns_of(patch) * 100;
       });
@@ -132,18 +132,18 @@ class HaloWgmma final : public SwappedStrategy {
     if ((step_taps != 1 && step_taps != g_.kernel[2] && step_taps != plane_taps()) ||
         step_taps > max_step_taps)
       return object("STEP_TAPS must be one tap, a row or a plane of the filter, up to {}", max_step_taps);
-    const std::optional<Patch> patch = patch_for(t.block_n, values[block_oh_axis], values[block_ow_axis]);
+    const std::optional<HaloPatch> patch = patch_for(t.block_n, values[halo_oh_axis], values[halo_ow_axis]);
     if (!patch) {
       return object("no BLOCK_OH x BLOCK_OW within BLOCK_N has a patch of at most {0} x {0}", max_box);
     }
-    values[block_oh_axis] = static_cast<int>(patch->block_oh);
-    values[block_ow_axis] = static_cast<int>(patch->block_ow);
+    values[halo_oh_axis] = static_cast<int>(patch->block_oh);
+    values[halo_ow_axis] = static_cast<int>(patch->block_ow);
     return fit(values, source_of(t, step_taps, *patch), object);
   }
 
   Recipe recipe(const TileValues& values) const override {
     const WgmmaTile t(values);
-    const Patch patch(g_, values[block_oh_axis], values[block_ow_axis]);
+    const HaloPatch patch(g_, values[halo_oh_axis], values[halo_ow_axis]);
     const PatchTiling tiling{patch.block_oh, patch.block_ow, patch.height, patch.width,
                              patch.room(t.block_n)};
     return recipe_of(values, source_of(t, values[step_taps_axis], patch), tiling.maps(patch.block_ow),
@@ -174,12 +174,12 @@ class HaloWgmma final : public SwappedStrategy {
   }
 
   /// A pin of 0 leaves that side free.
-  std::optional<Patch> patch_for(i64 block_n, i64 pinned_height, i64 pinned_width) const {
-    std::optional<Patch> best;
-    for (const Patch& shape : patches_) {
-      const Patch patch = pinned_height + pinned_width == 0
+  std::optional<HaloPatch> patch_for(i64 block_n, i64 pinned_height, i64 pinned_width) const {
+    std::optional<HaloPatch> best;
+    for (const HaloPatch& shape : patches_) {
+      const HaloPatch patch = pinned_height + pinned_width == 0
                               ? shape
-                              : Patch(g_, pinned_height > 0 ? pinned_height : shape.block_oh,
+                              : HaloPatch(g_, pinned_height > 0 ? pinned_height : shape.block_oh,
                                       pinned_width > 0 ? pinned_width : shape.block_ow);
       if (patch.is_possible() && patch.columns <= block_n &&
           (!best || patch.effort(block_n) < best->effort(block_n)))
@@ -188,7 +188,7 @@ class HaloWgmma final : public SwappedStrategy {
     return best;
   }
 
-  SlicedSource source_of(const WgmmaTile& t, i64 step_taps, const Patch& patch) const {
+  SlicedSource source_of(const WgmmaTile& t, i64 step_taps, const HaloPatch& patch) const {
     return {.tiles = g_.batch * g_.out[0] * patch.per_plane,
             .pixels = patch.block_oh * patch.block_ow,
             .slices = g_.kernel[0],
@@ -200,7 +200,7 @@ class HaloWgmma final : public SwappedStrategy {
             .row_run = patch.block_ow == 8 ? 8 : lowest_bit(patch.block_ow | patch.width)};
   }
 
-  std::vector<Patch> patches_;
+  std::vector<HaloPatch> patches_;
 };
 
 }  // namespace

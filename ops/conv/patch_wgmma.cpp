@@ -9,8 +9,8 @@
 namespace kstamp::detail::conv {
 namespace {
 
-constexpr std::size_t block_ow_axis = 8;
-constexpr std::size_t block_oh_axis = 9;
+constexpr std::size_t patch_ow_axis = 8;
+constexpr std::size_t patch_oh_axis = 9;
 constexpr i64 max_taps = 9;  // Each takes two registers for its offsets.
 constexpr i64 unit = 4;      // Elements in 16 bytes.
 
@@ -118,20 +118,20 @@ class PatchWgmma final : public Strategy {
     const WgmmaTile t(values);
     if (t.block_m != 64 * t.consumers) return object("BLOCK_M must be 64 times CONSUMERS");
     if (t.block_k % 16 != 0 || t.block_k > 64) return object("BLOCK_K must be 16, 32, 48 or 64");
-    const std::optional<Patch> patch = best_patch(t.block_m, values[block_oh_axis], values[block_ow_axis]);
+    const std::optional<Patch> patch = best_patch(t.block_m, values[patch_oh_axis], values[patch_ow_axis]);
     if (!patch) {
       return object(
           "no BLOCK_OH x BLOCK_OW within BLOCK_M has a patch of at most {0} x {0} that starts on 16 bytes",
           max_box);
     }
-    values[block_oh_axis] = static_cast<int>(patch->block_oh);
-    values[block_ow_axis] = static_cast<int>(patch->block_ow);
+    values[patch_oh_axis] = static_cast<int>(patch->block_oh);
+    values[patch_ow_axis] = static_cast<int>(patch->block_ow);
     return fit_wgmma_tile(g_, target_, values, feed_of(t, *patch), object);
   }
 
   Recipe recipe(const TileValues& values) const override {
     const WgmmaTile t(values);
-    const Patch patch(g_, values[block_oh_axis], values[block_ow_axis]);
+    const Patch patch(g_, values[patch_oh_axis], values[patch_ow_axis]);
     jit::KernelSpec kernel{jit::Template::builtin("conv/patch_wgmma.cu"), "conv_patch_wgmma", g_.constants()};
     stamp_tile(values, kernel);
     kernel.constants.push_back(int_constant("PATCH_H", patch.height));

@@ -9,11 +9,11 @@
 namespace kstamp::detail::conv {
 namespace {
 
-constexpr i64 max_channels = 8;
+constexpr i64 stem_max_channels = 8;
 constexpr i64 max_offsets = 64;  // A thread keeps in registers where each of its terms lies.
-constexpr i64 max_reach = 1024;  // Of a stride or a dilated filter.
+constexpr i64 stem_max_reach = 1024;  // Of a stride or a dilated filter.
 constexpr i64 max_line = i64{1} << 30;
-constexpr i64 max_stages = 4;
+constexpr i64 stem_max_stages = 4;
 constexpr i64 max_grid_y = 65535;
 constexpr i64 segment = 16;  // The pixels of a warp's product.
 
@@ -96,12 +96,12 @@ class Stem final : public Strategy {
   std::string refusal() const override {
     if (std::string reason = wgmma_refusal(g_, target_); !reason.empty()) return reason;
     if (g_.groups != 1) return text("takes no groups, but \"groups\" is {}", g_.groups);
-    if (g_.in_channels > max_channels)
-      return text("takes at most {} input channels, but there are {}", max_channels, g_.in_channels);
+    if (g_.in_channels > stem_max_channels)
+      return text("takes at most {} input channels, but there are {}", stem_max_channels, g_.in_channels);
     if (volume(g_.in) == 0) return "needs at least one input pixel";
     if (std::max({g_.stride[1], g_.stride[2], g_.dilation[1], g_.dilation[2], reach(g_, 1), reach(g_, 2)}) >
-        max_reach)
-      return text("takes strides, dilations and dilated filters of at most {}", max_reach);
+        stem_max_reach)
+      return text("takes strides, dilations and dilated filters of at most {}", stem_max_reach);
     if (std::max(g_.in[2] + g_.padding[2], g_.out[2] * g_.stride[2]) * g_.in_channels > max_line)
       return text("takes padded rows of at most {} elements", max_line);
     if (Reading(g_).offsets > max_offsets) {
@@ -112,7 +112,7 @@ class Stem final : public Strategy {
   }
 
   /// Eight channels are whole pieces for the GEMMs, and narrow rows leave most of a segment empty.
-  bool recommended() const override { return g_.in_channels < max_channels && 2 * g_.out[2] >= segment; }
+  bool recommended() const override { return g_.in_channels < stem_max_channels && 2 * g_.out[2] >= segment; }
 
   std::vector<TileAxis> axes() const override {
     std::vector<int> widths;
@@ -147,7 +147,7 @@ class Stem final : public Strategy {
     if (t.block_ow % segment != 0) return object("BLOCK_OW must be a multiple of {}", segment);
     if (t.block_oh * t.block_ow % (4 * segment * t.warpgroups) != 0)
       return object("BLOCK_OH x BLOCK_OW must be a multiple of {} times WARPGROUPS", 4 * segment);
-    if (t.stages < 2 || t.stages > max_stages) return object("STAGES must be 2 to {}", max_stages);
+    if (t.stages < 2 || t.stages > stem_max_stages) return object("STAGES must be 2 to {}", stem_max_stages);
     if (tiles(t, g_.batch) > max_int32 || ceil_div(g_.out_channels, t.block_n) > max_grid_y)
       return object("the problem has too many tiles");
 

@@ -19,7 +19,7 @@ constexpr i64 sector_bytes = 32;
 constexpr i64 line_bytes = 128;
 
 // One SM of a data-centre GPU.
-constexpr double cycles_per_microsecond = 1700;
+constexpr double strip_cycles_per_microsecond = 1700;
 constexpr double memory_bytes_per_cycle = 12.5;
 constexpr double memory_latency_cycles = 1200;
 constexpr double barrier_cycles = 100;
@@ -269,7 +269,7 @@ double StripStrategy::microseconds(const StripBlock& block) const {
     return slowest + 0.15 * (issue + memory + chain - slowest);
   };
   const i64 resident = blocks_per_sm(block) * target_.sm_count;
-  return 2 + (real(blocks / resident) * wave(resident) + wave(blocks % resident)) / cycles_per_microsecond;
+  return 2 + (real(blocks / resident) * wave(resident) + wave(blocks % resident)) / strip_cycles_per_microsecond;
 }
 
 Recipe StripStrategy::recipe(const TileValues& tile) const {

@@ -9,7 +9,7 @@
 namespace kstamp::detail::conv {
 namespace {
 
-constexpr i64 vector_bytes = 16;
+constexpr i64 load_bytes = 16;
 constexpr i64 most_thread_rows = 16;
 constexpr i64 most_row_taps = 7;
 constexpr i64 most_staged_bytes = 32 << 10;
@@ -46,7 +46,7 @@ class DataDirect final : public Strategy {
     // In planes, a thread gains from more channels only where they share what it loads.
     const auto widest =
         static_cast<int>(has_planes ? lowest_bit(4 | g_.group_in())
-                                    : lowest_bit(vector_bytes / g_.element_bytes() | channels));
+                                    : lowest_bit(load_bytes / g_.element_bytes() | channels));
     std::vector<int> thread_n{widest};
     std::vector<int> block_n{widest};
     if (!has_planes) {

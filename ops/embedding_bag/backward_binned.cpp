@@ -8,8 +8,8 @@ namespace kstamp::detail {
 namespace {
 
 using Backward = BagBackwardOp;
-constexpr i64 warp_threads = 32;
-constexpr i64 block_warps = BIN_THREADS / warp_threads;
+constexpr i64 warp_lanes = 32;
+constexpr i64 block_warps = BIN_THREADS / warp_lanes;
 constexpr i64 most_row_bytes = 32768;
 constexpr TileValues usual{32, 8};
 
@@ -70,7 +70,7 @@ class Binned final : public Strategy {
     constexpr double sm_terms_per_microsecond = 750;
     constexpr double warp_indices_per_microsecond = 32;  // Of the mean bag, as the longest is waited for.
     const double sms = target_.sm_count;
-    const double dealt = std::max(terms(), real(bag_.num_bags * warp_threads));
+    const double dealt = std::max(terms(), real(bag_.num_bags * warp_lanes));
     const double time = 4 * launch_microseconds + op_.work().bytes / (sm_bytes_per_microsecond * sms) +
                         dealt / (sm_terms_per_microsecond * sms) +
                         mean_length() / warp_indices_per_microsecond;
@@ -139,7 +139,7 @@ class Binned final : public Strategy {
   double terms() const { return real(bag_.num_bags) * real(bag_.embedding_dim); }
   double mean_length() const { return real(bag_.total_indices) / real(std::max<i64>(bag_.num_bags, 1)); }
   i64 vector() const { return vector_of(op_.signature().slot(Backward::grad_table), bag_.embedding_dim); }
-  i64 columns() const { return std::min<i64>(ceil_div(bag_.embedding_dim, warp_threads), MOST_COLUMNS); }
+  i64 columns() const { return std::min<i64>(ceil_div(bag_.embedding_dim, warp_lanes), MOST_COLUMNS); }
 
   Bins bins_of(const TileValues& tile) const {
     constexpr i64 aligning_rows = 8;  // So many rows of whole vectors are whole cache lines.
@@ -157,7 +157,7 @@ class Binned final : public Strategy {
       ++bins.slab_bits;
     const i64 count = count_at(bins.slab_bits);
     bins.capacity = round_up(std::min(wanted_at(bins.slab_bits), most_terms), 16);
-    bins.slices = ceil_div(dim, warp_threads * columns());
+    bins.slices = ceil_div(dim, warp_lanes * columns());
     bins.spilled_start = round_up(count * 4, workspace_alignment);
     bins.terms_start =
         bins.spilled_start + round_up(bag_.num_bags * ceil_div(dim, 32) * 4, workspace_alignment);

@@ -6,7 +6,7 @@
 namespace kstamp::detail {
 namespace {
 
-constexpr int warp_threads = 32;
+constexpr int threads_in_warp = 32;
 constexpr int max_threads = 1024;
 constexpr int max_unroll = 16;
 constexpr i64 registers_per_sm = 65536;
@@ -38,8 +38,8 @@ jit::KernelSpec RowStrategy::row_kernel(const std::string& name) const {
 }
 
 double RowStrategy::check_block(int threads, int unroll, Objection object) {
-  if (threads % warp_threads != 0 || threads > max_threads) {
-    return object("THREADS must be a multiple of {}, and at most {}", warp_threads, max_threads);
+  if (threads % threads_in_warp != 0 || threads > max_threads) {
+    return object("THREADS must be a multiple of {}, and at most {}", threads_in_warp, max_threads);
   }
   return unroll > max_unroll ? object("UNROLL can be at most {}", max_unroll) : 0;
 }

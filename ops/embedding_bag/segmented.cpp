@@ -17,7 +17,7 @@ constexpr std::array round_counts{1, 3, 8};
 constexpr double round_fill = 0.85;
 
 /// What follows from a tile.
-struct Block {
+struct SegmentBlock {
   i64 threads = 0;
   i64 lanes = 0;
   i64 unroll = 0;
@@ -64,7 +64,7 @@ class Segmented final : public RowStrategy {
   double cost(TileValues& tile, Objection object) const override {
     if (const double fault = check_block(tile[threads], tile[unroll], object); fault > 0) return fault;
     if (tile[lanes] > tile[threads]) return object("LANES can be at most THREADS");
-    const Block block = block_of(tile);
+    const SegmentBlock block = block_of(tile);
     if (block.per_sm == 0) {
       return object("{} threads with UNROLL {} need too many registers", block.threads, block.unroll);
     }
@@ -79,7 +79,7 @@ class Segmented final : public RowStrategy {
   }
 
   Recipe recipe(const TileValues& tile) const override {
-    const Block block = block_of(tile);
+    const SegmentBlock block = block_of(tile);
     Launch launch{row_kernel("segmented"),
                   {.block = {static_cast<std::uint32_t>(block.threads)},
                    .shared_bytes = static_cast<std::uint32_t>(block.shared_bytes(tile[bags])),
@@ -137,7 +137,7 @@ class Segmented final : public RowStrategy {
   }
 
   /// The blocks of one slice that fill the GPU once.
-  i64 blocks_to_fill(const Block& block) const {
+  i64 blocks_to_fill(const SegmentBlock& block) const {
     return ceil_div(block.per_sm * target_.sm_count, block.slices);
   }
 
@@ -150,10 +150,10 @@ class Segmented final : public RowStrategy {
     return round_up(places * static_cast<i64>(row_and_bag + weight + index) + padding, 16);
   }
 
-  Block block_of(const TileValues& tile) const {
+  SegmentBlock block_of(const TileValues& tile) const {
     constexpr i64 entries_per_thread = 4;
     constexpr i64 most_staged_rounds = 16;
-    Block block{.threads = tile[threads], .lanes = tile[lanes], .unroll = tile[unroll]};
+    SegmentBlock block{.threads = tile[threads], .lanes = tile[lanes], .unroll = tile[unroll]};
     block.groups = block.threads / block.lanes;
     block.slices = ceil_div(pieces_, block.lanes);
     block.round = block.groups * block.unroll;
@@ -165,7 +165,7 @@ class Segmented final : public RowStrategy {
     return block;
   }
 
-  i64 bags_to_fill(const Block& block, int wanted_rounds) const {
+  i64 bags_to_fill(const SegmentBlock& block, int wanted_rounds) const {
     const double by_rows =
         round_fill * static_cast<double>(wanted_rounds * block.round) / std::max(mean_length(), 0.25);
     // Rows in flight take room in the L1 cache, which is what shared memory leaves.
@@ -177,7 +177,7 @@ class Segmented final : public RowStrategy {
   }
 
   /// 1 unless the bags are long, and too few to even out over the GPU.
-  i64 splits_to_fill(const Block& block, int wanted_rounds) const {
+  i64 splits_to_fill(const SegmentBlock& block, int wanted_rounds) const {
     constexpr i64 most_waves = 4;
     constexpr i64 most_splits = 256;
     const double by_rows = mean_length() / (round_fill * static_cast<double>(wanted_rounds * block.round));
@@ -186,7 +186,7 @@ class Segmented final : public RowStrategy {
   }
 
   /// Whether working out the tile's zeros would give a launch that another candidate has.
-  bool is_redundant(const Block& block, const TileValues& tile) const {
+  bool is_redundant(const SegmentBlock& block, const TileValues& tile) const {
     if (tile[bags] != 0 && tile[split] != 0) return false;
     const auto worked_out = [&](int wanted_rounds) {
       return std::pair(tile[bags] == 0 ? bags_to_fill(block, wanted_rounds) : 0,
@@ -201,7 +201,7 @@ class Segmented final : public RowStrategy {
 
   /// A block's life: it waits for its offsets, for each stage of indices and for each round of rows, and then
   /// merges and stores its bags.
-  static double block_time(const Block& block, double block_bags, double rows) {
+  static double block_time(const SegmentBlock& block, double block_bags, double rows) {
     constexpr double merge_microseconds = 0.008;
     constexpr double store_microseconds = 0.06;
     const double row_rounds = std::max(rows / static_cast<double>(block.round) + 0.5, 1.0);
@@ -212,7 +212,7 @@ class Segmented final : public RowStrategy {
            std::ceil(block_bags / groups) * store_microseconds;
   }
 
-  double estimate(const Block& block, i64 most_bags, double splits) const {
+  double estimate(const SegmentBlock& block, i64 most_bags, double splits) const {
     constexpr i64 reserved_shared = 1024;
     constexpr double sm_peak_bytes_per_microsecond = 90e3;
     // A slice's ends share sectors with its neighbours', and its DRAM bursts are shorter.

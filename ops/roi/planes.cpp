@@ -9,7 +9,7 @@ namespace {
 
 constexpr i64 max_channels = 32;
 constexpr i64 max_warps = 32;
-constexpr i64 max_unroll = 4;
+constexpr i64 planes_max_unroll = 4;
 constexpr i64 max_elements = i64{1} << 30;
 constexpr int whole_match = 32;
 constexpr i64 list_threads = 512;
@@ -20,7 +20,7 @@ constexpr i64 widest_piece = 4;
 enum AxisIndex : std::size_t { channels_axis, warps_axis, spread_axis, unroll_axis, adding_axis };
 
 /// What follows from a tile.
-struct Block {
+struct PlanesBlock {
   i64 channels;
   i64 warps;
   i64 copies;
@@ -69,10 +69,10 @@ class Planes final : public Strategy {
     if (tile[channels_axis] * bins_ > max_elements) return object("BLOCK_C channels have over 2^30 bins");
     if (tile[warps_axis] > max_warps) return object("WARPS must be at most {}", max_warps);
     if (warp_size % tile[spread_axis] != 0) return object("SPREAD must be a power of two up to 32");
-    if (tile[unroll_axis] > max_unroll) return object("UNROLL must be at most {}", max_unroll);
+    if (tile[unroll_axis] > planes_max_unroll) return object("UNROLL must be at most {}", planes_max_unroll);
     if (!ordered_ && widest_piece % tile[adding_axis] != 0) return object("ADDS must be 1, 2 or 4");
     if (tile[adding_axis] > whole_match) return object("MATCH_BITS must be at most {}", whole_match);
-    const Block block = block_of(tile);
+    const PlanesBlock block = block_of(tile);
     if (block.band == 0) return object("BLOCK_C x WARPS planes leave no shared memory for a pixel");
     return 2 * launch_microseconds + cycles(tile, block) / cycles_per_microsecond;
   }
@@ -99,7 +99,7 @@ class Planes final : public Strategy {
     return vector;
   }
 
-  Block block_of(const TileValues& tile) const {
+  PlanesBlock block_of(const TileValues& tile) const {
     const i64 channels = tile[channels_axis];
     const i64 copies = ordered_ ? tile[warps_axis] : 1;
     const i64 pixel_bytes = channels * copies * sum_bytes_;
@@ -116,7 +116,7 @@ class Planes final : public Strategy {
   }
 
   /// The slower of an SM's throughput and its warps' latency. A step is one element in each lane.
-  double cycles(const TileValues& tile, const Block& block) const {
+  double cycles(const TileValues& tile, const PlanesBlock& block) const {
     const i64 images = shape_.input.extents.n;
     const double steps = real(shape_.output.extents.n) / real(images) *
                          real(block.channels * bins_ + block.vector - 1) / warp_size;
@@ -175,7 +175,7 @@ class Planes final : public Strategy {
   }
 
   Launch planes_launch(const TileValues& tile, i64 lists_bytes) const {
-    const Block block = block_of(tile);
+    const PlanesBlock block = block_of(tile);
     jit::KernelSpec kernel{jit::Template::builtin("roi/planes.cu"), "roi_planes", shared_constants(shape_)};
     stamp_tile(tile, kernel);
     add_strides(kernel.constants, "INPUT", shape_.input.strides);

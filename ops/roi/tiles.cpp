@@ -8,7 +8,7 @@ namespace kstamp::detail::roi {
 namespace {
 
 constexpr int max_side = 16;
-constexpr int max_threads = 512;
+constexpr int tiles_max_threads = 512;
 constexpr i64 max_sum_registers = 128;
 constexpr i64 registers_per_sm = 65536;
 // A part's bins along an axis are the bits of a word.
@@ -17,7 +17,7 @@ constexpr i64 max_part = 32;
 constexpr i64 table_bytes_per_thread = 96;
 
 /// What follows from a tile.
-struct Block {
+struct TilesBlock {
   i64 height;
   i64 width;
   i64 thread_channels;
@@ -47,15 +47,15 @@ class Tiles final : public Strategy {
     if (warp_size % tile[1] != 0) return object("BLOCK_W must be a power of two up to {}", warp_size);
     if (!is_power_of_two(tile[2]) || tile[2] > max_side)
       return object("CHANNELS_PER_THREAD must be a power of two up to {}", max_side);
-    if (tile[3] % warp_size != 0 || tile[3] > max_threads)
-      return object("THREADS must be a multiple of {} up to {}", warp_size, max_threads);
+    if (tile[3] % warp_size != 0 || tile[3] > tiles_max_threads)
+      return object("THREADS must be a multiple of {} up to {}", warp_size, tiles_max_threads);
     if (i64{tile[0]} * tile[2] * sum_bytes_ / 4 > max_sum_registers)
       return object("BLOCK_H x CHANNELS_PER_THREAD sums need more than {} registers", max_sum_registers);
     return launch_microseconds + cycles(block_of(tile)) / cycles_per_microsecond;
   }
 
   Recipe recipe(const TileValues& tile) const override {
-    const Block block = block_of(tile);
+    const TilesBlock block = block_of(tile);
     const i64 part_h = std::clamp<i64>(shape_.output.extents.h, 1, max_part);
     const i64 part_w = std::clamp<i64>(shape_.output.extents.w, 1, max_part);
     constexpr i64 word = 4;
@@ -94,11 +94,11 @@ class Tiles final : public Strategy {
   }
 
  private:
-  static i64 vector_of(const View& view, const Block& block) {
+  static i64 vector_of(const View& view, const TilesBlock& block) {
     return view.channel_vector(std::min(block.thread_channels, widest_access / view.element_bytes));
   }
 
-  Block block_of(const TileValues& tile) const {
+  TilesBlock block_of(const TileValues& tile) const {
     const Axes& extents = shape_.input.extents;
     const i64 channels = i64{tile[3]} / tile[1] * tile[2];
     const i64 registers = round_up(32 + (i64{tile[0] + 3} * tile[2] + 8) * sum_bytes_ / 4, 8);
@@ -113,7 +113,7 @@ class Tiles final : public Strategy {
   }
 
   /// Instruction issue, the L1 cache and load latency, which overlap only in part.
-  double cycles(const Block& block) const {
+  double cycles(const TilesBlock& block) const {
     const Axes& extents = shape_.input.extents;
     const i64 pooled_h = std::max<i64>(shape_.output.extents.h, 1);
     const i64 pooled_w = std::max<i64>(shape_.output.extents.w, 1);

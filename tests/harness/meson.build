@@ -17,6 +17,5 @@ emulator_library = static_library(
   # The sanitizers cannot follow a switch of stacks.
   cpp_args: ['-fno-sanitize=all'],
   override_options: ['optimization=2'],
+  build_by_default: false,
 )
-
-support_sources += files('emulator.cpp', 'host_compiler.cpp', 'probe.cpp')
