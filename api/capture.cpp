@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <nlohmann/json.hpp>
 
 #include "api/workload/row.hpp"
 #include "cache/layers.hpp"
@@ -13,15 +14,8 @@ namespace {
 
 /// The problem with the members of `object` in place of its own.
 Problem with_fields(const Problem& problem, const json::Object& object) {
-  const auto parse = [](const std::string& line) {
-    json::Cursor cursor{line};
-    return json::parse(cursor);
-  };
-  json::Value row = parse(problem.to_json());
-  for (const json::Value& member : parse(object.text()).items) {
-    std::erase_if(row.items, [&](const json::Value& old) { return old.key == member.key; });
-    row.items.push_back(member);
-  }
+  json::Value row = json::parse_object(problem.to_json());
+  row.update(json::parse_object(object.text()));
   return read_problem(row);
 }
 

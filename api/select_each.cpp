@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <mutex>
 #include <numeric>
-#include <system_error>
-#include <thread>
 #include <utility>
 
 #include "jit/cores.hpp"
+#include "jit/thread_pool.hpp"
 #include "plan/access.hpp"
 
 namespace kstamp {
@@ -69,15 +68,12 @@ void select_each(const Runtime& runtime, std::span<const Problem> problems,
     adopt_context();
     work();
   };
-  std::vector<std::thread> helpers;
-  helpers.reserve(workers);
-  try {
-    while (helpers.size() + 1 < workers) helpers.emplace_back(help);
-  } catch (const std::system_error&) {
-    // The threads that did start, and this one, share the work.
+  {
+    jit::ThreadPool pool(workers - 1);
+    std::vector<std::shared_ptr<const jit::ThreadPool::Job>> helpers;
+    while (helpers.size() + 1 < workers) helpers.push_back(pool.submit(help));
+    work();
   }
-  work();
-  for (std::thread& helper : helpers) helper.join();
   if (thrown) std::rethrow_exception(thrown);
 }
 

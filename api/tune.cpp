@@ -54,7 +54,7 @@ std::vector<TuneResult> tune(const Runtime& runtime, std::span<const Problem> pr
     }
   }
 
-  std::vector<TuneResult> results = tuning::sweep(detail::site_of(runtime), tasks, options);
+  std::vector<TuneResult> results = tuning::sweep(detail::sweep_context(runtime), tasks, options);
   for (std::size_t i = 0; i < problems.size(); ++i) {
     if (errors[i]) {
       results[i].error = errors[i];

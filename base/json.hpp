@@ -1,7 +1,8 @@
-// JSON values that know their line, and one-line JSON text. The JSON library is compiled once, behind this.
+// Reading and writing JSON with nlohmann/json. A file that looks into a `Value` includes <nlohmann/json.hpp>.
 #pragma once
 
 #include <concepts>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,31 +13,15 @@
 
 namespace kstamp::json {
 
-inline constexpr std::size_t max_bytes = std::size_t{1} << 20;  ///< Of one value that `parse` takes.
+/// An object's members keep the order of the text.
+using Value = nlohmann::ordered_json;
+
+class Document;
+
+/// Limits of one parsed value: its text, its nesting, and the entries of each list or object in it.
+inline constexpr std::size_t max_bytes = std::size_t{1} << 20;
 inline constexpr std::size_t max_depth = 16;
-inline constexpr std::size_t max_items = 256;  ///< Of one list or object.
-
-struct Value {
-  enum class Type { null, flag, number, string, list, object };
-
-  Type type = Type::null;
-  std::string key{};  ///< Of an object's member.
-  i64 line = 0;       ///< Where its key is, or else where it starts.
-  bool flag = false;
-  double number = 0;
-  std::optional<i64> whole{};  ///< Of a number that is exactly an integer, however it was written.
-  std::string string{};        ///< A string's content, or a number as it was written.
-  std::vector<Value> items{};  ///< In the order of the text. Keys may repeat.
-
-  /// An object's first member of that name, or null.
-  const Value* find(std::string_view name) const;
-};
-
-/// The text that is still to be read, and the line on which it starts.
-struct Cursor {
-  std::string_view rest;
-  i64 line = 1;
-};
+inline constexpr std::size_t max_items = 256;
 
 /// A fault at one line of a text.
 class LineError : public Error {
@@ -48,12 +33,21 @@ class LineError : public Error {
   i64 line_;
 };
 
-/// Reads the object or list at the cursor, and moves just past it. Throws a `LineError` of kind `bad_file`.
-Value parse(Cursor& cursor);
+/// Reads text that is one JSON object and nothing else. Throws `bad_file`.
+Value parse_object(std::string_view text);
+
+/// An object's member, or null where it is absent or JSON's `null`.
+const Value* find(const Value& object, std::string_view name);
+/// A member of the type "string", "number" or "object". Throws `bad_file` where the object has none.
+const Value& member(const Value& object, std::string_view name, std::string_view type);
+/// A number that is exactly a 64-bit integer, however it was written: 3, 3.0 or 3e0.
+std::optional<i64> whole(const Value& value);
 
 /// A value as a message names it: `"abc"`, `2.5`, `a list`.
 std::string describe(const Value& value);
 
+/// One line, spelled as `Object` spells it. A whole number has no point.
+std::string to_line(const Value& value);
 /// A JSON string. Bytes that are not UTF-8 become U+FFFD.
 std::string quoted(std::string_view content);
 /// As `quoted`, cut to a length that suits a message.
@@ -63,7 +57,7 @@ std::string number(double value);
 /// `items` are JSON already.
 std::string list(const std::vector<std::string>& items);
 
-/// Writes an object's members in the order in which they are added.
+/// Writes one line as rows and records spell it, which `Value::dump` cannot: `{"a": 1, "b": [2, 3]}`.
 class Object {
  public:
   /// `value` is JSON already.

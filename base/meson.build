@@ -2,6 +2,7 @@ library_sources += files(
   'digest.cpp',
   'encoding.cpp',
   'json.cpp',
+  'json_document.cpp',
   'printable.cpp',
   'suggest.cpp',
   'text.cpp',

@@ -1,15 +1,15 @@
 #include "cli/shape_name.hpp"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
+#include "base/json.hpp"
 #include "base/text.hpp"
-#include "plan/setting.hpp"
 
 namespace kstamp::cli {
 namespace {
 
 using json::Value;
-using Type = Value::Type;
 
 /// How a field shows in a name.
 struct Part {
@@ -55,31 +55,31 @@ constexpr Part parts[] = {{"op", ""},
 
 std::string layout_letters(const Value& row) {
   constexpr std::string_view spatial[] = {"L", "HW", "DHW"};
-  const std::string_view axes = spatial[row.find("input")->items.size() - 1];
-  return row.find("layout")->string == "channels_last" ? text("N{}C", axes) : text("NC{}", axes);
+  const std::string_view axes = spatial[row.at("input").size() - 1];
+  return row.at("layout") == "channels_last" ? text("N{}C", axes) : text("NC{}", axes);
 }
 
-std::string words_of(const Value& value) {
-  if (value.type == Type::string || value.type == Type::number) return value.string;
+std::string words_of(const Value& value, std::string_view field = {}) {
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_number()) return json::to_line(value);
+  if (!value.is_structured() || value.empty()) return {};
   std::vector<std::string> words;
-  for (const Value& item : value.items)
-    words.push_back(value.type == Type::object ? item.key : words_of(item));
-  if (words.empty()) return {};
-  if (value.items.front().type != Type::number) return join(words, "+");
+  for (const auto& [key, item] : value.items()) words.push_back(value.is_object() ? key : words_of(item));
+  if (!value.front().is_number()) return join(words, "+");
   const bool is_uniform = std::equal(words.begin() + 1, words.end(), words.begin());
-  const bool is_extent = value.key == "input" || value.key == "kernel" || value.key == "pooled";
+  const bool is_extent = field == "input" || field == "kernel" || field == "pooled";
   return is_uniform && !is_extent ? words.front() : join(words, "x");
 }
 
 }  // namespace
 
 std::string shape_name(const Problem& problem) {
-  const Value row = tuning::parse_object(problem.to_json());
+  const Value row = json::parse_object(problem.to_json());
   std::string name;
   for (const Part& part : parts) {
-    const Value* value = row.find(part.field);
-    if (value == nullptr || (value->type == Type::flag && !value->flag)) continue;
-    const std::string words = part.field == "layout" ? layout_letters(row) : words_of(*value);
+    const Value* value = json::find(row, part.field);
+    if (value == nullptr || *value == false) continue;
+    const std::string words = part.field == "layout" ? layout_letters(row) : words_of(*value, part.field);
     if (!part.usual.empty() && words == part.usual) continue;
     name += text("{}{}{}", name.empty() || part.prefix == "->" ? "" : " ", part.prefix, words);
   }

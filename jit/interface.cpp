@@ -9,7 +9,7 @@ namespace kstamp::jit {
 namespace {
 
 /// The first number in `words`, or 0.
-std::size_t number_in(std::string_view words) {
+std::size_t first_number_in(std::string_view words) {
   words.remove_prefix(std::min(words.find_first_of("0123456789"), words.size()));
   std::size_t number = 0;
   std::from_chars(words.data(), words.data() + words.size(), number);
@@ -31,8 +31,8 @@ Parameter read_parameter(std::string_view declaration) {
     if (word.size() < 3 || word[0] != '.' ||
         word.find_first_not_of("0123456789", 2) != std::string_view::npos)
       continue;
-    const std::size_t bytes = number_in(word) / 8;
-    if (!count.empty()) return {Parameter::Kind::bytes, bytes * number_in(count)};
+    const std::size_t bytes = first_number_in(word) / 8;
+    if (!count.empty()) return {Parameter::Kind::bytes, bytes * first_number_in(count)};
     if (word[1] == 'b') return {Parameter::Kind::bytes, bytes};
     return {word[1] == 'f' ? Parameter::Kind::floating : Parameter::Kind::integer, bytes};
   }
@@ -50,7 +50,7 @@ Interface Interface::from_ptx(std::string_view ptx, const std::string& symbol) {
       interface.parameters.push_back(read_parameter(declaration));
   }
   for (const std::string_view extent : split(after(head, ".maxntid", "\n"), ','))
-    interface.max_threads = std::max(interface.max_threads, 1) * static_cast<int>(number_in(extent));
+    interface.max_threads = std::max(interface.max_threads, 1) * static_cast<int>(first_number_in(extent));
   return interface;
 }
 
@@ -65,10 +65,10 @@ std::string Interface::to_notes() const {
 Interface Interface::from_notes(std::string_view notes) {
   Interface interface {
     .symbol = std::string(after(notes, " symbol=", " ")),
-    .max_threads = static_cast<int>(number_in(after(notes, " bound=", " ")))
+    .max_threads = static_cast<int>(first_number_in(after(notes, " bound=", " ")))
   };
   for (const std::string_view word : split(after(notes, " parameters=", " "), ','))
-    interface.parameters.push_back({static_cast<Parameter::Kind>(word[0]), number_in(word)});
+    interface.parameters.push_back({static_cast<Parameter::Kind>(word[0]), first_number_in(word)});
   return interface;
 }
 

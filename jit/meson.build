@@ -15,6 +15,7 @@ library_sources += files(
   'stamp.cpp',
   'target.cpp',
   'template.cpp',
+  'thread_pool.cpp',
   'toolkit.cpp',
   'user_stamp.cpp',
   'user_template.cpp',

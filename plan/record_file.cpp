@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <nlohmann/json.hpp>
 
 #include "base/encoding.hpp"
 #include "base/text.hpp"
@@ -15,31 +17,30 @@
 namespace kstamp::tuning {
 namespace {
 
-using Type = json::Value::Type;
-
-void sort_members(json::Value& value) {
-  for (json::Value& item : value.items) sort_members(item);
-  if (value.type != Type::object) return;
-  std::stable_sort(value.items.begin(), value.items.end(),
-                   [](const json::Value& a, const json::Value& b) { return a.key < b.key; });
+json::Value with_sorted_members(json::Value value) {
+  if (!value.is_structured()) return value;
+  for (json::Value& item : value) item = with_sorted_members(std::move(item));
+  if (value.is_array()) return value;
+  std::map<std::string, json::Value> by_name;
+  for (const auto& [name, item] : value.items()) by_name.emplace(name, std::move(item));
+  return by_name;
 }
 
 /// Members that it does not know are skipped, so that later releases can add some. A later version is
 /// `unsupported`.
 Record read_record(std::string_view words) {
-  const json::Value line = parse_object(words);
-  const json::Value& version = member(line, "version", Type::number);
-  if (version.whole != records_version) {
-    fail(version.whole > records_version ? ErrorKind::unsupported : ErrorKind::bad_file,
+  const json::Value line = json::parse_object(words);
+  const json::Value& version = json::member(line, "version", "number");
+  if (json::whole(version) != records_version) {
+    fail(json::whole(version) > records_version ? ErrorKind::unsupported : ErrorKind::bad_file,
          "it has version {}, but this kstamp reads version {}", json::describe(version), records_version);
   }
-  json::Value key = member(line, "problem", Type::object);
-  sort_members(key);
+  const json::Value key = with_sorted_members(json::member(line, "problem", "object"));
   Setting winner = read_setting(line);
   winner.strategy = lower_case(winner.strategy);
-  return {jit::canonical_model(lower_case(member(line, "gpu", Type::string).string)), text_of(key),
-          std::move(winner), member(line, "microseconds", Type::number).number,
-          member(line, "date", Type::string).string};
+  return {jit::canonical_model(lower_case(json::member(line, "gpu", "string").get<std::string>())),
+          json::to_line(key), std::move(winner), json::member(line, "microseconds", "number").get<double>(),
+          json::member(line, "date", "string").get<std::string>()};
 }
 
 /// A file as an editor may have saved it. Blank lines are kept, for the line numbers.
@@ -82,13 +83,9 @@ std::string with_record(const std::string& before, const Record& record) {
 
 }  // namespace
 
-json::Value parse_key(const std::string& key) {
-  json::Value value = parse_object(key);
-  sort_members(value);
-  return value;
-}
+json::Value parse_key(const std::string& key) { return with_sorted_members(json::parse_object(key)); }
 
-std::string canonical_key(const std::string& key) { return text_of(parse_key(key)); }
+std::string canonical_key(const std::string& key) { return json::to_line(parse_key(key)); }
 
 std::string line_of(const Record& record) {
   json::Object line;

@@ -1,5 +1,7 @@
 #include "plan/recorded.hpp"
 
+#include <nlohmann/json.hpp>
+
 #include "base/printable.hpp"
 #include "plan/records.hpp"
 #include "plan/setting.hpp"
@@ -15,21 +17,20 @@ namespace detail {
 namespace {
 
 std::string without_pins(const std::string& key) {
-  json::Value row = tuning::parse_object(key);
-  std::erase_if(row.items,
-                [](const json::Value& field) { return field.key == "strategy" || field.key == "tile"; });
-  return tuning::text_of(row);
+  json::Value row = json::parse_object(key);
+  row.erase("strategy");
+  row.erase("tile");
+  return json::to_line(row);
 }
 
 }  // namespace
 
 std::string record_key(const Problem& problem, const Preference& preference) {
   if (preference.strategy.empty()) return problem.to_json();
-  json::Value row = tuning::parse_object(problem.to_json());
-  std::erase_if(row.items, [](const json::Value& field) { return field.key == "strategy"; });
-  row.items.push_back(
-      {.type = json::Value::Type::string, .key = "strategy", .string = lower_case(preference.strategy)});
-  return tuning::text_of(row);
+  json::Value row = json::parse_object(problem.to_json());
+  row.erase("strategy");
+  row["strategy"] = lower_case(preference.strategy);
+  return json::to_line(row);
 }
 
 NamedChoice recall(const Op& op, const Target& target, const std::string& strategy,

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdio>
 #include <ctime>
+#include <nlohmann/json.hpp>
 #include <tuple>
 
 #include "base/printable.hpp"
@@ -21,8 +22,6 @@
 namespace kstamp::tuning {
 namespace {
 
-using Type = json::Value::Type;
-
 /// The sizes of a near problem differ by at most this factor, all multiplied. Beyond it the work fills the
 /// GPU so differently that the cost model is the better guide.
 constexpr double near_factor = 3;
@@ -31,18 +30,16 @@ constexpr double unrelated = std::numeric_limits<double>::infinity();
 /// The sum of the logarithms of the factors between two keys' sizes.
 double distance(const json::Value& a, const json::Value& b, const std::vector<std::string_view>& sizes,
                 bool is_size) {
-  if (a.type != b.type || a.items.size() != b.items.size() || a.flag != b.flag) return unrelated;
-  if (a.type == Type::string && a.string != b.string) return unrelated;
-  if (a.number != b.number) {
-    return is_size && a.number > 0 && b.number > 0 ? std::abs(std::log(a.number / b.number)) : unrelated;
-  }
+  if (is_size && a.is_number() && b.is_number() && a > 0 && b > 0)
+    return std::abs(std::log(a.get<double>() / b.get<double>()));
+  if (!a.is_structured()) return a == b ? 0 : unrelated;
+  if (a.type() != b.type() || a.size() != b.size()) return unrelated;
   double sum = 0;
-  for (std::size_t i = 0; i < a.items.size() && sum < unrelated; ++i) {
-    const std::string& name = a.items[i].key;
-    if (name != b.items[i].key) return unrelated;
+  for (auto x = a.begin(), y = b.begin(); x != a.end() && sum < unrelated; ++x, ++y) {
+    if (a.is_object() && x.key() != y.key()) return unrelated;
     // Only the key's own members are sizes: further down, `input` names a tensor.
-    sum += distance(a.items[i], b.items[i], {},
-                    is_size || std::find(sizes.begin(), sizes.end(), name) != sizes.end());
+    const bool names_size = a.is_object() && std::find(sizes.begin(), sizes.end(), x.key()) != sizes.end();
+    sum += distance(*x, *y, {}, is_size || names_size);
   }
   return sum;
 }
@@ -160,8 +157,8 @@ void Records::read_file(const std::string& path, std::set<std::string>& models,
   }
   Faults faults;
   const auto keep = [&](Record record) {
-    json::Value key = parse_key(record.key);
-    record.key = text_of(key);
+    auto key = std::make_shared<const json::Value>(parse_key(record.key));
+    record.key = json::to_line(*key);
     Entry& entry = entries_[record.key];
     if (entry.record.key.empty() || supersedes(record, entry.record))
       entry = {std::move(record), std::move(key)};
@@ -199,7 +196,7 @@ std::vector<Record> Records::near(const std::string& key, const std::vector<std:
   const auto lock = lock_and_read();
   std::multimap<double, const Record*> by_distance;
   for (const auto& [name, entry] : entries_) {
-    const double apart = distance(wanted, entry.key, sizes, false);
+    const double apart = distance(wanted, *entry.key, sizes, false);
     if (apart > 0 && std::exp(apart) <= near_factor + 1e-9) by_distance.emplace(apart, &entry.record);
   }
   std::vector<Record> records;
@@ -208,8 +205,8 @@ std::vector<Record> Records::near(const std::string& key, const std::vector<std:
 }
 
 void Records::add(const Record& record, bool is_saved) {
-  json::Value key = parse_key(record.key);
-  const std::string name = text_of(key);
+  auto key = std::make_shared<const json::Value>(parse_key(record.key));
+  const std::string name = json::to_line(*key);
   const auto lock = lock_and_read();
   entries_[name] = {record, std::move(key)};
   unsaved_ += is_saved ? 0 : 1;

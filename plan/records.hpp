@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -40,7 +41,7 @@ class Records {
  private:
   struct Entry {
     Record record;
-    json::Value key;
+    std::shared_ptr<const json::Value> key;
   };
 
   std::unique_lock<std::mutex> lock_and_read();

@@ -1,6 +1,7 @@
 #include "plan/setting.hpp"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
 
@@ -17,19 +18,17 @@ std::string_view to_string(Trial::Outcome outcome) { return outcome_names[static
 namespace tuning {
 namespace {
 
-using Type = json::Value::Type;
-
 bool looks_like_float(std::string_view number) { return number.find_first_of(".eE") != std::string::npos; }
 
-TuneValue read_value(const json::Value& value) {
-  if (value.type == Type::flag) return value.flag;
-  if (value.type == Type::string) return value.string;
-  if (value.type != Type::number) {
-    fail(ErrorKind::bad_file, "{} is {}, but must be a number, a bool or a type's name",
-         json::excerpt(value.key), json::describe(value));
+TuneValue read_value(const std::string& name, const json::Value& value) {
+  if (value.is_boolean()) return value.get<bool>();
+  if (value.is_string()) return value.get<std::string>();
+  if (!value.is_number()) {
+    fail(ErrorKind::bad_file, "{} is {}, but must be a number, a bool or a type's name", json::excerpt(name),
+         json::describe(value));
   }
-  if (value.whole && !looks_like_float(value.string)) return *value.whole;
-  return value.number;
+  if (value.is_number_integer() && json::whole(value)) return value.get<i64>();
+  return value.get<double>();
 }
 
 }  // namespace
@@ -62,9 +61,9 @@ json::Object& write_setting(json::Object& object, const Setting& setting) {
 }
 
 Setting read_setting(const json::Value& object) {
-  Setting setting{member(object, "strategy", Type::string).string};
-  for (const json::Value& value : member(object, "tile", Type::object).items)
-    setting.values[value.key] = read_value(value);
+  Setting setting{json::member(object, "strategy", "string").get<std::string>()};
+  for (const auto& [name, value] : json::member(object, "tile", "object").items())
+    setting.values[name] = read_value(name, value);
   return setting;
 }
 
@@ -72,38 +71,6 @@ std::optional<Trial::Outcome> outcome_named(std::string_view name) {
   const auto* found = std::find(std::begin(outcome_names), std::end(outcome_names), name);
   if (found == std::end(outcome_names)) return std::nullopt;
   return static_cast<Trial::Outcome>(found - std::begin(outcome_names));
-}
-
-std::string text_of(const json::Value& value) {
-  if (value.type == Type::null) return "null";
-  if (value.type == Type::flag) return value.flag ? "true" : "false";
-  if (value.type == Type::string) return json::quoted(value.string);
-  if (value.type == Type::number)
-    return value.whole ? std::to_string(*value.whole) : json::number(value.number);
-  if (value.type == Type::list) {
-    std::vector<std::string> items;
-    for (const json::Value& item : value.items) items.push_back(text_of(item));
-    return json::list(items);
-  }
-  json::Object object;
-  for (const json::Value& item : value.items) object.raw(item.key, text_of(item));
-  return object.text();
-}
-
-json::Value parse_object(std::string_view text) {
-  if (!text.starts_with('{')) fail(ErrorKind::bad_file, "it is no JSON object");
-  json::Cursor cursor{text};
-  json::Value object = json::parse(cursor);
-  if (cursor.rest.find_first_not_of(" \t\r\n") != std::string_view::npos)
-    fail(ErrorKind::bad_file, "text follows its object");
-  return object;
-}
-
-const json::Value& member(const json::Value& object, std::string_view name, Type type) {
-  const json::Value* value = object.find(name);
-  if (value == nullptr) fail(ErrorKind::bad_file, "\"{}\" is missing", name);
-  if (value->type != type) fail(ErrorKind::bad_file, "\"{}\" cannot be {}", name, json::describe(*value));
-  return *value;
 }
 
 }  // namespace tuning

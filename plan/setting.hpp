@@ -21,10 +21,4 @@ Setting read_setting(const json::Value& object);
 
 std::optional<Trial::Outcome> outcome_named(std::string_view name);
 
-/// One line, with one spelling for each value.
-std::string text_of(const json::Value& value);
-/// Reads text that is one JSON object and nothing else. This and `member` throw `bad_file`.
-json::Value parse_object(std::string_view text);
-const json::Value& member(const json::Value& object, std::string_view name, json::Value::Type type);
-
 }  // namespace kstamp::tuning

@@ -60,8 +60,8 @@ host_python.extension_module(
 
 executable(
   'kstamp',
-  objects: kstamp_command.extract_all_objects(recursive: false),
-  dependencies: commands_dep,
+  link_whole: command_parts,
+  dependencies: system_dependencies,
   install: true,
   install_dir: host_python.get_install_dir(pure: false) / 'kstamp/bin',
   install_tag: 'python-runtime',

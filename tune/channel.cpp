@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 
 #include <cerrno>
-#include <cstring>
+#include <nlohmann/json.hpp>
 
 #include "kstamp/version.h"
 #include "templates/embedded.hpp"
@@ -11,19 +11,23 @@
 namespace kstamp::tuning {
 namespace {
 
-constexpr int protocol_version = 1;
-constexpr std::uint64_t magic = 0x656e7574'706d7473;
+constexpr int protocol_version = 2;
 
-struct BinaryNotes {
-  Digest key;
-  std::int64_t registers;
-  std::int64_t static_shared_bytes;
-  std::int64_t spill_bytes;
+/// It precedes each message.
+struct FrameHeader {
+  static constexpr std::uint64_t expected_magic = 0x726f6263'706d7473;
+
+  std::uint64_t magic = expected_magic;
+  std::uint64_t bytes = 0;
 };
 
-template <class T>
-std::string raw_bytes(const T& value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
+bool send_bytes(int socket, const void* from, std::size_t count) {
+  for (std::size_t done = 0; done < count;) {
+    const ssize_t sent = send(socket, static_cast<const char*>(from) + done, count - done, MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR) return false;
+    if (sent > 0) done += static_cast<std::size_t>(sent);
+  }
+  return true;
 }
 
 bool receive_bytes(int socket, void* into, std::size_t count) {
@@ -46,50 +50,68 @@ std::string build_identity() {
   return digest(all).hex();
 }
 
-void append_binaries(Message& message, const Binaries& binaries) {
+json::Value write_binaries(const Binaries& binaries) {
+  json::Value list = json::Value::array();
   for (const auto& binary : binaries) {
-    const BinaryNotes notes{binary->key, binary->registers, binary->static_shared_bytes, binary->spill_bytes};
-    message.push_back(raw_bytes(notes) + binary->interface.to_notes() + '\n' + binary->cubin);
+    json::Value& entry = list.emplace_back();
+    entry["cubin"] = write_bytes(binary->cubin);
+    entry["key_high"] = binary->key.high;
+    entry["key_low"] = binary->key.low;
+    entry["registers"] = binary->registers;
+    entry["static_shared_bytes"] = binary->static_shared_bytes;
+    entry["spill_bytes"] = binary->spill_bytes;
+    entry["interface"] = binary->interface.to_notes();
   }
+  return list;
 }
 
-Binaries read_binaries(std::span<const std::string> fields) {
+Binaries read_binaries(const json::Value& list) {
   Binaries binaries;
-  for (const std::string& field : fields) {
-    BinaryNotes notes{};
-    const std::size_t line_end = field.find('\n', sizeof notes);
-    std::string cubin = field.substr(line_end + 1);
-    std::memcpy(&notes, field.data(), sizeof notes);
+  for (const json::Value& entry : list) {
     binaries.push_back(std::make_shared<jit::Binary>(
-        jit::Binary{std::move(cubin), notes.key, static_cast<int>(notes.registers),
-                    static_cast<int>(notes.static_shared_bytes), static_cast<int>(notes.spill_bytes),
-                    jit::Interface::from_notes(field.substr(sizeof notes, line_end - sizeof notes))}));
+        jit::Binary{read_bytes(entry.at("cubin")),
+                    {entry.at("key_high"), entry.at("key_low")},
+                    entry.at("registers"),
+                    entry.at("static_shared_bytes"),
+                    entry.at("spill_bytes"),
+                    jit::Interface::from_notes(entry.at("interface").get<std::string>())}));
   }
   return binaries;
 }
 
+json::Value write_bytes(std::string_view bytes) {
+  return json::Value::binary(std::vector<std::uint8_t>(bytes.begin(), bytes.end()));
+}
+
+std::string read_bytes(const json::Value& value) {
+  return {value.get_binary().begin(), value.get_binary().end()};
+}
+
+std::string to_cbor(const json::Value& value) {
+  std::string bytes;
+  json::Value::to_cbor(value, bytes);
+  return bytes;
+}
+
+json::Value from_cbor(const std::string& bytes) {
+  return json::Value::from_cbor(bytes, /*strict=*/true, /*allow_exceptions=*/false);
+}
+
 bool send_message(int socket, const Message& message) {
-  std::string bytes = raw_bytes(magic) + raw_bytes(std::uint64_t{message.size()});
-  for (const std::string& field : message) bytes.append(raw_bytes(std::uint64_t{field.size()})).append(field);
-  for (std::string_view rest = bytes; !rest.empty();) {
-    const ssize_t sent = send(socket, rest.data(), rest.size(), MSG_NOSIGNAL);
-    if (sent < 0 && errno != EINTR) return false;
-    if (sent > 0) rest.remove_prefix(static_cast<std::size_t>(sent));
-  }
-  return true;
+  const std::string bytes = to_cbor(message);
+  const FrameHeader header{.bytes = bytes.size()};
+  return send_bytes(socket, &header, sizeof header) && send_bytes(socket, bytes.data(), bytes.size());
 }
 
 std::optional<Message> receive_message(int socket) {
-  std::uint64_t head[2] = {};
-  if (!receive_bytes(socket, head, sizeof head) || head[0] != magic || head[1] == 0) return std::nullopt;
-  Message message(head[1]);
-  for (std::string& field : message) {
-    std::uint64_t size = 0;
-    if (!receive_bytes(socket, &size, sizeof size)) return std::nullopt;
-    field.resize(size);
-    if (!receive_bytes(socket, field.data(), size)) return std::nullopt;
-  }
-  return message;
+  FrameHeader header;
+  if (!receive_bytes(socket, &header, sizeof header) || header.magic != FrameHeader::expected_magic)
+    return std::nullopt;
+  std::string bytes(header.bytes, '\0');
+  if (!receive_bytes(socket, bytes.data(), bytes.size())) return std::nullopt;
+  Message message = from_cbor(bytes);
+  if (!message.contains("type")) return std::nullopt;
+  return std::make_optional(std::move(message));
 }
 
 }  // namespace kstamp::tuning

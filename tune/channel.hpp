@@ -1,24 +1,24 @@
-// Messages between the parent and the worker, over a socket. Both are of one build, which `hello` makes sure
-// of.
+// Messages between the tuner and its worker, over a socket. Each is a JSON object with a "type", sent as CBOR
+// after its length. The handshake makes sure that both ends are of one build.
 //
-//   parent                                            worker
-//   hello, build, GPU ordinal, cache, layers...       ready, GPU model | error, kind, message
-//   try | time, bench, setting, cutoff, kernels...    [job] running... done | dying, outcome, time, message
-//   (after job) kind, job, tools...
-//   close, bench
+//   tuner    worker
+//   hello    ready, or error
+//   trial    need_job if it lacks the problem, which the tuner answers with job;
+//            running, before each stretch that the timeout limits; then result
+//   close    no answer
 #pragma once
 
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
+#include "base/json.hpp"
 #include "jit/kernel_store.hpp"
 
 namespace kstamp::tuning {
 
-using Message = std::vector<std::string>;
+using Message = json::Value;
 using Binaries = std::vector<std::shared_ptr<const jit::Binary>>;
 
 /// The argument that makes the `kstamp` command a worker.
@@ -27,8 +27,16 @@ inline constexpr const char* worker_argument = "tune-worker";
 /// It differs between releases, and between builds whose messages or templates do.
 std::string build_identity();
 
-void append_binaries(Message& message, const Binaries& binaries);
-Binaries read_binaries(std::span<const std::string> fields);
+json::Value write_binaries(const Binaries& binaries);
+Binaries read_binaries(const json::Value& list);
+
+/// For bytes that are no text.
+json::Value write_bytes(std::string_view bytes);
+std::string read_bytes(const json::Value& value);
+
+std::string to_cbor(const json::Value& value);
+/// Gives a discarded value for bytes that are not CBOR.
+json::Value from_cbor(const std::string& bytes);
 
 /// False where the other end is gone.
 bool send_message(int socket, const Message& message);

@@ -69,12 +69,12 @@ tuning::Task op_task(const RuntimeState& runtime, const Problem& problem, const 
   return task;
 }
 
-std::unique_ptr<tuning::Bench> op_bench(const tuning::Workshop& workshop, Problem problem) {
-  return std::make_unique<OpBench>(runtime_of(workshop), std::move(problem));
+std::unique_ptr<tuning::Bench> op_bench(const tuning::WorkerContext& context, Problem problem) {
+  return std::make_unique<OpBench>(runtime_of(context), std::move(problem));
 }
 
-std::unique_ptr<tuning::Bench> open_op_bench(const tuning::Workshop& workshop, const std::string& job) {
-  return op_bench(workshop, Problem::from_json(job));
+std::unique_ptr<tuning::Bench> open_op_bench(const tuning::WorkerContext& context, const std::string& job) {
+  return op_bench(context, Problem::from_json(job));
 }
 
 }  // namespace kstamp::detail

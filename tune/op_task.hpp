@@ -12,7 +12,7 @@ inline constexpr std::string_view op_job = "op";
 /// no output has no candidate. Throws what `select` would.
 tuning::Task op_task(const RuntimeState& runtime, const Problem& problem, const TuneOptions& options);
 
-std::unique_ptr<tuning::Bench> op_bench(const tuning::Workshop& workshop, Problem problem);
-std::unique_ptr<tuning::Bench> open_op_bench(const tuning::Workshop& workshop, const std::string& job);
+std::unique_ptr<tuning::Bench> op_bench(const tuning::WorkerContext& context, Problem problem);
+std::unique_ptr<tuning::Bench> open_op_bench(const tuning::WorkerContext& context, const std::string& job);
 
 }  // namespace kstamp::detail

@@ -54,16 +54,18 @@ bool are_of_one_family(const Setting& a, const Setting& b) {
 }  // namespace
 
 /// Each candidate's mean and variance, conditioned on one observation after another.
-class Search::Belief {
+class Search::Posterior {
  public:
-  explicit Belief(const Search& search) : search_(search), spread_(search.spread()) {
+  explicit Posterior(const Search& search) : search_(search), spread_(search.spread()) {
     for (std::size_t i = 0; i < search.points_.size(); ++i) {
       mean_.push_back(trust_in_estimates * search.points_[i].hint);
       variance_.push_back(search.covariance(i, i, spread_));
     }
   }
 
-  double hope(std::size_t i) const { return mean_[i] - optimism * std::sqrt(std::max(0.0, variance_[i])); }
+  double lower_bound(std::size_t i) const {
+    return mean_[i] - optimism * std::sqrt(std::max(0.0, variance_[i]));
+  }
 
   /// With no value, the candidate is only known to be under way, so that the next pick looks elsewhere.
   void observe(std::size_t at, std::optional<double> value) {
@@ -126,7 +128,7 @@ double Search::covariance(std::size_t a, std::size_t b, double spread) const {
          spread * spread * std::exp(-decay * distance(x.setting->values, y.setting->values));
 }
 
-std::optional<double> Search::teach(Belief& belief) const {
+std::optional<double> Search::observe_times(Posterior& posterior) const {
   double best = infinity;
   double least_error = infinity;
   for (const Point& point : points_) {
@@ -138,7 +140,7 @@ std::optional<double> Search::teach(Belief& belief) const {
     const Point& point = points_[i];
     if (!point.tried) continue;
     const double worst = least_error + trust_in_estimates * point.hint + worst_surprise;
-    belief.observe(
+    posterior.observe(
         i, point.log_time ? std::optional(std::min(*point.log_time, worst) - least_error) : std::nullopt);
   }
   return best < infinity ? std::optional(best - least_error) : std::nullopt;
@@ -156,9 +158,9 @@ std::vector<std::size_t> Search::propose() const {
     return batch;
   }
 
-  Belief belief(*this);
-  const std::optional<double> best = teach(belief);
-  for (const std::size_t baseline : batch) belief.observe(baseline, std::nullopt);
+  Posterior posterior(*this);
+  const std::optional<double> best = observe_times(posterior);
+  for (const std::size_t baseline : batch) posterior.observe(baseline, std::nullopt);
   // Failures do not count, so that a space with many still gets its share of times.
   const auto timed = static_cast<std::size_t>(std::count_if(
       points_.begin(), points_.end(), [](const Point& point) { return point.log_time.has_value(); }));
@@ -167,12 +169,12 @@ std::vector<std::size_t> Search::propose() const {
   if (points_.size() - open.size() >= 2 * quota) return batch;
   while (batch.size() < batch_size && timed + batch.size() < quota && !open.empty()) {
     const auto next = std::min_element(open.begin(), open.end(), [&](std::size_t a, std::size_t b) {
-      return belief.hope(a) < belief.hope(b);
+      return posterior.lower_bound(a) < posterior.lower_bound(b);
     });
     // The first few times say too little of how wrong the cost model is.
-    if (best && 2 * timed >= quota && belief.hope(*next) > *best - least_gain) break;
+    if (best && 2 * timed >= quota && posterior.lower_bound(*next) > *best - least_gain) break;
     batch.push_back(*next);
-    belief.observe(*next, std::nullopt);
+    posterior.observe(*next, std::nullopt);
     open.erase(next);
   }
   return batch;

@@ -23,7 +23,7 @@ class Search {
   std::vector<std::size_t> propose() const;
 
  private:
-  class Belief;
+  class Posterior;
 
   struct Point {
     const Setting* setting = nullptr;
@@ -36,7 +36,7 @@ class Search {
   double spread() const;
   double covariance(std::size_t a, std::size_t b, double spread) const;
   /// Nothing while no candidate has a time.
-  std::optional<double> teach(Belief& belief) const;
+  std::optional<double> observe_times(Posterior& posterior) const;
 
   std::vector<Point> points_;
   std::size_t baselines_;

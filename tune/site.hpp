@@ -7,15 +7,15 @@
 namespace kstamp::detail {
 
 /// A runtime for a named target tunes on GPU 0, which must be that model.
-inline tuning::Site site_of(const Runtime& runtime) {
+inline tuning::SweepContext sweep_context(const Runtime& runtime) {
   const RuntimeState& state = Access::state(runtime);
   return {state.target, state.device ? state.device->ordinal() : 0, *state.store, *state.records};
 }
 
 /// For a bench, in the worker. It has no records.
-inline Runtime runtime_of(const tuning::Workshop& workshop) {
+inline Runtime runtime_of(const tuning::WorkerContext& context) {
   return Access::runtime(std::make_shared<RuntimeState>(
-      RuntimeState{workshop.device->target(), workshop.store, workshop.device, nullptr}));
+      RuntimeState{context.device->target(), context.store, context.device, nullptr}));
 }
 
 }  // namespace kstamp::detail

@@ -8,7 +8,8 @@
 #include "base/text.hpp"
 #include "cache/file.hpp"
 #include "cache/layers.hpp"
-#include "tune/contest.hpp"
+#include "jit/cores.hpp"
+#include "tune/problem_sweep.hpp"
 
 namespace kstamp::tuning {
 namespace {
@@ -27,23 +28,23 @@ void check_options(const TuneOptions& options) {
 
 class Sweep {
  public:
-  Sweep(const Site& site, std::span<const Task> tasks, std::vector<std::size_t> waiting,
+  Sweep(const SweepContext& context, std::span<const Task> tasks, std::vector<std::size_t> waiting,
         const TuneOptions& options)
-      : site_(site),
+      : context_(context),
         tasks_(tasks),
         options_(options),
         waiting_(waiting.begin(), waiting.end()),
         progress_{.problems = waiting.size()},
-        worker_(site, options, [this] { return go_on(); }),
-        compiler_(site.store, site.target.architecture(), options.threads) {}
+        worker_(context, options, [this] { return should_continue(); }),
+        pool_(options.threads == 0 ? jit::usable_cores() : options.threads) {}
 
   void run(std::vector<TuneResult>& results) {
-    TrialLog::remove_stale(site_.store);
-    for (begin_more(); !running_.empty() && go_on(); begin_more()) {
-      if (!advance(results)) compiler_.wait(tick);
+    TrialLog::remove_stale(context_.store);
+    for (begin_more(); !running_.empty() && should_continue(); begin_more()) {
+      if (!advance(results)) pool_.wait_for_any(tick);
     }
-    for (const Running& running : running_) results[running.task] = running.contest.result();
-    go_on();
+    for (const Running& running : running_) results[running.task] = running.sweep.result();
+    should_continue();
     // With its logs gone, the next sweep measures afresh.
     if (complete_ < progress_.problems || !are_all_saved_) return;
     for (const std::string& log : logs_) unlink(log.c_str());
@@ -53,14 +54,14 @@ class Sweep {
   struct Running {
     std::size_t task;
     double deadline;
-    Contest contest;
+    ProblemSweep sweep;
   };
 
   double seconds() const {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
   }
 
-  bool go_on() {
+  bool should_continue() {
     is_stopped_ = is_stopped_ || (options_.progress && !options_.progress(progress_));
     return !is_stopped_;
   }
@@ -71,10 +72,12 @@ class Sweep {
       const std::size_t task = waiting_.front();
       const auto left = static_cast<double>(waiting_.size() + running_.size());
       const double now = seconds();
-      TrialLog log(site_.store, tasks_[task], text("{} {}", site_.target.model(), options_.timeout_seconds));
+      TrialLog log(context_.store, tasks_[task],
+                   text("{} {}", context_.target.model(), options_.timeout_seconds));
       logs_.push_back(log.path());
-      running_.push_back({task, now + (budget - now) * std::min(1.0, window / left),
-                          Contest(task, tasks_[task], options_, std::move(log), compiler_, worker_)});
+      running_.push_back(
+          {task, now + (budget - now) * std::min(1.0, window / left),
+           ProblemSweep(context_, task, tasks_[task], options_, std::move(log), pool_, worker_)});
       waiting_.pop_front();
     }
   }
@@ -83,18 +86,18 @@ class Sweep {
   bool advance(std::vector<TuneResult>& results) {
     bool has_moved = false;
     for (auto running = running_.begin(); running != running_.end() && !is_stopped_;) {
-      Contest& contest = running->contest;
-      if (seconds() > running->deadline) contest.cut_short();
-      if (contest.is_searching()) {
-        const bool has_run = contest.step();
+      ProblemSweep& sweep = running->sweep;
+      if (seconds() > running->deadline) sweep.cut_short();
+      if (sweep.is_searching()) {
+        const bool has_run = sweep.step();
         progress_.trials += has_run ? 1 : 0;
         has_moved = has_moved || has_run;
         ++running;
         continue;
       }
-      contest.hold_final();
+      sweep.time_finalists();
       worker_.close(running->task);
-      const TuneResult& result = results[running->task] = contest.result();
+      const TuneResult& result = results[running->task] = sweep.result();
       if (result.best) keep(tasks_[running->task], result.trials[*result.best]);
       complete_ += result.complete ? 1 : 0;
       progress_.problems_done += is_stopped_ ? 0 : 1;
@@ -105,11 +108,11 @@ class Sweep {
   }
 
   void keep(const Task& task, const Trial& winner) {
-    const Record record{.gpu = site_.target.model(),
+    const Record record{.gpu = context_.target.model(),
                         .key = task.key,
                         .winner = {winner.strategy, winner.tile},
                         .microseconds = winner.microseconds,
-                        .date = date_to_supersede(site_.records.exact(task.key)),
+                        .date = date_to_supersede(context_.records.exact(task.key)),
                         .place = "this process"};
     const bool is_cached = save_in_cache(record);
     std::optional<Error> output_error;
@@ -119,10 +122,10 @@ class Sweep {
       output_error = error;
     }
     const bool is_saved = is_cached || (!options_.output.empty() && !output_error);
-    site_.records.add(record, is_saved);
+    context_.records.add(record, is_saved);
     if (!is_saved) {
       const std::string line = line_of(record);
-      site_.store.warn_once(
+      context_.store.warn_once(
           line, "a tuning record is in no file. To keep it, add this line to a .records file:\n" + line);
     }
     if (output_error) throw Error(*output_error);
@@ -131,19 +134,19 @@ class Sweep {
 
   bool save_in_cache(const Record& record) const {
     try {
-      const cache::Folder& folder = site_.store.layers().require_writable();
+      const cache::Folder& folder = context_.store.layers().require_writable();
       cache::make_folders(folder.tuning_path());
       save_record(folder.records_path(record.gpu), record);
       return true;
     } catch (const Error& error) {
-      site_.store.warn_once("storing records",
-                            text("the cache cannot keep tuning records: {}.{}", error.what(),
-                                 options_.output.empty() ? " Name an output file to keep them." : ""));
+      context_.store.warn_once("storing records",
+                               text("the cache cannot keep tuning records: {}.{}", error.what(),
+                                    options_.output.empty() ? " Name an output file to keep them." : ""));
       return false;
     }
   }
 
-  const Site& site_;
+  const SweepContext& context_;
   const std::span<const Task> tasks_;
   const TuneOptions& options_;
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
@@ -154,13 +157,14 @@ class Sweep {
   bool are_all_saved_ = true;
   std::vector<std::string> logs_;
   WorkerProcess worker_;
-  CompileQueue compiler_;
+  jit::ThreadPool pool_;
   std::list<Running> running_;
 };
 
 }  // namespace
 
-std::vector<TuneResult> sweep(const Site& site, std::span<const Task> tasks, const TuneOptions& options) {
+std::vector<TuneResult> sweep(const SweepContext& context, std::span<const Task> tasks,
+                              const TuneOptions& options) {
   check_options(options);
   std::vector<TuneResult> results(tasks.size());
   std::map<std::string, std::size_t> first_with_key;
@@ -172,7 +176,7 @@ std::vector<TuneResult> sweep(const Site& site, std::span<const Task> tasks, con
       distinct.push_back(i);
   }
   if (distinct.empty()) return results;
-  Sweep(site, tasks, std::move(distinct), options).run(results);
+  Sweep(context, tasks, std::move(distinct), options).run(results);
   for (std::size_t i = 0; i < tasks.size(); ++i) {
     if (!tasks[i].candidates.empty()) results[i] = results[first_with_key.at(canonical_key(tasks[i].key))];
   }

@@ -9,8 +9,8 @@
 
 namespace kstamp::tuning {
 
-/// The parent's side of a runtime. It has no device, so the parent cannot launch anything.
-struct Site {
+/// What a sweep needs of a runtime. It has no device, so the parent cannot launch anything.
+struct SweepContext {
   const Target& target;
   int gpu_ordinal;
   jit::KernelStore& store;
@@ -19,7 +19,8 @@ struct Site {
 
 /// One result for each task; tasks with equal keys are tuned once. `options.strategy` and `options.sweep` are
 /// for whoever makes the tasks. Throws where no problem can be tuned: no worker, no GPU, no compiler.
-/// tune/site.hpp has `site_of(runtime)`.
-std::vector<TuneResult> sweep(const Site& site, std::span<const Task> tasks, const TuneOptions& options);
+/// tune/site.hpp has `sweep_context(runtime)`.
+std::vector<TuneResult> sweep(const SweepContext& context, std::span<const Task> tasks,
+                              const TuneOptions& options);
 
 }  // namespace kstamp::tuning

@@ -57,8 +57,8 @@ class Bench {
   virtual double glance() { return 0; }
 };
 
-/// What the worker lends a bench.
-struct Workshop {
+/// The worker's GPU and kernels, which its benches share.
+struct WorkerContext {
   std::shared_ptr<jit::Device> device;
   std::shared_ptr<jit::KernelStore> store;
 };
@@ -66,7 +66,7 @@ struct Workshop {
 /// api/worker.cpp lists the kinds.
 struct JobKind {
   std::string_view name;
-  std::unique_ptr<Bench> (*open)(const Workshop& workshop, const std::string& job);
+  std::unique_ptr<Bench> (*open)(const WorkerContext& context, const std::string& job);
 };
 
 }  // namespace kstamp::tuning

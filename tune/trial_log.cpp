@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <ctime>
+#include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
 #include "cache/file.hpp"
@@ -15,8 +16,6 @@
 
 namespace kstamp::tuning {
 namespace {
-
-using Type = json::Value::Type;
 
 /// It holds the format's version.
 constexpr std::string_view ending = ".trials-v1";
@@ -35,14 +34,15 @@ std::string identity_of(const Candidate& candidate) {
   return digest(words).hex();
 }
 
-Finding read_finding(const json::Value& line) {
-  const auto outcome = outcome_named(member(line, "outcome", Type::string).string);
+TrialResult read_trial(const json::Value& line) {
+  const auto outcome = outcome_named(json::member(line, "outcome", "string").get<std::string>());
   if (!outcome) fail(ErrorKind::bad_file, "the outcome is unknown");
-  Finding finding{*outcome, member(line, "microseconds", Type::number).number,
-                  member(line, "message", Type::string).string,
-                  static_cast<int>(member(line, "spill_bytes", Type::number).whole.value_or(0))};
-  if (const json::Value* last = line.find("final_microseconds")) finding.final_microseconds = last->number;
-  return finding;
+  TrialResult trial{*outcome, json::member(line, "microseconds", "number").get<double>(),
+                    json::member(line, "message", "string").get<std::string>(),
+                    static_cast<int>(json::whole(json::member(line, "spill_bytes", "number")).value_or(0))};
+  if (line.contains("final_microseconds"))
+    trial.final_microseconds = json::member(line, "final_microseconds", "number").get<double>();
+  return trial;
 }
 
 }  // namespace
@@ -56,30 +56,31 @@ TrialLog::TrialLog(jit::KernelStore& store, const Task& task, const std::string&
   const std::string contents = file.read(0, file.size().value_or(0));
   for (const std::string_view words : split(contents, '\n')) {
     try {
-      const json::Value line = parse_object(words);
-      earlier_.insert_or_assign(member(line, "candidate", Type::string).string, read_finding(line));
+      const json::Value line = json::parse_object(words);
+      earlier_.insert_or_assign(json::member(line, "candidate", "string").get<std::string>(),
+                                read_trial(line));
     } catch (const Error&) {
       // A line that a crash cut short. Its candidate runs again.
     }
   }
 }
 
-std::optional<Finding> TrialLog::find(const Candidate& candidate) const {
+std::optional<TrialResult> TrialLog::find(const Candidate& candidate) const {
   if (earlier_.empty()) return std::nullopt;
   const auto found = earlier_.find(identity_of(candidate));
   return found == earlier_.end() ? std::nullopt : std::optional(found->second);
 }
 
-void TrialLog::add(const Candidate& candidate, const Finding& finding) const {
+void TrialLog::add(const Candidate& candidate, const TrialResult& trial) const {
   json::Object line;
   line.string("candidate", identity_of(candidate));
-  write_setting(line, candidate.setting).string("outcome", to_string(finding.outcome));
-  line.number("microseconds", finding.microseconds).integer("spill_bytes", finding.spill_bytes);
-  if (finding.final_microseconds) line.number("final_microseconds", *finding.final_microseconds);
+  write_setting(line, candidate.setting).string("outcome", to_string(trial.outcome));
+  line.number("microseconds", trial.microseconds).integer("spill_bytes", trial.spill_bytes);
+  if (trial.final_microseconds) line.number("final_microseconds", *trial.final_microseconds);
   try {
     store_.layers().require_writable();
     cache::make_folders(folder_of(store_));
-    cache::append_line_once(path_, line.string("message", finding.message).text());
+    cache::append_line_once(path_, line.string("message", trial.message).text());
   } catch (const Error& error) {
     store_.warn_once("trial log",
                      text("this sweep cannot be resumed if it is interrupted: {}.", error.what()));

@@ -10,7 +10,7 @@
 namespace kstamp::tuning {
 
 /// What the worker found out about one candidate.
-struct Finding {
+struct TrialResult {
   Trial::Outcome outcome = Trial::Outcome::timed;
   double microseconds = 0;
   std::string message{};
@@ -23,12 +23,12 @@ struct Finding {
 /// A file in the cache's `sweeps` folder. Where that cannot be written, the log warns once and keeps nothing.
 class TrialLog {
  public:
-  /// `conditions` is whatever else the findings depend on, such as the GPU.
+  /// `conditions` is whatever else the results depend on, such as the GPU.
   TrialLog(jit::KernelStore& store, const Task& task, const std::string& conditions);
 
   /// From an earlier run of the same kernels.
-  std::optional<Finding> find(const Candidate& candidate) const;
-  void add(const Candidate& candidate, const Finding& finding) const;
+  std::optional<TrialResult> find(const Candidate& candidate) const;
+  void add(const Candidate& candidate, const TrialResult& trial) const;
   /// Empty where there is no cache folder.
   const std::string& path() const { return path_; }
 
@@ -38,7 +38,7 @@ class TrialLog {
  private:
   jit::KernelStore& store_;
   std::string path_;
-  std::map<std::string, Finding> earlier_;
+  std::map<std::string, TrialResult> earlier_;
 };
 
 }  // namespace kstamp::tuning

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <thread>
 
 #include "base/text.hpp"
@@ -33,14 +34,14 @@ void die_with_parent() {
 
 struct Request {
   explicit Request(const Message& message)
-      : must_check(message.at(0) == "try"),
-        bench(message.at(1)),
-        setting(read_setting(parse_object(message.at(2)))),
-        cutoff(static_cast<double>(std::stoll(message.at(3)))),
-        kernels(read_binaries(std::span(message).subspan(4))) {}
+      : must_check(message.at("check").get<bool>()),
+        bench(message.at("problem").get<std::size_t>()),
+        setting(read_setting(message.at("setting"))),
+        cutoff(message.at("cutoff").get<double>()),
+        kernels(read_binaries(message.at("kernels"))) {}
 
   bool must_check;
-  std::string bench;
+  std::size_t bench;
   Setting setting;
   double cutoff;  ///< A glance above so many microseconds drops the candidate. 0: none is dropped.
   Binaries kernels;
@@ -48,23 +49,26 @@ struct Request {
 
 class Worker {
  public:
-  Worker(std::span<const JobKind> kinds, Workshop workshop) : kinds_(kinds), workshop_(std::move(workshop)) {}
+  Worker(std::span<const JobKind> kinds, WorkerContext context)
+      : kinds_(kinds), context_(std::move(context)) {}
 
   /// False once the process is of no further use.
   bool answer(const Message& message) {
-    if (message[0] == "close") {
-      benches_.erase(message.at(1));
+    if (message.at("type") == "close") {
+      benches_.erase(message.at("problem").get<std::size_t>());
       return true;
     }
-    const Finding finding = try_out(Request(message));
-    const std::string reply = json::Object().number("microseconds", finding.microseconds).text();
-    send_message(parent, {is_poisoned_ ? "dying" : "done", std::string(to_string(finding.outcome)), reply,
-                          finding.message});
+    const TrialResult trial = try_out(Request(message));
+    send_message(parent, {{"type", "result"},
+                          {"outcome", trial.outcome},
+                          {"microseconds", trial.microseconds},
+                          {"message", trial.message},
+                          {"exiting", is_poisoned_}});
     return !is_poisoned_;
   }
 
  private:
-  Finding try_out(const Request& request) {
+  TrialResult try_out(const Request& request) {
     bool is_loaded = false;
     try {
       Bench& bench = load_making_room(request);
@@ -81,16 +85,16 @@ class Worker {
     }
   }
 
-  Finding run(Bench& bench, const Request& request) {
+  TrialResult run(Bench& bench, const Request& request) {
     if (request.must_check) {
-      send_message(parent, {"running"});
+      send_message(parent, {{"type", "running"}});
       if (std::string fault = bench.check(); !fault.empty()) {
         // Its stray writes may have hit any tensor.
         benches_.clear();
         return {Outcome::wrong, 0, std::move(fault)};
       }
     }
-    send_message(parent, {"running"});
+    send_message(parent, {{"type", "running"}});
     const double rough = request.cutoff > 0 ? bench.glance() : 0;
     if (rough > request.cutoff) return {Outcome::dropped, rough};
     return {Outcome::timed, bench.time()};
@@ -109,59 +113,59 @@ class Worker {
 
   Bench& load(const Request& request) {
     if (!benches_.contains(request.bench)) benches_.emplace(request.bench, open());
-    for (const auto& kernel : request.kernels) workshop_.store->adopt(kernel);
+    for (const auto& kernel : request.kernels) context_.store->adopt(kernel);
     Bench& bench = *benches_.at(request.bench);
     bench.load(request.setting);
     return bench;
   }
 
   std::unique_ptr<Bench> open() const {
-    send_message(parent, {"job"});
+    send_message(parent, {{"type", "need_job"}});
     const Message job = receive_message(parent).value();
+    const auto name = job.at("kind").get<std::string>();
     const auto kind =
-        std::find_if(kinds_.begin(), kinds_.end(), [&](const JobKind& k) { return k.name == job[0]; });
-    if (kind == kinds_.end())
-      fail(ErrorKind::unsupported, "the worker knows no job of the kind {:?}", job[0]);
-    for (const auto& tool : read_binaries(std::span(job).subspan(2))) workshop_.store->adopt(tool);
-    return kind->open(workshop_, job.at(1));
+        std::find_if(kinds_.begin(), kinds_.end(), [&](const JobKind& k) { return k.name == name; });
+    if (kind == kinds_.end()) fail(ErrorKind::unsupported, "the worker knows no job of the kind {:?}", name);
+    for (const auto& tool : read_binaries(job.at("tools"))) context_.store->adopt(tool);
+    return kind->open(context_, read_bytes(job.at("job")));
   }
 
   std::span<const JobKind> kinds_;
-  Workshop workshop_;
-  std::map<std::string, std::unique_ptr<Bench>> benches_;
+  WorkerContext context_;
+  std::map<std::size_t, std::unique_ptr<Bench>> benches_;
   bool is_poisoned_ = false;
 };
 
-Workshop set_up(const Message& hello, const OpenDevice& open_device) {
-  if (hello.at(1) != build_identity()) {
+WorkerContext set_up(const Message& hello, const OpenDevice& open_device) {
+  if (hello.at("build") != build_identity()) {
     fail(ErrorKind::unsupported,
          "it is of another kstamp build than this program. Set KSTAMP_COMMAND to the matching `kstamp`");
   }
   // The parent has warned of whatever is wrong with the cache.
-  const RuntimeOptions options{.cache_dir = hello.at(3),
-                               .cache_path = Message(hello.begin() + 4, hello.end()),
+  const RuntimeOptions options{.cache_dir = hello.at("cache_dir").get<std::string>(),
+                               .cache_path = hello.at("cache_path").get<std::vector<std::string>>(),
                                .log = [](const Event&) {}};
-  return {recycling(open_device(std::stoi(hello.at(2)))), std::make_shared<jit::KernelStore>(options)};
+  return {recycling(open_device(hello.at("gpu").get<int>())), std::make_shared<jit::KernelStore>(options)};
 }
 
 }  // namespace
 
 int serve(std::span<const JobKind> kinds, const OpenDevice& open_device) {
   const std::optional<Message> hello = receive_message(parent);
-  if (!hello || hello->front() != "hello") {
+  if (!hello || hello->at("type") != "hello") {
     std::fprintf(stderr, "%s is started by `kstamp tune`, not by hand.\n", worker_argument);
     return 2;
   }
   die_with_parent();
-  Workshop workshop;
+  WorkerContext context;
   try {
-    workshop = set_up(*hello, open_device);
+    context = set_up(*hello, open_device);
   } catch (const Error& error) {
-    send_message(parent, {"error", std::to_string(static_cast<int>(error.kind())), error.what()});
+    send_message(parent, {{"type", "error"}, {"kind", error.kind()}, {"message", error.what()}});
     return 1;
   }
-  send_message(parent, {"ready", workshop.device->target().model()});
-  Worker worker(kinds, workshop);
+  send_message(parent, {{"type", "ready"}, {"model", context.device->target().model()}});
+  Worker worker(kinds, context);
   while (const std::optional<Message> message = receive_message(parent)) {
     if (!worker.answer(*message)) return 1;
   }

@@ -11,8 +11,8 @@
 #include <cerrno>
 #include <chrono>
 #include <climits>
-#include <cmath>
 #include <csignal>
+#include <nlohmann/json.hpp>
 #include <system_error>
 
 #include "base/text.hpp"
@@ -77,23 +77,26 @@ int spawn(std::vector<std::string> command, int socket, pid_t& child) {
   return error;
 }
 
-Message request_for(const Errand& errand) {
+Message message_of(const TrialRequest& request) {
   json::Object setting;
-  Message request{errand.must_check ? "try" : "time", std::to_string(errand.bench),
-                  write_setting(setting, errand.setting).text(), std::to_string(std::llround(errand.cutoff))};
-  append_binaries(request, errand.kernels);
-  return request;
+  return {{"type", "trial"},
+          {"problem", request.bench},
+          {"check", request.must_check},
+          {"setting", json::parse_object(write_setting(setting, request.setting).text())},
+          {"cutoff", request.cutoff},
+          {"kernels", write_binaries(request.kernels)}};
 }
 
 }  // namespace
 
 std::string own_program() { return real_path("/proc/self/exe"); }
 
-WorkerProcess::WorkerProcess(const Site& site, const TuneOptions& options, std::function<bool()> go_on)
-    : site_(site),
+WorkerProcess::WorkerProcess(const SweepContext& context, const TuneOptions& options,
+                             std::function<bool()> should_continue)
+    : context_(context),
       command_(find_command(options)),
       timeout_seconds_(options.timeout_seconds),
-      go_on_(std::move(go_on)) {
+      should_continue_(std::move(should_continue)) {
   start();
 }
 
@@ -114,12 +117,15 @@ void WorkerProcess::start() {
          command_[0], std::generic_category().message(error));
   }
   socket_ = ends[0];
-  has_greeted_ = false;
-  const cache::Layers& layers = site_.store.layers();
-  Message hello{"hello", build_identity(), std::to_string(site_.gpu_ordinal),
-                layers.writable ? layers.writable->root() : ""};
-  for (const cache::Folder& folder : layers.read_only) hello.push_back(folder.root());
-  send_message(socket_, hello);
+  is_ready_ = false;
+  const cache::Layers& layers = context_.store.layers();
+  std::vector<std::string> cache_path;
+  for (const cache::Folder& folder : layers.read_only) cache_path.push_back(folder.root());
+  send_message(socket_, {{"type", "hello"},
+                         {"build", build_identity()},
+                         {"gpu", context_.gpu_ordinal},
+                         {"cache_dir", layers.writable ? layers.writable->root() : ""},
+                         {"cache_path", cache_path}});
 }
 
 std::string WorkerProcess::end() {
@@ -133,71 +139,73 @@ std::string WorkerProcess::end() {
                              : text("exit status {}", WEXITSTATUS(status));
 }
 
-WorkerProcess::Heard WorkerProcess::listen(double seconds, Message& message) const {
+WorkerProcess::Wait WorkerProcess::wait_for_message(double seconds, Message& message) const {
   const auto start = std::chrono::steady_clock::now();
   for (pollfd watched{socket_, POLLIN, 0}; poll(&watched, 1, tick_milliseconds) <= 0;) {
     if (std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() > seconds)
-      return Heard::silence;
-    if (!go_on_()) return Heard::stop;
+      return Wait::timed_out;
+    if (!should_continue_()) return Wait::stopped;
   }
   std::optional<Message> received = receive_message(socket_);
   // A scheduler that ends a job signals the worker too, which is no fault of its candidate.
-  if (!received) return go_on_() ? Heard::death : Heard::stop;
+  if (!received) return should_continue_() ? Wait::died : Wait::stopped;
   message = std::move(*received);
-  return Heard::message;
+  return Wait::message;
 }
 
-bool WorkerProcess::await_greeting() {
-  Message greeting;
-  const Heard heard = listen(start_seconds, greeting);
-  if (heard == Heard::stop) return false;
+bool WorkerProcess::await_ready() {
+  Message reply;
+  const Wait wait = wait_for_message(start_seconds, reply);
+  if (wait == Wait::stopped) return false;
   const std::string name = join(command_, " ");
-  if (heard != Heard::message) {
+  if (wait != Wait::message) {
     fail(ErrorKind::unsupported,
-         "the tuning worker `{}` did not answer ({}). It must be the `kstamp` command.", name,
-         heard == Heard::silence ? text("within {} s", start_seconds) : end());
+         "the tuning worker `{}` did not answer ({}). It must be the `kstamp` command of this release.", name,
+         wait == Wait::timed_out ? text("within {} s", start_seconds) : end());
   }
-  if (greeting[0] == "error") {
-    fail(static_cast<ErrorKind>(std::stoi(greeting.at(1))), "the tuning worker `{}` cannot start: {}", name,
-         greeting.at(2));
+  if (reply.at("type") == "error") {
+    fail(reply.at("kind").get<ErrorKind>(), "the tuning worker `{}` cannot start: {}", name,
+         reply.at("message").get<std::string>());
   }
-  if (greeting.at(1) != site_.target.model()) {
-    fail(ErrorKind::no_device, "tuning for {} needs that GPU, but GPU {} here is {}.", site_.target.model(),
-         site_.gpu_ordinal, greeting[1]);
+  const auto model = reply.at("model").get<std::string>();
+  if (model != context_.target.model()) {
+    fail(ErrorKind::no_device, "tuning for {} needs that GPU, but GPU {} here is {}.",
+         context_.target.model(), context_.gpu_ordinal, model);
   }
-  return has_greeted_ = true;
+  return is_ready_ = true;
 }
 
-std::optional<Finding> WorkerProcess::run(const Errand& errand) {
+std::optional<TrialResult> WorkerProcess::run(const TrialRequest& request) {
   if (process_ < 0) start();
-  if (!has_greeted_ && !await_greeting()) return std::nullopt;
-  send_message(socket_, request_for(errand));
-  for (double patience = load_seconds;;) {
+  if (!is_ready_ && !await_ready()) return std::nullopt;
+  send_message(socket_, message_of(request));
+  for (double timeout = load_seconds;;) {
     Message reply;
-    const Heard heard = listen(patience, reply);
-    if (heard != Heard::message) {
+    const Wait wait = wait_for_message(timeout, reply);
+    if (wait != Wait::message) {
       const std::string ending = end();
-      if (heard == Heard::stop) return std::nullopt;
-      if (heard == Heard::death)
-        return Finding{Trial::Outcome::faulted, 0, "the worker ended with " + ending};
-      return Finding{Trial::Outcome::timed_out, 0, text("it did not end within {} s", patience)};
+      if (wait == Wait::stopped) return std::nullopt;
+      if (wait == Wait::died)
+        return TrialResult{Trial::Outcome::faulted, 0, "the worker ended with " + ending};
+      return TrialResult{Trial::Outcome::timed_out, 0, text("it did not end within {} s", timeout)};
     }
-    if (reply[0] == "running") {
-      patience = timeout_seconds_;
-    } else if (reply[0] == "job") {
-      Message job{errand.task.kind, errand.task.job};
-      append_binaries(job, errand.tools);
-      send_message(socket_, job);
+    if (reply.at("type") == "running") {
+      timeout = timeout_seconds_;
+    } else if (reply.at("type") == "need_job") {
+      send_message(socket_, {{"type", "job"},
+                             {"kind", request.task.kind},
+                             {"job", write_bytes(request.task.job)},
+                             {"tools", write_binaries(request.tools)}});
     } else {
-      if (reply[0] == "dying") end();
-      return Finding{outcome_named(reply.at(1)).value(), parse_object(reply.at(2)).items.at(0).number,
-                     reply.at(3)};
+      if (reply.at("exiting").get<bool>()) end();
+      return TrialResult{reply.at("outcome").get<Trial::Outcome>(), reply.at("microseconds").get<double>(),
+                         reply.at("message").get<std::string>()};
     }
   }
 }
 
 void WorkerProcess::close(std::size_t bench) const {
-  if (process_ >= 0 && has_greeted_) send_message(socket_, {"close", std::to_string(bench)});
+  if (process_ >= 0 && is_ready_) send_message(socket_, {{"type", "close"}, {"problem", bench}});
 }
 
 }  // namespace kstamp::tuning

@@ -15,7 +15,7 @@ namespace kstamp::tuning {
 std::string own_program();
 
 /// One candidate to run.
-struct Errand {
+struct TrialRequest {
   std::size_t bench = 0;  ///< The task's number.
   const Task& task;
   const Binaries& tools;
@@ -27,33 +27,35 @@ struct Errand {
 
 class WorkerProcess {
  public:
-  /// Starts the worker, and does not wait for it. `go_on` is asked all through every wait.
-  WorkerProcess(const Site& site, const TuneOptions& options, std::function<bool()> go_on);
+  /// Starts the worker, and does not wait for it. `should_continue` is asked all through every wait.
+  WorkerProcess(const SweepContext& context, const TuneOptions& options,
+                std::function<bool()> should_continue);
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess() { end(); }
 
-  /// Nothing once `go_on` is false. Throws where no worker can start, or it has another GPU than the site.
-  std::optional<Finding> run(const Errand& errand);
+  /// Nothing once `should_continue` is false. Throws where no worker can start, or it has another GPU than
+  /// the context.
+  std::optional<TrialResult> run(const TrialRequest& request);
   /// Frees a task's tensors.
   void close(std::size_t bench) const;
 
  private:
-  enum class Heard { message, silence, death, stop };
+  enum class Wait { message, timed_out, died, stopped };
 
   void start();
   /// Kills the worker if it still runs, and says how it ended.
   std::string end();
-  Heard listen(double seconds, Message& message) const;
-  bool await_greeting();
+  Wait wait_for_message(double seconds, Message& message) const;
+  bool await_ready();
 
-  const Site& site_;
+  const SweepContext& context_;
   const std::vector<std::string> command_;
   const double timeout_seconds_;
-  const std::function<bool()> go_on_;
+  const std::function<bool()> should_continue_;
   pid_t process_ = -1;
   int socket_ = -1;
-  bool has_greeted_ = false;
+  bool is_ready_ = false;
 };
 
 }  // namespace kstamp::tuning

@@ -2,37 +2,23 @@
 
 #include <algorithm>
 
+#include "base/json_document.hpp"
 #include "plan/fields.hpp"
 
 namespace kstamp::detail {
 namespace {
 
 using json::Value;
-using Type = Value::Type;
 
 constexpr std::size_t max_spatial_axes = 3;
-
-Value* find_member(Value& row, std::string_view name) {
-  const auto found = std::find_if(row.items.begin(), row.items.end(),
-                                  [&](const Value& member) { return member.key == name; });
-  return found == row.items.end() || found->type == Type::null ? nullptr : &*found;
-}
-
-void set_list(Value& member, const std::vector<i64>& values) {
-  member = {.type = Type::list, .key = member.key, .line = member.line};
-  for (const i64 value : values) {
-    member.items.push_back(
-        {.type = Type::number, .line = member.line, .number = static_cast<double>(value), .whole = value});
-  }
-}
 
 /// By the row's lists of numbers, all of which are per-axis, and by its layout. 0 where neither tells.
 std::size_t implied_rank(const Value& row, const std::optional<LayoutRank>& stated) {
   std::size_t rank = stated ? stated->rank : 0;
-  for (const Value& member : row.items) {
-    if (member.type != Type::list || member.items.empty() || member.items[0].type != Type::number) continue;
-    const std::size_t length = member.items.size();
-    if (member.key == "kernel" && length > 1 && length <= max_spatial_axes) return length;
+  for (const auto& [key, member] : row.items()) {
+    if (!member.is_array() || member.empty() || !member.front().is_number()) continue;
+    const std::size_t length = member.size();
+    if (key == "kernel" && length > 1 && length <= max_spatial_axes) return length;
     // Any rank will do for a list that is too long, since that list is then the one to be refused.
     if (!stated) rank = std::max(rank, length > max_spatial_axes ? 2 : length);
   }
@@ -41,48 +27,52 @@ std::size_t implied_rank(const Value& row, const std::optional<LayoutRank>& stat
 
 /// Returns the number of spatial axes.
 std::size_t expand_input(Value& row, const std::optional<LayoutRank>& stated) {
-  Value* input = find_member(row, "input");
+  const Value* input = json::find(row, "input");
   if (input == nullptr) return 0;
-  if (input->whole) {
+  if (const std::optional<i64> extent = json::whole(*input)) {
     const std::size_t rank = implied_rank(row, stated);
     if (rank == 0) {
       reject_field("input",
                    "is {0} and no field is a list, so the number of spatial axes is ambiguous. Write "
                    "\"input\": [{0}, {0}] for a 2-D convolution, or \"input\": [{0}] for a 1-D one.",
-                   *input->whole);
+                   *extent);
     }
-    set_list(*input, std::vector(rank, *input->whole));
+    row["input"] = std::vector(rank, *extent);
   }
-  const std::size_t rank = input->type == Type::list ? input->items.size() : 0;
+  const std::size_t rank = input->is_array() ? input->size() : 0;
   if (stated && rank != stated->rank && rank > 0 && rank <= max_spatial_axes) {
     reject_field("layout",
                  "is {}, which is {}-D, but the convolution is {}-D. Give \"input\" as its spatial extents "
                  "alone, or write \"layout\": \"{}\", which suits any number of them.",
-                 stated->layout, stated->rank, rank, row.find("layout")->string);
+                 stated->layout, stated->rank, rank, row.at("layout").get<std::string>());
   }
   return rank;
 }
 
 /// A field's value along one axis; 1 where it is absent or out of range.
 i64 along(const Value& row, std::string_view name, std::size_t axis) {
-  const Value* value = row.find(name);
-  if (value != nullptr && !value->items.empty())
-    value = &value->items[std::min(axis, value->items.size() - 1)];
-  const i64 whole = value != nullptr ? value->whole.value_or(1) : 1;
+  const Value* value = json::find(row, name);
+  if (value != nullptr && value->is_array() && !value->empty())
+    value = &value->at(std::min(axis, value->size() - 1));
+  const i64 whole = value != nullptr ? json::whole(*value).value_or(1) : 1;
   return whole >= 1 && whole <= max_int32 ? whole : 1;
 }
 
-void expand_padding(Value& row, std::size_t rank) {
-  Value* padding = find_member(row, "padding");
-  if (padding == nullptr || padding->type != Type::string) return;
-  const std::string word = lower_case(padding->string);
+void expand_padding(json::Document& document, std::size_t rank) {
+  Value& row = document.root;
+  const Value* padding = json::find(row, "padding");
+  if (padding == nullptr || !padding->is_string()) return;
+  const std::string word = lower_case(padding->get<std::string>());
   if (word != "same" && word != "valid") {
     reject_field("padding", "must be a whole number, a list of them, \"same\" or \"valid\", not {}.",
                  json::describe(*padding));
   }
-  if (find_member(row, "padding_end") != nullptr)
+  if (json::find(row, "padding_end") != nullptr)
     reject_field("padding_end", "cannot go with \"padding\": \"{}\", which sets both ends. Keep one.", word);
-  if (word == "valid" || rank > max_spatial_axes) return set_list(*padding, {0});
+  if (word == "valid" || rank > max_spatial_axes) {
+    row["padding"] = Value::array({0});
+    return;
+  }
 
   std::vector<i64> before;
   std::vector<i64> after;
@@ -99,16 +89,14 @@ void expand_padding(Value& row, std::size_t rank) {
         "is \"same\", which needs a stride of 1, as in PyTorch: libraries differ on what else it "
         "means. Give the zeros before each axis as \"padding\", and those after as \"padding_end\".");
   }
-  set_list(*padding, before);
-  Value end{.key = "padding_end", .line = padding->line};
-  set_list(end, after);
-  row.items.insert(row.items.begin(), std::move(end));
+  row["padding"] = before;
+  document.set("padding_end", after, "padding");
 }
 
 }  // namespace
 
-void expand_conv_shorthand(Value& row, const std::optional<LayoutRank>& stated) {
-  expand_padding(row, expand_input(row, stated));
+void expand_conv_shorthand(json::Document& row, const std::optional<LayoutRank>& stated) {
+  expand_padding(row, expand_input(row.root, stated));
 }
 
 }  // namespace kstamp::detail

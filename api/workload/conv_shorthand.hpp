@@ -7,6 +7,6 @@ namespace kstamp::detail {
 
 /// Rewrites a bare number in `input`, and "same" or "valid" in `padding`, as lists. Throws `FieldError` where
 /// they are ambiguous. A field that is missing or malformed is left for the reader to refuse.
-void expand_conv_shorthand(json::Value& row, const std::optional<LayoutRank>& stated);
+void expand_conv_shorthand(json::Document& row, const std::optional<LayoutRank>& stated);
 
 }  // namespace kstamp::detail

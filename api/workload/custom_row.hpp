@@ -25,10 +25,10 @@ class RowReader {
  public:
   /// One problem for each combination of the row's lists. Its paths are relative to `folder`, which is empty
   /// or ends in a slash. The row is known to have "template" and "entry". Throws `FieldError`.
-  std::vector<Problem> read(const json::Value& row, const std::string& folder);
+  std::vector<Problem> read(const json::Document& row, const std::string& folder);
 
  private:
-  void count(const json::Value& row, std::size_t combinations);
+  void count(const json::Document& row, std::size_t combinations);
 
   /// By the template's path, followed by its include folders.
   std::map<std::vector<std::string>, std::shared_ptr<const CustomTemplate>> templates_;

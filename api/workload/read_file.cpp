@@ -2,6 +2,7 @@
 #include "api/workload/row.hpp"
 #include "api/workload/source.hpp"
 #include "base/encoding.hpp"
+#include "base/json_document.hpp"
 #include "base/text.hpp"
 #include "jit/paths.hpp"
 
@@ -33,7 +34,7 @@ std::vector<WorkloadRow> read_rows(std::string bytes, const std::string& folder,
   for (skip_to_token(cursor); !cursor.rest.empty(); skip_to_token(cursor)) {
     const char token = cursor.rest.front();
     if (token == '{') {
-      for (WorkloadRow& row : read_row(json::parse(cursor), folder, custom_rows))
+      for (WorkloadRow& row : read_row(json::Document::parse(cursor), folder, custom_rows))
         rows.push_back(std::move(row));
     } else if (token == (list_line == 0 ? '[' : ']')) {
       list_line = token == '[' ? cursor.line : 0;

@@ -4,6 +4,7 @@
 
 #include "api/workload/conv_shorthand.hpp"
 #include "api/workload/row.hpp"
+#include "base/json_document.hpp"
 #include "base/printable.hpp"
 #include "ops/custom/row.hpp"
 #include "plan/op.hpp"
@@ -12,53 +13,55 @@ namespace kstamp::detail {
 namespace {
 
 using json::Value;
-using Type = Value::Type;
 using Names = std::vector<std::string>;
-
-[[noreturn]] void reject_at(const Value& where, const std::string& message,
-                            ErrorKind kind = ErrorKind::invalid_problem) {
-  throw json::LineError(kind, where.line, message);
-}
 
 std::string advice_or_suggestion(std::string_view advice, std::string_view given, const Names& valid) {
   return advice.empty() ? suggest(given, valid) : std::string(advice);
 }
 
-/// A value, and the name of its field in messages: `tensors.input.align`.
+/// A value of a row, and where it stands there.
 class Field {
  public:
-  Field(const Value& value, std::string path) : value_(value), path_(std::move(path)) {}
+  /// The row itself.
+  explicit Field(const json::Document& row) : Field(row, row.root, {}, {}) {}
 
   const Value& value() const { return value_; }
-  Field member(const Value& member) const { return {member, path_ + "." + member.key}; }
+  const std::string& key() const { return path_.back(); }
+  Field member(const std::string& key) const {
+    return child(value_.at(key), key, path_.empty() ? key : name_ + "." + key);
+  }
+
+  [[noreturn]] void reject(const std::string& message, ErrorKind kind = ErrorKind::invalid_problem) const {
+    throw json::LineError(kind, row_.line_of(path_), message);
+  }
 
   [[noreturn]] void must_be(std::string_view wanted) const {
-    reject_at(value_, text("{} must be {}, not {}.", json::excerpt(path_), wanted, json::describe(value_)));
+    reject(text("{} must be {}, not {}.", json::excerpt(name_), wanted, row_.describe(value_)));
   }
 
   i64 integer() const {
-    if (value_.whole) return *value_.whole;
-    must_be(std::abs(value_.number) >= 0x1p53 ? "an integer of at most 64 bits, in digits"
-                                              : "a whole number");
+    if (const std::optional<i64> whole = json::whole(value_)) return *whole;
+    must_be(value_.is_number() && std::abs(number()) >= 0x1p53 ? "an integer of at most 64 bits, in digits"
+                                                               : "a whole number");
   }
 
-  double number() const { return of(Type::number, "a number").number; }
-  bool flag() const { return of(Type::flag, "true or false").flag; }
-  const std::string& string() const { return of(Type::string, "a string").string; }
+  double number() const { return checked(value_.is_number(), "a number").get<double>(); }
+  bool flag() const { return checked(value_.is_boolean(), "true or false").get<bool>(); }
+  std::string string() const { return checked(value_.is_string(), "a string").get<std::string>(); }
 
   /// A list's items; any other value stands for a list of one.
   std::vector<Field> items() const {
-    if (value_.type != Type::list) return {*this};
+    if (!value_.is_array()) return {*this};
     std::vector<Field> items;
-    for (const Value& item : value_.items) items.emplace_back(item, path_);
+    for (const Value& item : value_) items.push_back(child(item, std::to_string(items.size()), name_));
     return items;
   }
 
   /// An object's members, less those that are null.
   std::vector<Field> members(std::string_view wanted) const {
     std::vector<Field> members;
-    for (const Value& item : of(Type::object, wanted).items) {
-      if (item.type != Type::null) members.push_back(member(item));
+    for (const auto& [key, item] : checked(value_.is_object(), wanted).items()) {
+      if (!item.is_null()) members.push_back(member(key));
     }
     return members;
   }
@@ -66,8 +69,8 @@ class Field {
   Dims dims() const {
     const std::vector<Field> values = items();
     if (values.size() > Dims::max_rank) {
-      reject_at(value_, text("{} has {} values, but no tensor has more than {} axes.", json::excerpt(path_),
-                             values.size(), Dims::max_rank));
+      reject(text("{} has {} values, but no tensor has more than {} axes.", json::excerpt(name_),
+                  values.size(), Dims::max_rank));
     }
     Dims dims;
     for (const Field& item : values) dims.push_back(item.integer());
@@ -78,37 +81,33 @@ class Field {
   std::size_t index_of(const std::string& word, const Names& valid) const {
     const auto found = std::find(valid.begin(), valid.end(), lower_case(word));
     if (found != valid.end()) return static_cast<std::size_t>(found - valid.begin());
-    reject_at(value_, text("{} cannot be {}. {}", json::excerpt(path_), json::excerpt(word),
-                           advice_or_suggestion(advice_on_value(path_, word), word, valid)));
+    reject(text("{} cannot be {}. {}", json::excerpt(name_), json::excerpt(word),
+                advice_or_suggestion(advice_on_value(name_, word), word, valid)));
   }
 
   [[noreturn]] void reject_unknown(const Names& valid, std::string_view advice = {}) const {
-    reject_at(value_, text("unknown field {}. {}", json::excerpt(path_),
-                           advice_or_suggestion(advice, value_.key, valid)));
-  }
-
-  void reject_repeated_keys() const {
-    for (const Value& item : value_.items) {
-      const Field field = value_.type == Type::list ? Field(item, path_)
-                          : path_.empty()           ? Field(item, item.key)
-                                                    : member(item);
-      const Value* first = value_.find(item.key);
-      if (first != nullptr && first != &item) {
-        reject_at(item, text("{} is given twice, as {} and as {}. Keep one.", json::excerpt(field.path_),
-                             json::describe(*first), json::describe(item)));
-      }
-      field.reject_repeated_keys();
-    }
+    reject(text("unknown field {}. {}", json::excerpt(name_), advice_or_suggestion(advice, key(), valid)));
   }
 
  private:
-  const Value& of(Type type, std::string_view wanted) const {
-    if (value_.type != type) must_be(wanted);
+  Field(const json::Document& row, const Value& value, json::Path path, std::string name)
+      : row_(row), value_(value), path_(std::move(path)), name_(std::move(name)) {}
+
+  Field child(const Value& value, std::string key, std::string name) const {
+    json::Path path = path_;
+    path.push_back(std::move(key));
+    return {row_, value, std::move(path), std::move(name)};
+  }
+
+  const Value& checked(bool has_right_type, std::string_view wanted) const {
+    if (!has_right_type) must_be(wanted);
     return value_;
   }
 
+  const json::Document& row_;
   const Value& value_;
-  std::string path_;
+  json::Path path_;
+  std::string name_;  ///< For messages, with no list indices: `tensors.input.align`.
 };
 
 /// Indexed by kind.
@@ -126,28 +125,28 @@ const Names& step_names() {
 EpilogueStep read_step(const Field& step) {
   using Kind = EpilogueStep::Kind;
   const Value& value = step.value();
-  const bool has_operand = value.type == Type::object && value.items.size() == 1;
-  if (!has_operand && value.type != Type::string) {
+  const bool has_operand = value.is_object() && value.size() == 1;
+  if (!has_operand && !value.is_string()) {
     step.must_be(R"(a list of steps, each a name such as "relu" or one pair such as {"leaky_relu": 0.1})");
   }
   const auto kind =
-      static_cast<Kind>(step.index_of(has_operand ? value.items.front().key : value.string, step_names()));
+      static_cast<Kind>(step.index_of(has_operand ? value.begin().key() : step.string(), step_names()));
   if (!has_operand) {
     if (kind == Kind::expr) step.must_be(R"({"expr": "..."}, with an expression in x)");
     return kind == Kind::leaky_relu ? leaky_relu() : EpilogueStep{kind};
   }
-  const Field operand = step.member(value.items.front());
+  const Field operand = step.member(value.begin().key());
   if (kind == Kind::leaky_relu) return leaky_relu(operand.number());
   if (kind == Kind::expr) return expr(operand.string());
-  reject_at(value, text(R"("epilogue" step "{0}" takes no value. Write "{0}" alone.)", step_name(kind)));
+  step.reject(text(R"("epilogue" step "{0}" takes no value. Write "{0}" alone.)", step_name(kind)));
 }
 
 TensorLayout read_tensor_layout(const Field& tensor) {
   TensorLayout layout;
   for (const Field& field : tensor.members(R"(an object such as {"strides": [64, 1], "align": 2})")) {
-    if (field.value().key == "strides") {
+    if (field.key() == "strides") {
       layout.strides = field.dims();
-    } else if (field.value().key == "align") {
+    } else if (field.key() == "align") {
       layout.align = field.integer();
     } else {
       field.reject_unknown({"strides", "align"});
@@ -158,26 +157,24 @@ TensorLayout read_tensor_layout(const Field& tensor) {
 
 class RowReader final : public Fields {
  public:
-  explicit RowReader(const Value& row) : row_(row) {}
+  explicit RowReader(const json::Document& row) : row_(row) {}
 
   /// Notes that the row may have this field. A null, as a script writes for "none", counts as absent.
   std::optional<Field> take(std::string_view name, Need need = optional) {
     known_.emplace_back(name);
-    const Value* value = row_.find(name);
-    if (value != nullptr && value->type != Type::null) return Field(*value, known_.back());
+    if (json::find(row_.value(), name) != nullptr) return row_.member(known_.back());
     if (need == required) missing_.push_back(json::quoted(name));
     return std::nullopt;
   }
 
   /// An unknown field comes first: it is often the missing one, misspelt.
   void finish(std::string_view op) const {
-    for (const Value& member : row_.items) {
-      if (std::find(known_.begin(), known_.end(), member.key) == known_.end()) {
-        Field(member, member.key).reject_unknown(known_, advice_on_field(op, member.key));
-      }
+    for (const auto& [key, value] : row_.value().items()) {
+      if (std::find(known_.begin(), known_.end(), key) == known_.end())
+        row_.member(key).reject_unknown(known_, advice_on_field(op, key));
     }
     if (missing_.empty()) return;
-    reject_at(row_, text("{} {} missing.", join(missing_), missing_.size() == 1 ? "is" : "are"));
+    row_.reject(text("{} {} missing.", join(missing_), missing_.size() == 1 ? "is" : "are"));
   }
 
   void integer(std::string_view name, i64& value, Need need) override {
@@ -207,7 +204,7 @@ class RowReader final : public Fields {
     const auto field = take(name, need);
     if (!field) return;
     value = field->dims();
-    if (field->value().type == Type::list) return;
+    if (field->value().is_array()) return;
     while (value.size() < least_rank) value.push_back(value[0]);
   }
 
@@ -231,18 +228,18 @@ class RowReader final : public Fields {
     if (const auto field = take("strategy")) strategy = lower_case(field->string());
     if (const auto field = take("tile")) {
       for (const Field& constant : field->members(R"(an object such as {"BLOCK_N": 64})")) {
-        tile[constant.value().key] = constant.integer();
+        tile[constant.key()] = constant.integer();
       }
     }
     if (const auto field = take("tensors")) {
       for (const Field& tensor : field->members(R"(an object such as {"input": {"align": 2}})")) {
-        tensors[tensor.value().key] = read_tensor_layout(tensor);
+        tensors[tensor.key()] = read_tensor_layout(tensor);
       }
     }
   }
 
  private:
-  const Value& row_;
+  const Field row_;
   Names known_;
   Names missing_;
 };
@@ -251,26 +248,25 @@ void check_version(const Field& field) {
   const i64 version = field.integer();
   if (version < 1) field.must_be("1 or more");
   if (version <= workload_version) return;
-  reject_at(field.value(),
-            text("\"version\" is {}, but this kstamp reads workloads up to version {}. Upgrade kstamp.",
-                 version, workload_version),
-            ErrorKind::unsupported);
+  field.reject(text("\"version\" is {}, but this kstamp reads workloads up to version {}. Upgrade kstamp.",
+                    version, workload_version),
+               ErrorKind::unsupported);
 }
 
 /// Null for a custom row.
-const OpEntry* find_op(const Value& row, const std::optional<Field>& field) {
+const OpEntry* find_op(const Field& row, const std::optional<Field>& field) {
   Names registered;
   for (const OpEntry& entry : registered_ops()) registered.emplace_back(entry.name);
   registered.emplace_back(custom::op_name);
   if (!field) {
     constexpr std::string_view names_for_op[] = {"op", "ops", "op_name", "op_type", "operation", "operator"};
     // With no op the other fields cannot be judged, but a misspelt "op" can.
-    for (const Value& member : row.items) {
-      if (member.key != "op" && std::ranges::count(names_for_op, lower_case(member.key)) > 0) {
-        reject_at(member, text("unknown field {}. Did you mean \"op\"?", json::excerpt(member.key)));
+    for (const auto& [key, value] : row.value().items()) {
+      if (key != "op" && std::ranges::count(names_for_op, lower_case(key)) > 0) {
+        row.member(key).reject(text("unknown field {}. Did you mean \"op\"?", json::excerpt(key)));
       }
     }
-    reject_at(row, text("\"op\" is missing. It is one of: {}.", join(registered)));
+    row.reject(text("\"op\" is missing. It is one of: {}.", join(registered)));
   }
   const std::size_t index = field->index_of(field->string(), registered);
   return index < registered_ops().size() ? &registered_ops()[index] : nullptr;
@@ -282,17 +278,24 @@ void check_custom_fields(RowReader& reader) {
   reader.finish(custom::op_name);
 }
 
-/// The line of a field such as `tensors.input.align`, or of as much of that path as the row has.
-i64 line_of(const Value& parent, std::string_view path) {
-  const std::size_t dot = path.find('.');
-  const Value* member = parent.find(path.substr(0, dot));
-  if (member == nullptr) return parent.line;
-  return dot == std::string_view::npos ? member->line : line_of(*member, path.substr(dot + 1));
+void reject_repeated_keys(const json::Document& row) {
+  if (!row.first_repeat) return;
+  const auto& [name, line, first, second] = *row.first_repeat;
+  throw json::LineError(
+      ErrorKind::invalid_problem, line,
+      text("{} is given twice, as {} and as {}. Keep one.", json::excerpt(name), first, second));
+}
+
+/// `field` is a name such as `tensors.input.align`.
+i64 line_of_field(const json::Document& row, std::string_view field) {
+  const std::vector<std::string_view> keys = split(field, '.');
+  return row.line_of({keys.begin(), keys.end()});
 }
 
 }  // namespace
 
-std::vector<WorkloadRow> read_row(Value row, const std::string& folder, custom::RowReader& custom_rows) {
+std::vector<WorkloadRow> read_row(json::Document row, const std::string& folder,
+                                  custom::RowReader& custom_rows) {
   constexpr std::size_t longest_message = 600;
   std::string_view op;
   std::string name;
@@ -310,9 +313,9 @@ std::vector<WorkloadRow> read_row(Value row, const std::string& folder, custom::
     // First, since a later version may mean something else by any other field.
     if (const auto field = reader.take("version")) check_version(*field);
     if (const auto field = reader.take("name")) name = field->string();
-    const OpEntry* entry = find_op(row, reader.take("op"));
+    const OpEntry* entry = find_op(Field(row), reader.take("op"));
     op = entry != nullptr ? entry->name : custom::op_name;
-    Field(row, "").reject_repeated_keys();
+    reject_repeated_keys(row);
     i64 count = 1;
     if (const auto field = reader.take("count")) {
       count = field->integer();
@@ -321,25 +324,25 @@ std::vector<WorkloadRow> read_row(Value row, const std::string& folder, custom::
     if (entry != nullptr) {
       const std::optional<LayoutRank> stated = replace_synonyms(row, op);
       if (op.starts_with("conv")) expand_conv_shorthand(row, stated);
-      return {{entry->read(reader, [&] { reader.finish(op); }), name, count, "", row.line}};
+      return {{entry->read(reader, [&] { reader.finish(op); }), name, count, "", row.line_of()}};
     }
     check_custom_fields(reader);
     std::vector<WorkloadRow> rows;
     for (const Problem& problem : custom_rows.read(row, folder))
-      rows.push_back({problem, name, count, "", row.line});
+      rows.push_back({problem, name, count, "", row.line_of()});
     return rows;
   } catch (const json::LineError& error) {
     throw located(error, error.line());
   } catch (const FieldError& error) {
-    throw located(error, line_of(row, error.field()));
+    throw located(error, line_of_field(row, error.field()));
   } catch (const Error& error) {
-    throw located(error, row.line);
+    throw located(error, row.line_of());
   }
 }
 
 Problem read_problem(Value row) {
   custom::RowReader unused;
-  return read_row(std::move(row), {}, unused).front().problem;
+  return read_row(json::Document(std::move(row)), {}, unused).front().problem;
 }
 
 }  // namespace kstamp::detail

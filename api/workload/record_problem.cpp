@@ -1,27 +1,24 @@
 #include "api/workload/record_problem.hpp"
 
+#include <nlohmann/json.hpp>
+
 #include "api/workload/row.hpp"
 #include "base/text.hpp"
 #include "ops/custom/row.hpp"
-#include "plan/setting.hpp"
 
 namespace kstamp::detail {
 
 std::string normalised_record_problem(const std::string& problem) {
-  using Type = json::Value::Type;
-  json::Value row = tuning::parse_object(problem);
-  const json::Value* op = row.find("op");
-  if (op == nullptr || lower_case(op->string) != custom::op_name)
+  json::Value row = json::parse_object(problem);
+  const json::Value* op = json::find(row, "op");
+  if (op == nullptr || !op->is_string() || lower_case(op->get<std::string>()) != custom::op_name)
     return read_problem(std::move(row)).to_json();
 
   // This is no workload row: it names a template by its digest, and the file need not be on this machine.
-  for (const char* name : {"template", "source", "entry"}) tuning::member(row, name, Type::string);
-  for (const char* name : {"fixed", "sizes"}) {
-    if (row.find(name) == nullptr) row.items.push_back({.type = Type::object, .key = name});
-  }
-  std::erase_if(row.items, [](const json::Value& member) { return member.key == "op"; });
-  row.items.push_back({.type = Type::string, .key = "op", .string = std::string(custom::op_name)});
-  return tuning::text_of(row);
+  for (const char* name : {"template", "source", "entry"}) json::member(row, name, "string");
+  for (const char* name : {"fixed", "sizes"}) row.emplace(name, json::Value::object());
+  row["op"] = custom::op_name;
+  return json::to_line(row);
 }
 
 }  // namespace kstamp::detail

@@ -23,7 +23,8 @@ inline std::string step_name(EpilogueStep::Kind kind) {
 
 /// Throws `json::LineError` at the field that is wrong. `file` is left empty. A custom row gives one row for
 /// each combination of its lists, and its paths are relative to `folder`; any other gives one.
-std::vector<WorkloadRow> read_row(json::Value row, const std::string& folder, custom::RowReader& custom_rows);
+std::vector<WorkloadRow> read_row(json::Document row, const std::string& folder,
+                                  custom::RowReader& custom_rows);
 /// For the row of a built-in op.
 Problem read_problem(json::Value row);
 

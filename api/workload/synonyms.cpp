@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <span>
 
+#include "base/json_document.hpp"
 #include "plan/fields.hpp"
 
 namespace kstamp::detail {
 namespace {
 
 using json::Value;
-using Type = Value::Type;
 
 struct Entry {
   std::string_view scope;  ///< How the name of the op, or of the field, starts.
@@ -68,50 +68,50 @@ std::string_view look_up(std::span<const Entry> entries, std::string_view scope,
   return {};
 }
 
-void rename_fields(Value& row, std::string_view op) {
-  for (Value& member : row.items) {
-    const std::string_view own = look_up(field_synonyms, op, member.key);
+void rename_fields(json::Document& row, std::string_view op) {
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : row.root.items()) keys.push_back(key);
+  for (const std::string& key : keys) {
+    const std::string own(look_up(field_synonyms, op, key));
     if (own.empty()) continue;
-    const Value* twin = row.find(own);
-    if (twin != nullptr && twin->type != Type::null && member.type != Type::null)
-      reject_field(member.key, "and \"{}\" are one field. Keep one.", own);
-    member.key = own;
+    if (const Value* value = json::find(row.root, key)) {
+      if (json::find(row.root, own) != nullptr) reject_field(key, "and \"{}\" are one field. Keep one.", own);
+      row.set(own, *value, key);
+    }
+    row.root.erase(key);
   }
-  // A null stands for no value, and must not hide a value of the same name.
-  std::stable_partition(row.items.begin(), row.items.end(),
-                        [](const Value& member) { return member.type != Type::null; });
 }
 
-void drop_padding_mode(Value& row) {
-  const Value* mode = row.find("padding_mode");
-  if (mode == nullptr) return;
-  if (mode->type != Type::null && lower_case(mode->string) != "zeros") {
+void drop_padding_mode(json::Document& row) {
+  const Value* mode = json::find(row.root, "padding_mode");
+  if (mode != nullptr && !(mode->is_string() && lower_case(mode->get<std::string>()) == "zeros")) {
     reject_field("padding_mode",
                  "is {}, but kstamp pads only with \"zeros\". Pad the input beforehand, and give its padded "
                  "size as \"input\".",
-                 json::describe(*mode));
+                 row.describe(*mode));
   }
-  std::erase_if(row.items, [](const Value& member) { return member.key == "padding_mode"; });
+  row.root.erase("padding_mode");
 }
 
 }  // namespace
 
-std::optional<LayoutRank> replace_synonyms(Value& row, std::string_view op) {
+std::optional<LayoutRank> replace_synonyms(json::Document& row, std::string_view op) {
   constexpr std::string_view module = "torch.";
   constexpr std::string_view typed_fields[] = {"dtype", "index", "offset", "layout"};
   rename_fields(row, op);
   if (op.starts_with("conv")) drop_padding_mode(row);
 
   std::optional<LayoutRank> stated;
-  for (Value& member : row.items) {
-    if (member.type != Type::string || std::ranges::count(typed_fields, member.key) == 0) continue;
-    if (lower_case(member.string).starts_with(module)) member.string.erase(0, module.size());
-    const std::string word = lower_case(member.string);
-    const std::string_view own = look_up(value_synonyms, member.key, word);
+  for (const auto& [key, member] : row.root.items()) {
+    if (!member.is_string() || std::ranges::count(typed_fields, key) == 0) continue;
+    auto& given = member.get_ref<std::string&>();
+    if (lower_case(given).starts_with(module)) given.erase(0, module.size());
+    const std::string word = lower_case(given);
+    const std::string_view own = look_up(value_synonyms, key, word);
     if (own.empty()) continue;
     // One letter is the batch and one the channels.
-    if (member.key == "layout" && word.starts_with('n')) stated = {member.string, word.size() - 2};
-    member.string = own;
+    if (key == "layout" && word.starts_with('n')) stated = {given, word.size() - 2};
+    given = own;
   }
   if (stated && stated->rank != 2 && op.starts_with("roi"))
     reject_field("layout", "is {}, but a RoI op takes images: NCHW or NHWC.", stated->layout);

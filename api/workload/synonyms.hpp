@@ -17,7 +17,7 @@ struct LayoutRank {
 };
 
 /// Rewrites a built-in op's row with kstamp's own names for fields and values. Throws `FieldError`.
-std::optional<LayoutRank> replace_synonyms(json::Value& row, std::string_view op);
+std::optional<LayoutRank> replace_synonyms(json::Document& row, std::string_view op);
 
 /// What to write in place of an unknown field of a row; empty where there is no particular advice.
 std::string_view advice_on_field(std::string_view op, std::string_view field);

@@ -178,8 +178,9 @@ double direct_cost(const Geometry& g, const Target& target, const DirectAccess& 
   // Nothing hides the first loads of an SM's first blocks, nor the end of its last.
   const double first_stages = !a.async ? 1 : steps > real(t.stages) ? real(t.stages - 1) : steps;
   const double first_loads = together * first_stages * load_effort(g, a, t).cycles(warps);
-  const double exposed = std::max(direct_load_latency + together * step_bytes / l2_bytes_per_cycle, first_loads) +
-                         (t.split_k > 1 ? cluster_latency : 0);
+  const double exposed =
+      std::max(direct_load_latency + together * step_bytes / l2_bytes_per_cycle, first_loads) +
+      (t.split_k > 1 ? cluster_latency : 0);
   const double later_blocks = (per_sm - together) / (together * together);
   const double cycles =
       per_sm * (steps * step + tile_effort(a, t).cycles(warps) * stalls) + exposed * (1 + later_blocks);

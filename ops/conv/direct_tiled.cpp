@@ -83,7 +83,8 @@ class DirectTiled final : public Strategy {
       return object("SPLIT_K needs the clusters of sm_90 or sm_100, but the target is {}",
                     target_.architecture());
     }
-    if (values[split_k_axis] > direct_max_cluster) return object("SPLIT_K must be at most {}", direct_max_cluster);
+    if (values[split_k_axis] > direct_max_cluster)
+      return object("SPLIT_K must be at most {}", direct_max_cluster);
     for (const auto& [side, block] :
          {std::pair{thread_n_axis, block_n_axis}, {thread_ow_axis, block_ow_axis}}) {
       const int pin = values[side];

@@ -159,7 +159,9 @@ class GemmMma final : public Strategy {
   bool by_tma() const { return policy_.loader == MmaLoader::tma; }
   bool fits(const MmaTile& t) const { return t.shared_bytes() <= target_.shared_per_block; }
 
-  MmaTile tile_of(const TileValues& v) const { return {g_, policy_, v[0], v[1], v[2], v[3], v[mma_stages_axis]}; }
+  MmaTile tile_of(const TileValues& v) const {
+    return {g_, policy_, v[0], v[1], v[2], v[3], v[mma_stages_axis]};
+  }
 
   /// More stages hide more of a load's latency, so they win a tie; but they may leave room for fewer blocks.
   i64 best_stages(MmaTile t) const {

@@ -17,7 +17,8 @@ constexpr i64 max_step_taps = 9;           // A step's loads are unrolled.
 
 /// The output pixels of a tile, and the input under them: `phases` of `height` by `width` pixels.
 struct HaloPatch {
-  HaloPatch(const Geometry& g, i64 tile_height, i64 tile_width) : block_oh(tile_height), block_ow(tile_width) {
+  HaloPatch(const Geometry& g, i64 tile_height, i64 tile_width)
+      : block_oh(tile_height), block_ow(tile_width) {
     const i64 reach_h = (g.kernel[1] - 1) * g.dilation[1] / g.stride[1];
     const i64 reach_w = (g.kernel[2] - 1) * g.dilation[2] / g.stride[2];
     phases = g.stride[1] * g.stride[2];
@@ -178,9 +179,9 @@ class HaloWgmma final : public SwappedStrategy {
     std::optional<HaloPatch> best;
     for (const HaloPatch& shape : patches_) {
       const HaloPatch patch = pinned_height + pinned_width == 0
-                              ? shape
-                              : HaloPatch(g_, pinned_height > 0 ? pinned_height : shape.block_oh,
-                                      pinned_width > 0 ? pinned_width : shape.block_ow);
+                                  ? shape
+                                  : HaloPatch(g_, pinned_height > 0 ? pinned_height : shape.block_oh,
+                                              pinned_width > 0 ? pinned_width : shape.block_ow);
       if (patch.is_possible() && patch.columns <= block_n &&
           (!best || patch.effort(block_n) < best->effort(block_n)))
         best = patch;

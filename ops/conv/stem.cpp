@@ -10,7 +10,7 @@ namespace kstamp::detail::conv {
 namespace {
 
 constexpr i64 stem_max_channels = 8;
-constexpr i64 max_offsets = 64;  // A thread keeps in registers where each of its terms lies.
+constexpr i64 max_offsets = 64;       // A thread keeps in registers where each of its terms lies.
 constexpr i64 stem_max_reach = 1024;  // Of a stride or a dilated filter.
 constexpr i64 max_line = i64{1} << 30;
 constexpr i64 stem_max_stages = 4;

@@ -269,7 +269,8 @@ double StripStrategy::microseconds(const StripBlock& block) const {
     return slowest + 0.15 * (issue + memory + chain - slowest);
   };
   const i64 resident = blocks_per_sm(block) * target_.sm_count;
-  return 2 + (real(blocks / resident) * wave(resident) + wave(blocks % resident)) / strip_cycles_per_microsecond;
+  return 2 +
+         (real(blocks / resident) * wave(resident) + wave(blocks % resident)) / strip_cycles_per_microsecond;
 }
 
 Recipe StripStrategy::recipe(const TileValues& tile) const {

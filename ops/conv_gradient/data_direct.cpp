@@ -44,9 +44,8 @@ class DataDirect final : public Strategy {
     const bool has_planes = nearest_layout(g_.input) == Layout::channels_first;
     const i64 channels = std::max<i64>(g_.in_channels, 1);
     // In planes, a thread gains from more channels only where they share what it loads.
-    const auto widest =
-        static_cast<int>(has_planes ? lowest_bit(4 | g_.group_in())
-                                    : lowest_bit(load_bytes / g_.element_bytes() | channels));
+    const auto widest = static_cast<int>(has_planes ? lowest_bit(4 | g_.group_in())
+                                                    : lowest_bit(load_bytes / g_.element_bytes() | channels));
     std::vector<int> thread_n{widest};
     std::vector<int> block_n{widest};
     if (!has_planes) {

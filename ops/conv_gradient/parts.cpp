@@ -28,10 +28,11 @@ void add_sum_of_parts(Recipe& recipe, const Geometry& g, std::size_t offset, i64
       32, static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(ceil_div(most_parts, loads_in_flight)))));
   const i64 shared_bytes = sharers > 1 ? sum_threads * width * accumulator_bytes(g) : 0;
 
-  Launch launch{
-      {jit::Template::builtin("conv_gradient/sum_of_parts.cu"), "conv_sum_of_parts", g.constants()},
-      {.block = {sum_threads}, .shared_bytes = static_cast<std::uint32_t>(shared_bytes), .overlap_prior = true},
-      {}};
+  Launch launch{{jit::Template::builtin("conv_gradient/sum_of_parts.cu"), "conv_sum_of_parts", g.constants()},
+                {.block = {sum_threads},
+                 .shared_bytes = static_cast<std::uint32_t>(shared_bytes),
+                 .overlap_prior = true},
+                {}};
   launch.kernel.constants.insert(
       launch.kernel.constants.end(),
       {int_constant("THREADS", sum_threads), int_constant("WIDTH", width), int_constant("SHARERS", sharers),

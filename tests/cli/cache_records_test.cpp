@@ -1,5 +1,6 @@
 // No command loses tuning records, or passes damaged ones.
 #include <filesystem>
+#include <nlohmann/json.hpp>
 
 #include "tests/cli/warming.hpp"
 
@@ -94,7 +95,7 @@ TEST_CASE_FIXTURE(Tuned, "verify fails on a record that select would ignore, but
     const std::string path = store(record(8) + line);
     const Finished damaged = command({"verify"});
     check_exit(damaged, 1, {path + ":2"});
-    CHECK(at(damaged.json(), "damaged_records").items.at(0).string == path + ":2");
+    CHECK(damaged.json().at("damaged_records").at(0).get<std::string>() == path + ":2");
   }
   store(replaced("\"version\": 1", "\"version\": 2"));
   check_exit(command({"verify"}), 0, {"warning", "version 2"});

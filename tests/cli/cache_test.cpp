@@ -1,4 +1,5 @@
 #include <unistd.h>
+#include <nlohmann/json.hpp>
 
 #include "cache/records.hpp"
 #include "tests/cli/warming.hpp"
@@ -45,15 +46,15 @@ TEST_CASE_FIXTURE(Filled, "ls and stats report every layer") {
   put(cache::Folder(scratch / "layer"), 4);
   const ScopedVariable layer("KSTAMP_CACHE_PATH", scratch / "layer");
   const json::Value listed = command({"ls"}).json();
-  const std::vector<json::Value>& kernels = listed.find("kernels")->items;
+  const json::Value& kernels = listed.at("kernels");
   REQUIRE(kernels.size() == 4);
-  CHECK(kernels[3].find("sku")->string == "sample 4");
-  CHECK(kernels[0].find("key")->string == sample_name(1).key.hex());
-  CHECK(command({"ls", "--cache-dir", root}).json().find("kernels")->items.size() == 3);
+  CHECK(kernels[3].at("sku").get<std::string>() == "sample 4");
+  CHECK(kernels[0].at("key").get<std::string>() == sample_name(1).key.hex());
+  CHECK(command({"ls", "--cache-dir", root}).json().at("kernels").size() == 3);
 
   const Finished stats = command({"stats"});
   CHECK(counts(stats, {"kernels", "tuning_records", "bytes", "max_bytes"}) == "3 2 16384 4294967296");
-  CHECK(stats.json().find("read_only")->items.at(0).find("kernels")->whole == 1);
+  CHECK(stats.json().at("read_only").at(0).at("kernels").get<i64>() == 1);
   CHECK(counts(command({"clear", "--with-records"}), {"kernels", "tuning_files"}) == "3 1");
   CHECK(entry_paths(scratch / "layer").size() == 1);
 }

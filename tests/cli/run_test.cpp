@@ -1,5 +1,6 @@
 // `kstamp run` in this process, so that the emulator can stand in for the GPU.
 #include "cli/run.hpp"
+#include <nlohmann/json.hpp>
 
 #include "tests/support/backends.hpp"
 #include "tests/support/command.hpp"
@@ -24,26 +25,26 @@ HOPPER_TEST("run goes on past a failed row, and reports each as JSON") {
   const Finished finished = run_two_rows(backend, {.json = true});
   check_exit(finished, 1, {"m.jsonl:1: conv: ", "BLOCK_N", "1 of 2 problems passed"});
   const json::Value report = finished.json();
-  CHECK(at(report, "failed").number == 1);
-  const std::vector<json::Value>& rows = at(report, "rows").items;
+  CHECK(report.at("failed").get<double>() == 1);
+  const json::Value& rows = report.at("rows");
   REQUIRE(rows.size() == 2);
 
-  CHECK(at(rows[0], "name").string.starts_with("conv f"));
-  CHECK_FALSE(at(rows[0], "passed").flag);
-  CHECK(at(rows[0], "error").string.find("BLOCK_N") != std::string::npos);
-  CHECK(json::describe(at(rows[0], "microseconds")) == "null");
+  CHECK(rows[0].at("name").get<std::string>().starts_with("conv f"));
+  CHECK_FALSE(rows[0].at("passed").get<bool>());
+  CHECK(rows[0].at("error").get<std::string>().find("BLOCK_N") != std::string::npos);
+  CHECK(json::describe(rows[0].at("microseconds")) == "null");
 
-  CHECK(at(rows[1], "name").string == "fine");
-  CHECK(at(rows[1], "count").number == 3);
-  CHECK(at(rows[1], "passed").flag);
-  CHECK(at(rows[1], "worst_error").number > 0);
-  CHECK(at(rows[1], "worst_error").number <= 1);
-  CHECK(at(rows[1], "microseconds").number > 0);
-  CHECK(at(rows[1], "operations").number == 2 * 64 * 16 * 32);
-  CHECK(at(rows[1], "bytes").number == 2 * (64 * 16 + 16 * 32 + 64 * 32));
-  CHECK(at(rows[1], "strategy").string == "gemm_tma_wgmma");
-  CHECK(at(at(rows[1], "tile"), "BLOCK_N").number == 32);
-  CHECK(at(at(rows[1], "problem"), "out_channels").number == 32);
+  CHECK(rows[1].at("name").get<std::string>() == "fine");
+  CHECK(rows[1].at("count").get<double>() == 3);
+  CHECK(rows[1].at("passed").get<bool>());
+  CHECK(rows[1].at("worst_error").get<double>() > 0);
+  CHECK(rows[1].at("worst_error").get<double>() <= 1);
+  CHECK(rows[1].at("microseconds").get<double>() > 0);
+  CHECK(rows[1].at("operations").get<double>() == 2 * 64 * 16 * 32);
+  CHECK(rows[1].at("bytes").get<double>() == 2 * (64 * 16 + 16 * 32 + 64 * 32));
+  CHECK(rows[1].at("strategy").get<std::string>() == "gemm_tma_wgmma");
+  CHECK(rows[1].at("tile").at("BLOCK_N").get<double>() == 32);
+  CHECK(rows[1].at("problem").at("out_channels").get<double>() == 32);
 }
 
 HOPPER_TEST("run --check-only prints a verdict and no time") {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <doctest/doctest.h>
+#include <nlohmann/json.hpp>
 
 #include "tests/cache/samples.hpp"
 #include "tests/support/command.hpp"
@@ -26,7 +27,7 @@ struct Warming {
     const json::Value result = finished.json();
     std::vector<std::string> values;
     for (const std::string_view key : keys)
-      values.push_back(result.find(key) ? result.find(key)->string : "?");
+      values.push_back(json::to_line(result.value(std::string(key), json::Value())));
     return join(values, " ");
   }
 

@@ -1,4 +1,5 @@
 // Custom rows in workload files, through the command, and capture.
+#include <nlohmann/json.hpp>
 #include "kstamp/trial.hpp"
 #include "kstamp/workload.hpp"
 #include "tests/custom/fixture.hpp"
@@ -36,8 +37,8 @@ TEST_CASE_FIXTURE(CustomRows, "warm compiles every combination of a custom row, 
   for (const std::int64_t compiled : {4, 0}) {
     const Finished warmed = run_command({"warm", workload(lists), "--target", "h100", "--json"});
     check_exit(warmed, 0);
-    CHECK(warmed.json().find("kernels")->whole == 4);
-    CHECK(warmed.json().find("compiled")->whole == compiled);
+    CHECK(warmed.json().at("kernels").get<i64>() == 4);
+    CHECK(warmed.json().at("compiled").get<i64>() == compiled);
   }
   CHECK(from_code(runtime(OnMiss::fail), 128).info().threads == 128);
   CHECK(throws(ErrorKind::not_cached, "BLOCK=32", [&] { from_code(runtime(OnMiss::fail), 32); }));

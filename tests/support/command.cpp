@@ -6,6 +6,7 @@
 
 #include <filesystem>
 #include <iostream>
+#include <nlohmann/json.hpp>
 
 #include "tests/support/temporary_folder.hpp"
 
@@ -35,10 +36,8 @@ class Redirection {
 }  // namespace
 
 json::Value Finished::json() const {
-  json::Cursor cursor{out};
-  json::Value value = json::parse(cursor);
-  CHECK(std::string(cursor.rest) == "\n");
-  return value;
+  CHECK(out.ends_with("}\n"));
+  return json::parse_object(out);
 }
 
 std::string command_path() {
@@ -62,12 +61,6 @@ Finished run_in_process(const std::function<int()>& command) {
     exit_code = command();
   }
   return {{exit_code, file_contents(folder / "out"), file_contents(folder / "err")}};
-}
-
-const json::Value& at(const json::Value& object, std::string_view key) {
-  const json::Value* member = object.find(key);
-  REQUIRE_MESSAGE(member != nullptr, std::string(key));
-  return *member;
 }
 
 void check_exit(const Finished& finished, int exit_code, std::initializer_list<std::string_view> parts) {

@@ -25,9 +25,6 @@ Finished run_command(const std::vector<std::string>& arguments);
 /// Calls a subcommand's function, so that it can be given the emulator, and collects what it prints.
 Finished run_in_process(const std::function<int()>& command);
 
-/// A member that the object must have.
-const json::Value& at(const json::Value& object, std::string_view key);
-
 /// Asserts the exit code, and that stderr holds every one of `parts`.
 void check_exit(const Finished& finished, int exit_code, std::initializer_list<std::string_view> parts = {});
 

@@ -1,5 +1,6 @@
 // `kstamp tune`: its options, and the forms of its results.
 #include "tests/support/command.hpp"
+#include <nlohmann/json.hpp>
 #include "cli/tune.hpp"
 #include "cli/tune_results.hpp"
 #include "tests/cache/samples.hpp"
@@ -37,22 +38,22 @@ HOPPER_TEST("tune goes on past a failed row, and writes every trial, the records
 
   check_exit(finished, 1, {"m.jsonl:1: conv: ", "BLOCK_N", "tuned 1 of 2 problems"});
   const json::Value report = finished.json();
-  CHECK(at(report, "failed").number == 1);
-  const json::Value& row = at(report, "rows").items.at(1);
-  CHECK(at(row, "name").string == "fine");
-  CHECK(at(row, "microseconds").number <= at(row, "default_microseconds").number);
-  CHECK(at(row, "floor_microseconds").number > 0);
-  REQUIRE(at(row, "trials").items.size() == 2);
-  for (const json::Value& trial : at(row, "trials").items) {
-    CHECK(at(at(trial, "tile"), "BLOCK_M").number == 64);
-    CHECK(at(trial, "microseconds").number > 0);
-    CHECK(at(trial, "estimated_microseconds").number > 0);
-    CHECK(at(trial, "spill_bytes").whole == 0);
+  CHECK(report.at("failed").get<double>() == 1);
+  const json::Value& row = report.at("rows").at(1);
+  CHECK(row.at("name").get<std::string>() == "fine");
+  CHECK(row.at("microseconds").get<double>() <= row.at("default_microseconds").get<double>());
+  CHECK(row.at("floor_microseconds").get<double>() > 0);
+  REQUIRE(row.at("trials").size() == 2);
+  for (const json::Value& trial : row.at("trials")) {
+    CHECK(trial.at("tile").at("BLOCK_M").get<double>() == 64);
+    CHECK(trial.at("microseconds").get<double>() > 0);
+    CHECK(trial.at("estimated_microseconds").get<double>() > 0);
+    CHECK(trial.at("spill_bytes").get<i64>() == 0);
   }
   CHECK(mentions(file_contents(command.report), "class=\"heat\""));
   const Finished shown =
       run_command({"show", folder.write("fine.jsonl", fine), "--strategy", "gemm_tma_wgmma", "--target",
-                   at(report, "model").string, "--records", command.tuning.output});
+                   report.at("model").get<std::string>(), "--records", command.tuning.output});
   CHECK(mentions(shown.out, "exact_record"));
 }
 

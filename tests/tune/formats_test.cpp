@@ -59,12 +59,12 @@ TEST_CASE_FIXTURE(UserFolder, "a released trial log is resumed, and written byte
   const std::string name = "sweeps/684b00a5cac0ca58f26178330a3e192e.trials-v1";
   const tuning::Task task{"{}", "kind", "job", {{{"s", {{"N", i64{4}}}}}}};
   const Runtime own = runtime();
-  jit::KernelStore& store = detail::site_of(own).store;
+  jit::KernelStore& store = detail::sweep_context(own).store;
   tuning::TrialLog(store, task, "h100 10").add(task.candidates[0], {Trial::Outcome::timed, 2.5, "", 8, 2.25});
   const tuning::TrialLog log(store, task, "h100 10");
   CHECK(log.path() == cache / name);
   CHECK(file_contents(log.path()) == line);
-  const tuning::Finding finding = log.find(task.candidates[0]).value();
+  const tuning::TrialResult finding = log.find(task.candidates[0]).value();
   CHECK((finding.microseconds == 2.5 && finding.final_microseconds == 2.25 && finding.spill_bytes == 8));
 }
 

@@ -17,8 +17,8 @@ using namespace detail;
 
 class ScriptedBench final : public tuning::Bench {
  public:
-  ScriptedBench(tuning::Workshop workshop, std::string diary)
-      : workshop_(std::move(workshop)), diary_(std::move(diary)) {}
+  ScriptedBench(tuning::WorkerContext context, std::string diary)
+      : context_(std::move(context)), diary_(std::move(diary)) {}
 
   void load(const tuning::Setting& setting) override { setting_ = setting; }
 
@@ -26,7 +26,7 @@ class ScriptedBench final : public tuning::Bench {
     note("check");
     if (setting_.strategy == "crash") std::raise(SIGKILL);
     while (setting_.strategy == "hang") pause();
-    if (setting_.strategy == "compiled" && !workshop_.store->find(scripted_kernel(), "sm_90a"))
+    if (setting_.strategy == "compiled" && !context_.store->find(scripted_kernel(), "sm_90a"))
       return "no kernel";
     return setting_.strategy == "wrong" ? "it is wrong" : "";
   }
@@ -48,7 +48,7 @@ class ScriptedBench final : public tuning::Bench {
     std::fputs(text("{} {} {}\n", getpid(), call, number()).c_str(), file.get());
   }
 
-  tuning::Workshop workshop_;
+  tuning::WorkerContext context_;
   std::string diary_;
   tuning::Setting setting_;
   std::map<i64, int> times_;
@@ -107,8 +107,9 @@ class TrappedOp final : public Op {
 
 }  // namespace
 
-std::unique_ptr<tuning::Bench> open_scripted_bench(const tuning::Workshop& workshop, const std::string& job) {
-  return std::make_unique<ScriptedBench>(workshop, job);
+std::unique_ptr<tuning::Bench> open_scripted_bench(const tuning::WorkerContext& context,
+                                                   const std::string& job) {
+  return std::make_unique<ScriptedBench>(context, job);
 }
 
 jit::KernelSpec scripted_kernel() {
@@ -120,9 +121,9 @@ jit::KernelSpec scripted_kernel() {
 
 Problem trapped_problem() { return Access::problem(std::make_shared<TrappedOp>()); }
 
-std::unique_ptr<tuning::Bench> open_trapped_bench(const tuning::Workshop& workshop,
+std::unique_ptr<tuning::Bench> open_trapped_bench(const tuning::WorkerContext& context,
                                                   const std::string& /*job*/) {
-  return op_bench(workshop, trapped_problem());
+  return op_bench(context, trapped_problem());
 }
 
 }  // namespace kstamp::test

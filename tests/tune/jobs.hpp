@@ -10,7 +10,8 @@ namespace kstamp::test {
 /// unless the worker has `scripted_kernel()`). The job is a file, which gets a line `PID CALL N` for each
 /// call.
 inline constexpr std::string_view scripted_job = "scripted";
-std::unique_ptr<tuning::Bench> open_scripted_bench(const tuning::Workshop& workshop, const std::string& job);
+std::unique_ptr<tuning::Bench> open_scripted_bench(const tuning::WorkerContext& context,
+                                                   const std::string& job);
 jit::KernelSpec scripted_kernel();
 
 /// An op with one constant, `TRAP`, that takes each of these values. It is checked as the built-in ones are.
@@ -25,6 +26,7 @@ enum Trap : std::int64_t {
 };
 inline constexpr std::string_view trapped_job = "trapped";
 Problem trapped_problem();
-std::unique_ptr<tuning::Bench> open_trapped_bench(const tuning::Workshop& workshop, const std::string& job);
+std::unique_ptr<tuning::Bench> open_trapped_bench(const tuning::WorkerContext& context,
+                                                  const std::string& job);
 
 }  // namespace kstamp::test

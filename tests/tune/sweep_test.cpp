@@ -35,7 +35,7 @@ KERNEL_TEST(
   options.timeout_seconds = 3;
   tuning::Task task = detail::op_task(Access::state(runtime), trapped_problem(), options);
   task.kind = trapped_job;
-  const TuneResult result = tuning::sweep(detail::site_of(runtime), {&task, 1}, options).at(0);
+  const TuneResult result = tuning::sweep(detail::sweep_context(runtime), {&task, 1}, options).at(0);
 
   REQUIRE(outcomes_of(result) == "faulted timed_out wrong wrong wrong compile_failed timed");
   const auto message_of = [&](Trap trap) { return result.trials[trap - 1].message; };
@@ -64,7 +64,7 @@ struct Scripted {
   Runtime runtime() {
     return Runtime({.target = target, .cache_dir = cache_dir, .log = [](const Event&) {}});
   }
-  std::vector<TuneResult> sweep() { return tuning::sweep(detail::site_of(runtime()), tasks, options); }
+  std::vector<TuneResult> sweep() { return tuning::sweep(detail::sweep_context(runtime()), tasks, options); }
 
   /// One column of the worker's calls of that name.
   std::vector<std::string> calls(std::string_view call, std::size_t column = 2) const {
@@ -208,7 +208,7 @@ TEST_CASE_FIXTURE(Scripted,
   add({{"compiled", 1}});
   tasks[0].candidates[0].kernels = {scripted_kernel()};
   const Runtime own = runtime();
-  CHECK(outcomes_of(tuning::sweep(detail::site_of(own), tasks, options)[0]) == "timed");
+  CHECK(outcomes_of(tuning::sweep(detail::sweep_context(own), tasks, options)[0]) == "timed");
   CHECK(Access::state(own).records->exact(tasks[0].key).has_value());
   CHECK(mentions(file_contents(options.output), "\"compiled\""));
 }

@@ -44,9 +44,9 @@ using BufferSet = std::vector<GuardedBuffer>;
 
 class CustomBench final : public tuning::Bench {
  public:
-  CustomBench(const tuning::Workshop& workshop, Job job)
-      : runtime_(runtime_of(workshop)),
-        device_(*workshop.device),
+  CustomBench(const tuning::WorkerContext& context, Job job)
+      : runtime_(runtime_of(context)),
+        device_(*context.device),
         job_(std::move(job)),
         source_(std::make_shared<jit::Template>(std::move(job_.source))) {
     // Several times any L2 cache, so that no timed call finds its buffers there.
@@ -58,7 +58,7 @@ class CustomBench final : public tuning::Bench {
       poisons_.push_back(argument.role == Role::output ? poison_for(argument) : std::vector<std::byte>());
       originals_.push_back(argument.role == Role::in_out ? GuardedBuffer(device_, argument)
                                                          : GuardedBuffer());
-      if (argument.role == Role::in_out && !copy_) copy_ = device_.load(copy_kernel(), 0, *workshop.store);
+      if (argument.role == Role::in_out && !copy_) copy_ = device_.load(copy_kernel(), 0, *context.store);
     }
     sets_.resize(static_cast<std::size_t>(std::min(ceil_div(wanted_bytes, set_bytes), most_sets)));
     for (BufferSet& set : sets_) {
@@ -180,8 +180,8 @@ class CustomBench final : public tuning::Bench {
 
 jit::KernelSpec copy_kernel() { return {jit::Template::builtin("check/copy.cu"), "copy_words", {}}; }
 
-std::unique_ptr<tuning::Bench> open_bench(const tuning::Workshop& workshop, const std::string& job) {
-  return std::make_unique<CustomBench>(workshop, decode(job));
+std::unique_ptr<tuning::Bench> open_bench(const tuning::WorkerContext& context, const std::string& job) {
+  return std::make_unique<CustomBench>(context, decode(job));
 }
 
 }  // namespace kstamp::detail::custom

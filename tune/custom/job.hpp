@@ -21,13 +21,13 @@ struct Job {
   std::vector<TuneArgument> arguments{};
 };
 
-/// Both ends are of one build, so this is no stored format.
-std::string encode(Job job);
-Job decode(std::string_view bytes);
+/// As CBOR. Both ends are of one build, so this is no stored format.
+std::string encode(const Job& job);
+Job decode(const std::string& bytes);
 
 /// The kernel that restores in-out arguments between timed runs.
 jit::KernelSpec copy_kernel();
 
-std::unique_ptr<tuning::Bench> open_bench(const tuning::Workshop& workshop, const std::string& job);
+std::unique_ptr<tuning::Bench> open_bench(const tuning::WorkerContext& context, const std::string& job);
 
 }  // namespace kstamp::detail::custom

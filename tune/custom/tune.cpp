@@ -134,7 +134,7 @@ TuneResult tune(const Runtime& runtime, const CustomDescriptor& descriptor,
   if (std::any_of(arguments.begin(), arguments.end(),
                   [](const TuneArgument& a) { return a.role == Role::in_out; }))
     task.tools.push_back(copy_kernel());
-  return tuning::sweep(detail::site_of(runtime), {&task, 1}, options).front();
+  return tuning::sweep(detail::sweep_context(runtime), {&task, 1}, options).front();
 }
 
 CustomKernel CustomKernel::select(const Runtime& runtime, const CustomDescriptor& descriptor) {
