@@ -12,3 +12,5 @@ executable(
   '../tests/support/temporary_folder.cpp',
   dependencies: kstamp_internal_dep,
 )
+probe_library = static_library('probe', 'cost_model/probe.cpp', dependencies: kstamp_internal_dep)
+executable('cost_model_probe', 'cost_model/main.cpp', link_with: probe_library, dependencies: kstamp_internal_dep)

@@ -9,6 +9,7 @@
 #include "jit/driver.hpp"
 #include "jit/graph_timer.hpp"
 #include "jit/kernel_store.hpp"
+#include "jit/known_targets.hpp"
 
 namespace kstamp::jit {
 namespace {
@@ -33,9 +34,10 @@ Target read_target(int device) {
     const std::lock_guard lock(local_names_mutex);
     local_names().emplace(name.data());
   }
-  return {name.data(), 10 * attribute(cu::compute_capability_major) + attribute(cu::compute_capability_minor),
-          attribute(cu::multiprocessor_count), attribute(cu::shared_per_block_optin),
-          attribute(cu::shared_per_multiprocessor)};
+  return with_known_bandwidth(
+      {name.data(), 10 * attribute(cu::compute_capability_major) + attribute(cu::compute_capability_minor),
+       attribute(cu::multiprocessor_count), attribute(cu::shared_per_block_optin),
+       attribute(cu::shared_per_multiprocessor)});
 }
 
 void check_load(cu::Result result, const std::string& entry) {

@@ -121,10 +121,18 @@ Target read_description(const std::string& description) {
   target.shared_per_sm = kib * (parts.size() > 2 ? read(2, "kib", 48, 4096) : usual->shared_kib_per_sm);
   target.shared_per_block = parts.size() > 3 ? kib * read(3, "kib", 32, target.shared_per_sm / kib)
                                              : usual_shared_per_block(capability, target.shared_per_sm);
-  return target;
+  return jit::with_known_bandwidth(target);
 }
 
 }  // namespace
+
+const KnownTarget* jit::known_model(const Target& target) { return find_known(target.model()); }
+
+Target jit::with_known_bandwidth(Target target) {
+  const KnownTarget* known = known_model(target);
+  target.memory_gb_per_second = known != nullptr ? known->memory_gb_per_second : 0;
+  return target;
+}
 
 std::string jit::canonical_model(std::string_view filed) {
   const std::optional<int> sm_count = number_in(filed.substr(filed.rfind('-') + 1), "", "sm");
@@ -141,8 +149,8 @@ Target Target::named(std::string_view name) {
   for (const KnownTarget& known : known_targets) {
     if (words != model_words(known.name)) continue;
     const int per_sm = known.shared_kib_per_sm * kib;
-    return {std::string(known.name), known.compute_capability, known.sm_count,
-            usual_shared_per_block(known.compute_capability, per_sm), per_sm};
+    return jit::with_known_bandwidth({std::string(known.name), known.compute_capability, known.sm_count,
+                                      usual_shared_per_block(known.compute_capability, per_sm), per_sm});
   }
   fail(ErrorKind::invalid_problem, "unknown target {:?}. {} {}", name.substr(0, longest_name), hint_for(name),
        description_help);

@@ -120,6 +120,22 @@ mock_driver = shared_module(
   'jit/mock_driver/unsupported.cpp',
   include_directories: internal_includes,
 )
+if is_variable('probe_library')
+  executable(
+    'emulated_probe',
+    'bench/emulated_probe.cpp',
+    'harness/emulator.cpp',
+    'harness/host_compiler.cpp',
+    'support/process.cpp',
+    'support/repository.cpp',
+    'support/temporary_folder.cpp',
+    link_with: probe_library,
+    dependencies: kstamp_internal_dep,
+    link_whole: emulator_library,
+    export_dynamic: true,
+    override_options: ['optimization=0'],
+  )
+endif
 subdir('fuzz')
 
 subdir('peers')

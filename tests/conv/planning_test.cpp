@@ -149,9 +149,11 @@ TEST_CASE("dynamic extents are no part of the kernel") {
   }
 }
 
-TEST_CASE("an H100 and an H200 get the same kernels") {
-  for (const Problem& problem : problems_of("resnet50"))
-    CHECK(kernels_of(problem, "h100") == kernels_of(problem, "h200"));
+TEST_CASE("a model's name and its GPU's description get the same kernels") {
+  for (const Problem& problem : problems_of("resnet50")) {
+    CHECK(kernels_of(problem, "h100") == kernels_of(problem, "h100-80gb-hbm3:sm_90a:132sm:228kib"));
+    CHECK(kernels_of(problem, "h200") == kernels_of(problem, "h200-nvl:sm_90a:132sm:228kib"));
+  }
 }
 
 TEST_CASE("no default kernel of the workloads spills on Hopper") {

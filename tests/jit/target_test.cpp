@@ -2,6 +2,7 @@
 #include "kstamp/target.hpp"
 
 #include "jit/gpu.hpp"
+#include "jit/known_targets.hpp"
 #include "jit/nvrtc.hpp"
 #include "tests/cache/samples.hpp"
 #include "tests/support/backends.hpp"
@@ -17,8 +18,8 @@ constexpr int kib = 1024;
 
 /// All that steers the choice of kernel.
 std::string figures_of(const Target& target) {
-  return text("{} {} {} {} {}", target.model(), target.compute_capability, target.sm_count,
-              target.shared_per_block, target.shared_per_sm);
+  return text("{} {} {} {} {} {}", target.model(), target.compute_capability, target.sm_count,
+              target.shared_per_block, target.shared_per_sm, target.memory_gb_per_second);
 }
 
 void check_description(const Target& gpu) {
@@ -36,10 +37,10 @@ TEST_CASE("a GPU's description gives the same figures and tuning records") {
                          {"Quadro RTX", 75, 72, 64 * kib, 64 * kib},
                          {"Tesla P100", 60, 56, 48 * kib, 64 * kib},
                          {"NVIDIA Graphics Device", 130, 300, 319 * kib, 320 * kib}};
-  for (const Target& gpu : gpus) check_description(gpu);
+  for (const Target& gpu : gpus) check_description(jit::with_known_bandwidth(gpu));
   for (const std::string& name : Target::names()) check_description(Target::named(name));
   CHECK(gpus[0].description() == "orin:sm_87:8sm:164kib");
-  CHECK(figures_of(Target::named("Orin:SM_87:8SM")) == figures_of(gpus[0]));
+  CHECK(figures_of(Target::named("Orin:SM_87:8SM")) == figures_of(jit::with_known_bandwidth(gpus[0])));
 }
 
 GPU_TEST("this GPU's description stands for it") {
@@ -50,10 +51,22 @@ TEST_CASE("a model's name gives the figures that its driver reports") {
   const std::pair<const char*, Target> same[] = {
       {"a10g", {"NVIDIA A10G", 86, 80, 99 * kib, 100 * kib}},
       {"NVIDIA A10G", {"NVIDIA A10G", 86, 80, 99 * kib, 100 * kib}},
+      {"h100", {"NVIDIA H100 80GB HBM3", 90, 132, 227 * kib, 228 * kib}},
+      {"h200", {"NVIDIA H200", 90, 132, 227 * kib, 228 * kib}},
       {"GH200", {"NVIDIA GH200 480GB", 90, 132, 227 * kib, 228 * kib}},
       {"sm_103a", {"NVIDIA B300 SXM6 AC", 103, 148, 227 * kib, 228 * kib}},
       {"sm_110", {"NVIDIA Thor", 110, 20, 227 * kib, 228 * kib}}};
-  for (const auto& [name, gpu] : same) CHECK(figures_of(Target::named(name)) == figures_of(gpu));
+  for (const auto& [name, gpu] : same)
+    CHECK(figures_of(Target::named(name)) == figures_of(jit::with_known_bandwidth(gpu)));
+}
+
+TEST_CASE("a target has the bandwidth of its model") {
+  const std::pair<const char*, int> cases[] = {{"h100", 3350},
+                                               {"sm_90a", 3350},
+                                               {"h200", 4800},
+                                               {"h200:sm_90a:132sm:228kib", 4800},
+                                               {"h100:sm_90a:16sm:228kib", 0}};
+  for (const auto& [name, bandwidth] : cases) CHECK(Target::named(name).memory_gb_per_second == bandwidth);
 }
 
 TEST_CASE("a wrong target is refused with its cause") {

@@ -1,0 +1,1 @@
+"""The parts of bench/refit_cost_model.py."""
