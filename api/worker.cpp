@@ -8,8 +8,8 @@ namespace kstamp::detail {
 namespace {
 
 /// The job of a built-in op is its workload row.
-std::unique_ptr<tuning::Bench> open_op_bench(const tuning::Workshop& workshop, const std::string& job) {
-  return op_bench(workshop, Problem::from_json(job));
+std::unique_ptr<tuning::Bench> open_op_bench(const tuning::WorkerContext& context, const std::string& job) {
+  return op_bench(context, Problem::from_json(job));
 }
 
 }  // namespace

@@ -76,7 +76,9 @@ test_files = [
 
 support_sources = files(
   'conv/problems.cpp',
-  'main.cpp',
+  'harness/emulator.cpp',
+  'harness/host_compiler.cpp',
+  'harness/probe.cpp',
   'support/allocations.cpp',
   'support/backends.cpp',
   'support/child.cpp',
@@ -101,14 +103,25 @@ endif
 
 subdir('harness')
 
+# Apart, since doctest's implementation cannot follow the precompiled header, which includes doctest.
+doctest_arguments = ['-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS', '-DDOCTEST_CONFIG_USE_STD_HEADERS']
+tests_main = static_library(
+  'tests_main',
+  'main.cpp',
+  cpp_args: doctest_arguments,
+  dependencies: kstamp_internal_dep,
+  override_options: ['optimization=0'],
+)
+
 kstamp_tests = executable(
   'kstamp_tests',
   support_sources,
   test_files,
-  cpp_args: ['-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS', '-DDOCTEST_CONFIG_USE_STD_HEADERS', '-idirafter/usr/local/cuda/include'],
+  cpp_args: [doctest_arguments, '-idirafter/usr/local/cuda/include'],
+  cpp_pch: 'pch/libraries.hpp',
   dependencies: commands_dep,
   # Emulated kernels are loaded at run time, and call into the executable.
-  link_whole: emulator_library,
+  link_whole: [emulator_library, tests_main],
   export_dynamic: true,
   # Test bodies spend their time in the library, the compilers and the emulator.
   override_options: ['optimization=0'],
@@ -121,6 +134,22 @@ mock_driver = shared_module(
   'jit/mock_driver/unsupported.cpp',
   include_directories: internal_includes,
 )
+if is_variable('probe_library')
+  executable(
+    'emulated_probe',
+    'bench/emulated_probe.cpp',
+    'harness/emulator.cpp',
+    'harness/host_compiler.cpp',
+    'support/process.cpp',
+    'support/repository.cpp',
+    'support/temporary_folder.cpp',
+    link_with: probe_library,
+    dependencies: kstamp_internal_dep,
+    link_whole: emulator_library,
+    export_dynamic: true,
+    override_options: ['optimization=0'],
+  )
+endif
 subdir('fuzz')
 
 subdir('peers')

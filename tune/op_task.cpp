@@ -72,8 +72,8 @@ tuning::Task op_task(const RuntimeState& runtime, const Problem& problem, const 
   return task;
 }
 
-std::unique_ptr<tuning::Bench> op_bench(const tuning::Workshop& workshop, Problem problem) {
-  return std::make_unique<OpBench>(runtime_of(workshop), std::move(problem));
+std::unique_ptr<tuning::Bench> op_bench(const tuning::WorkerContext& context, Problem problem) {
+  return std::make_unique<OpBench>(runtime_of(context), std::move(problem));
 }
 
 }  // namespace kstamp::detail

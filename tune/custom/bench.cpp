@@ -37,9 +37,9 @@ using BufferSet = std::vector<GuardedMemory>;
 
 class CustomBench final : public tuning::Bench {
  public:
-  CustomBench(const tuning::Workshop& workshop, Job job)
-      : runtime_(runtime_of(workshop)),
-        device_(*workshop.device),
+  CustomBench(const tuning::WorkerContext& context, Job job)
+      : runtime_(runtime_of(context)),
+        device_(*context.device),
         job_(std::move(job)),
         source_(std::make_shared<jit::Template>(std::move(job_.source))) {
     std::size_t set_bytes = 0;
@@ -158,8 +158,8 @@ class CustomBench final : public tuning::Bench {
 
 jit::KernelSpec copy_kernel() { return {jit::Template::builtin("check/copy.cu"), "copy_words", {}}; }
 
-std::unique_ptr<tuning::Bench> open_bench(const tuning::Workshop& workshop, const std::string& job) {
-  return std::make_unique<CustomBench>(workshop, decode(job));
+std::unique_ptr<tuning::Bench> open_bench(const tuning::WorkerContext& context, const std::string& job) {
+  return std::make_unique<CustomBench>(context, decode(job));
 }
 
 }  // namespace kstamp::detail::custom
