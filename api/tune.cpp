@@ -3,9 +3,9 @@
 #include <set>
 
 #include "plan/select.hpp"
+#include "tune/contexts.hpp"
 #include "tune/floor.hpp"
 #include "tune/op_task.hpp"
-#include "tune/site.hpp"
 
 namespace kstamp {
 namespace {

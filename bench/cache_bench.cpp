@@ -17,8 +17,8 @@
 #include "jit/kernel_key.hpp"
 #include "jit/nvrtc.hpp"
 #include "kstamp/kstamp.hpp"
-#include "plan/select.hpp"
 #include "plan/plan_state.hpp"
+#include "plan/select.hpp"
 #include "tests/support/child.hpp"
 #include "tests/support/temporary_folder.hpp"
 

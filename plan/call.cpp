@@ -184,7 +184,8 @@ Call read_constants(const Op& op, SlotTensors tensors) {
   for (std::size_t i = 0; i < signature.slots().size(); ++i) {
     if (!signature.slot(i).argument.is_constant) continue;
     check_kind(signature.slot(i), tensors[i]);
-    if (check_shape(signature, i, call.sizes, *tensors[i])) check_memory(signature, i, call.sizes, *tensors[i]);
+    if (check_shape(signature, i, call.sizes, *tensors[i]))
+      check_memory(signature, i, call.sizes, *tensors[i]);
     call.data[i] = const_cast<void*>(tensors[i]->data);
   }
   return call;

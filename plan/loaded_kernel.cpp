@@ -4,11 +4,12 @@
 
 namespace kstamp::detail {
 
-LoadedKernel::LoadedKernel(const RuntimeState& runtime, const jit::KernelSpec& spec, std::uint32_t shared_bytes,
-                           std::shared_ptr<const jit::Binary> binary)
+LoadedKernel::LoadedKernel(const RuntimeState& runtime, const jit::KernelSpec& spec,
+                           std::uint32_t shared_bytes, std::shared_ptr<const jit::Binary> binary)
     : binary_(std::move(binary)), info_{.template_name = spec.source->main.name} {
   if (runtime.device) kernel_ = runtime.device->load(spec, shared_bytes, *runtime.store);
-  if (!binary_) binary_ = kernel_ ? kernel_->binary() : runtime.store->get(spec, runtime.target.architecture());
+  if (!binary_)
+    binary_ = kernel_ ? kernel_->binary() : runtime.store->get(spec, runtime.target.architecture());
   if (!binary_) return;
   info_.key = binary_->key.hex();
   info_.threads = binary_->interface.max_threads;
@@ -19,8 +20,8 @@ LoadedKernel::LoadedKernel(const RuntimeState& runtime, const jit::KernelSpec& s
 
 void fail_for_named_target(const RuntimeState& runtime, std::string_view subject) {
   fail(ErrorKind::no_device,
-       "{} was made for the named target {}, so it cannot run. Use a Runtime that has no target set.", subject,
-       runtime.target.name);
+       "{} was made for the named target {}, so it cannot run. Use a Runtime that has no target set.",
+       subject, runtime.target.name);
 }
 
 }  // namespace kstamp::detail

@@ -21,8 +21,8 @@ KernelInfo Step::info() const {
 Plan make_plan(const Runtime& runtime, const Problem& problem, Choice choice) {
   const Op& op = Access::op(problem);
   Recipe& recipe = choice.recipe;
-  auto plan = std::make_shared<PlanState>(PlanState{Access::state(runtime), problem, op.sku(), recipe.precision,
-                                                    choice.chosen_by, recipe.prepared_bytes,
+  auto plan = std::make_shared<PlanState>(PlanState{Access::state(runtime), problem, op.sku(),
+                                                    recipe.precision, choice.chosen_by, recipe.prepared_bytes,
                                                     recipe.workspace_bytes, workspace_to_lend(recipe)});
   plan->sku.architecture = plan->runtime.target.architecture();
   plan->sku.strategy = std::move(choice.strategy);
@@ -36,9 +36,9 @@ Plan make_plan(const Runtime& runtime, const Problem& problem, Choice choice) {
 
 Plan make_prepared_plan(std::shared_ptr<const PlanState> unprepared, const Call& preparation) {
   const PlanState& whole = *unprepared;
-  auto plan = std::make_shared<PlanState>(PlanState{whole.runtime, whole.problem, whole.sku, whole.precision,
-                                                    whole.chosen_by, whole.prepared_bytes, whole.scratch_bytes,
-                                                    with_room_to_align(whole.scratch_bytes)});
+  auto plan = std::make_shared<PlanState>(
+      PlanState{whole.runtime, whole.problem, whole.sku, whole.precision, whole.chosen_by,
+                whole.prepared_bytes, whole.scratch_bytes, with_room_to_align(whole.scratch_bytes)});
   for (const Step& step : whole.steps) {
     if (!overlap(step.launch.stage, Stage::run)) continue;
     // Tensor maps of its own keep the address of this plan's weights.

@@ -83,9 +83,9 @@ std::string with_record(const std::string& before, const Record& record) {
 
 }  // namespace
 
-json::Value parse_key(const std::string& key) { return with_sorted_members(json::parse_object(key)); }
-
-std::string canonical_key(const std::string& key) { return json::to_line(parse_key(key)); }
+std::string canonical_key(const std::string& key) {
+  return json::to_line(with_sorted_members(json::parse_object(key)));
+}
 
 std::string line_of(const Record& record) {
   json::Object line;

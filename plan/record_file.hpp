@@ -22,8 +22,6 @@ struct Record {
   std::string place{};  ///< `file:line`, where it was read.
 };
 
-/// With the members of every object in the order of their names.
-json::Value parse_key(const std::string& key);
 /// The same text for keys that differ only in the order of members or the spelling of numbers.
 std::string canonical_key(const std::string& key);
 

@@ -43,8 +43,9 @@ bool offer_tuned(const RuntimeState& runtime, const Op& op, const Demands& deman
 
 /// Whether the problem gets a deterministic plan even where none is demanded.
 bool is_deterministic_anyway(const RuntimeState& runtime, const Op& op) {
-  const std::optional<Choice> tuned =
-      first_offered([&](const Take& take) { offer_tuned(runtime, op, {op, {}}, take); });
+  const std::optional<Choice> tuned = first_offered([&](const Take& take) {
+    offer_tuned(runtime, op, {op, {}}, take);
+  });
   return (tuned ? *tuned : first_choice(op, runtime.target)).recipe.precision.deterministic;
 }
 

@@ -103,7 +103,10 @@ i64 Slot::stride_multiple(std::size_t axis) const {
 
 void Signature::add(std::string_view name, Role role, DType dtype, const std::vector<Axis>& shape) {
   Slot slot{.name = name, .used = true};
-  slot.argument = {.name = std::string(name), .dtype = dtype, .is_output = role == output, .is_constant = role == constant};
+  slot.argument = {.name = std::string(name),
+                   .dtype = dtype,
+                   .is_output = role == output,
+                   .is_constant = role == constant};
   for (const Axis& axis : shape) {
     slot.size_of_axis[slot.argument.shape.size()] = axis.size;
     slot.argument.shape.push_back(axis.size < 0 ? axis.extent

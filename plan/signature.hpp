@@ -52,10 +52,13 @@ struct Slot {
   i64 stride_multiple(std::size_t axis) const;
 };
 
-/// The two stages of a plan with constant weights, as bits. A plan that was not prepared does both in each run.
+/// The two stages of a plan with constant weights, as bits. A plan that was not prepared does both in each
+/// run.
 enum class Stage : unsigned { prepare = 1, run = 2, both = 3 };
 
-constexpr bool overlap(Stage a, Stage b) { return (static_cast<unsigned>(a) & static_cast<unsigned>(b)) != 0; }
+constexpr bool overlap(Stage a, Stage b) {
+  return (static_cast<unsigned>(a) & static_cast<unsigned>(b)) != 0;
+}
 
 /// One call, checked: the addresses by slot, and the sizes.
 struct Call {

@@ -50,7 +50,7 @@ bool are_ranked_together(const Strategy& a, const Strategy& b) {
 bool has_no_output(const Op& op) {
   const std::vector<Argument>& arguments = op.signature().arguments();
   return !arguments.empty() && std::none_of(arguments.begin(), arguments.end(),
-                      [](const Argument& a) { return a.is_output && a.bytes > 0; });
+                                            [](const Argument& a) { return a.is_output && a.bytes > 0; });
 }
 
 std::optional<std::vector<TileAxis>> pinned_axes(const Strategy& strategy, const Tile& pins) {

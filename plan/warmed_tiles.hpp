@@ -24,7 +24,7 @@ class WarmedTiles {
   /// Offers `take` each cached tile that can serve the op, a strategy's cheapest first, until it returns
   /// true. The tile may be another problem's, so `take` must still look for the kernels.
   bool offer(const RuntimeState& runtime, const Op& op, const Demands& demands,
-                       const std::function<bool(Choice&)>& take);
+             const std::function<bool(Choice&)>& take);
 
  private:
   using Names = std::vector<std::string>;

@@ -1,4 +1,5 @@
-// Writes a descriptor as a workload row, or as the key of its tuning records. Fields come in the op's order, each in one spelling.
+// Writes a descriptor as a workload row, or as the key of its tuning records. Fields come in the op's order,
+// each in one spelling.
 #include <algorithm>
 
 #include "base/json.hpp"
@@ -23,7 +24,8 @@ void add_unless_empty(json::Object& parent, std::string_view name, const json::O
 
 class RowWriter final : public Fields {
  public:
-  /// With `sizes`, the values of the fields that are the op's sizes go there, and the row has only their count.
+  /// With `sizes`, the values of the fields that are the op's sizes go there, and the row has only their
+  /// count.
   RowWriter(const Op& op, const Pins& pins, std::vector<i64>* sizes) : op_(op), pins_(pins), sizes_(sizes) {}
 
   std::string write() {

@@ -4,7 +4,7 @@
 
 #include "plan/recorded.hpp"
 #include "plan/select.hpp"
-#include "tune/site.hpp"
+#include "tune/contexts.hpp"
 #include "tune/trial/trial.hpp"
 #include "tune/tuning_choices.hpp"
 

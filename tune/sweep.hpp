@@ -19,7 +19,7 @@ struct SweepContext {
 
 /// One result for each task; tasks with equal keys are tuned once. `options.strategy` and `options.sweep` are
 /// for whoever makes the tasks. Throws where no problem can be tuned: no worker, no GPU, no compiler.
-/// tune/site.hpp has `sweep_context(runtime)`.
+/// tune/contexts.hpp has `sweep_context(runtime)`.
 std::vector<TuneResult> sweep(const SweepContext& context, std::span<const Task> tasks,
                               const TuneOptions& options);
 

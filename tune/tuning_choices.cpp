@@ -10,7 +10,7 @@ namespace {
 
 /// Ranks each mix of swept values as if it were pinned, so that none is passed over as not worth trying.
 std::vector<RankedTile> rank_swept(const Strategy& strategy, std::vector<TileAxis> axes,
-                                  const SweptAxes& swept, std::size_t from = 0) {
+                                   const SweptAxes& swept, std::size_t from = 0) {
   while (from < axes.size() && !swept.contains(std::string(axes[from].name))) ++from;
   if (from == axes.size()) return rank_tiles(strategy, axes);
   const std::vector<i64>& values = swept.at(std::string(axes[from].name));

@@ -110,7 +110,7 @@ kstamp_status kstamp_plan_get_info(const kstamp_plan* plan, kstamp_plan_info* in
                      .sku = opened.sku.c_str(),
                      .workspace_size = opened.plan.workspace_size(),
                      .argument_count = opened.plan.arguments().size(),
- .prepared_size = opened.plan.prepared_size()},
+                     .prepared_size = opened.plan.prepared_size()},
                     "info");
   });
 }
@@ -133,7 +133,7 @@ kstamp_status kstamp_plan_get_argument(const kstamp_plan* plan, size_t index, ks
                      .bytes = wanted.bytes,
                      .align = static_cast<int32_t>(wanted.align),
                      .is_output = wanted.is_output,
- .is_constant = wanted.is_constant},
+                     .is_constant = wanted.is_constant},
                     "argument");
   });
 }
@@ -151,8 +151,8 @@ kstamp_status kstamp_plan_can_implement(const kstamp_plan* plan, void* workspace
                                         const kstamp_tensor* tensors, size_t tensor_count, char** message) {
   return c::guarded(message, [&] {
     const Plan& opened = c::open(plan, "plan").plan;
-    const Verdict verdict =
-        opened.can_implement({workspace, workspace_size}, c::Tensors("the plan", opened.arguments(), tensors, tensor_count).all());
+    const Verdict verdict = opened.can_implement(
+        {workspace, workspace_size}, c::Tensors("the plan", opened.arguments(), tensors, tensor_count).all());
     if (!verdict) throw Error(*verdict.error, verdict.message);
   });
 }

@@ -154,8 +154,8 @@ kstamp_status kstamp_plan_can_implement(const kstamp_plan* plan, void* workspace
  * alone; keep them and `memory` alive and unchanged. It is destroyed like any other, and may outlive `plan`.
  * On failure *prepared is null. */
 kstamp_status kstamp_plan_prepare(const kstamp_plan* plan, void* stream, void* memory, size_t memory_size,
-                                  const kstamp_tensor* tensors, size_t tensor_count,
-                                  kstamp_plan** prepared, char** message);
+                                  const kstamp_tensor* tensors, size_t tensor_count, kstamp_plan** prepared,
+                                  char** message);
 
 #ifdef __cplusplus
 }

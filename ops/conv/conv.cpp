@@ -62,7 +62,8 @@ class ConvOp final : public Op {
 
   std::vector<std::unique_ptr<Op>> at_round_sizes(Rounding rounding) const override {
     std::vector<std::unique_ptr<Op>> ops;
-    for (const ConvDescriptor& d : at_round_batches(descriptor_, rounding)) ops.push_back(std::make_unique<ConvOp>(d));
+    for (const ConvDescriptor& d : at_round_batches(descriptor_, rounding))
+      ops.push_back(std::make_unique<ConvOp>(d));
     return ops;
   }
 

@@ -101,7 +101,8 @@ void Lowering::place_operands() {
 
   if (f.has(EpilogueStep::Kind::bias)) {
     f.bias_stride = 1;
-    prepared_bytes_ += static_cast<std::size_t>(round_up(f.out_channels * f.element_bytes(), workspace_alignment));
+    prepared_bytes_ +=
+        static_cast<std::size_t>(round_up(f.out_channels * f.element_bytes(), workspace_alignment));
   }
   f.output.extent = {f.batch, f.out[0], f.out[1], f.out[2], f.out_channels};
   make_dense(f.output, nearest_layout(gradient_.input), f.out_channels, dynamic_extents(f));
@@ -182,7 +183,10 @@ Launch Lowering::scatter_launch() const {
 }
 
 Recipe Lowering::complete(Recipe inner) const {
-  Recipe recipe{.launches = {filter_launch()}, .workspace_bytes = workspace_bytes_ + inner.workspace_bytes, .precision = inner.precision, .prepared_bytes = prepared_bytes_ + inner.prepared_bytes};
+  Recipe recipe{.launches = {filter_launch()},
+                .workspace_bytes = workspace_bytes_ + inner.workspace_bytes,
+                .precision = inner.precision,
+                .prepared_bytes = prepared_bytes_ + inner.prepared_bytes};
   for (Launch& launch : inner.launches) {
     launch.bind = [self = shared_from_this(), bind = std::move(launch.bind)](
                       const Call& call, Binding& binding) { bind(self->forward_call(call), binding); };

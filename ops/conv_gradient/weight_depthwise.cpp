@@ -128,7 +128,8 @@ class WeightDepthwise final : public SplitStrategy {
     const double latency = instructions + 700 * real(ceil_div(lines(tile), 3));
     const double ending = real(tile[warps_axis] * own_taps(tile) * channels) *
                           (3 + real(std::countr_zero<std::uint64_t>(32 / lanes)));
-    return microseconds(tile, grid, rounds(tile)(std::max<i64>(g_.batch, 1) * g_.out[0], g_.out[1], g_.out[2]), busy,
+    return microseconds(tile, grid,
+                        rounds(tile)(std::max<i64>(g_.batch, 1) * g_.out[0], g_.out[1], g_.out[2]), busy,
                         latency, ending);
   }
 

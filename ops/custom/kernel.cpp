@@ -48,7 +48,8 @@ std::string words_of(const jit::Parameter& parameter) {
   return text("{} of {} bytes", kind, parameter.bytes);
 }
 
-std::shared_ptr<const jit::Binary> launchable_binary(const RuntimeState& runtime, const jit::KernelSpec& spec) {
+std::shared_ptr<const jit::Binary> launchable_binary(const RuntimeState& runtime,
+                                                     const jit::KernelSpec& spec) {
   std::shared_ptr<const jit::Binary> binary = runtime.store->get(spec, runtime.target.architecture());
   if (binary->interface.parameters.size() > max_parameters) {
     fail(ErrorKind::unsupported,

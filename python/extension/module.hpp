@@ -11,7 +11,7 @@ namespace kstamp::python {
 
 namespace nb = nanobind;
 
-struct SitedPlan {
+struct PlanOnGpu {
   Plan plan;
   std::optional<int> gpu;
 };

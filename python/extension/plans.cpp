@@ -44,14 +44,14 @@ nb::list select_rows(const Site& site, const std::vector<std::string>& rows,
   }
   nb::list results;
   for (const Selection& selection : selections)
-    results.append(selection.plan ? nb::cast(SitedPlan{*selection.plan, site.gpu})
+    results.append(selection.plan ? nb::cast(PlanOnGpu{*selection.plan, site.gpu})
                                   : to_python(*selection.error));
   return results;
 }
 
-nb::list arguments_of(const SitedPlan& sited) {
+nb::list arguments_of(const PlanOnGpu& self) {
   nb::list list;
-  for (const Argument& argument : sited.plan.arguments()) {
+  for (const Argument& argument : self.plan.arguments()) {
     nb::dict fields;
     fields["name"] = argument.name;
     fields["dtype"] = to_python(to_string(argument.dtype));
@@ -67,8 +67,8 @@ nb::list arguments_of(const SitedPlan& sited) {
   return list;
 }
 
-nb::dict precision_of(const SitedPlan& sited) {
-  const PrecisionGuarantee& precision = sited.plan.precision_guarantee();
+nb::dict precision_of(const PlanOnGpu& self) {
+  const PrecisionGuarantee& precision = self.plan.precision_guarantee();
   nb::dict fields;
   fields["operands"] = to_python(to_string(precision.operands));
   fields["math"] = to_python(to_string(precision.math));
@@ -96,10 +96,10 @@ Workspace to_workspace(const View& view, std::string_view name) {
 /// Reads one of `objects` for each of `arguments`, and the memory that is `lent`. Then calls `launch` with
 /// the stream, that memory and the tensors, on the plan's GPU and without the GIL.
 template <class Launch>
-auto with_tensors(const SitedPlan& sited, std::span<const Argument> arguments, const nb::list& objects,
+auto with_tensors(const PlanOnGpu& self, std::span<const Argument> arguments, const nb::list& objects,
                   std::string_view lent_name, nb::handle lent, std::optional<std::uintptr_t> stream,
                   const Launch& launch) {
-  LaunchTensors reader(objects, stream, sited.gpu);
+  LaunchTensors reader(objects, stream, self.gpu);
   std::array<Tensor, detail::max_slots> tensors;
   std::array<nb::object, detail::max_slots> owners;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
@@ -118,46 +118,46 @@ auto with_tensors(const SitedPlan& sited, std::span<const Argument> arguments, c
   const Workspace workspace = lent.is_none() ? Workspace{} : to_workspace(scratch, lent_name);
 
   const nb::gil_scoped_release released;
-  const GpuScope scope(sited.gpu);
+  const GpuScope scope(self.gpu);
   reader.wait_for_producers();
   return launch(reader.stream(), workspace, std::span(tensors).first(arguments.size()));
 }
 
-void run(const SitedPlan& sited, const nb::list& objects, nb::handle workspace,
+void run(const PlanOnGpu& self, const nb::list& objects, nb::handle workspace,
          std::optional<std::uintptr_t> stream) {
-  with_tensors(sited, sited.plan.arguments(), objects, "workspace", workspace, stream,
-               [&](auto... call) { sited.plan.run(call...); });
+  with_tensors(self, self.plan.arguments(), objects, "workspace", workspace, stream,
+               [&](auto... call) { self.plan.run(call...); });
 }
 
-SitedPlan prepare(const SitedPlan& sited, const nb::list& objects, nb::handle memory,
+PlanOnGpu prepare(const PlanOnGpu& self, const nb::list& objects, nb::handle memory,
                   std::optional<std::uintptr_t> stream) {
-  std::vector<Argument> constants = sited.plan.arguments();
+  std::vector<Argument> constants = self.plan.arguments();
   std::erase_if(constants, [](const Argument& argument) { return !argument.is_constant; });
-  return {with_tensors(sited, constants, objects, "memory", memory, stream,
-                       [&](auto... call) { return sited.plan.prepare(call...); }),
-          sited.gpu};
+  return {with_tensors(self, constants, objects, "memory", memory, stream,
+                       [&](auto... call) { return self.plan.prepare(call...); }),
+          self.gpu};
 }
 
 template <class Work>
-auto on_gpu(const SitedPlan& sited, const Work& work) {
+auto on_gpu(const PlanOnGpu& self, const Work& work) {
   const nb::gil_scoped_release released;
-  const GpuScope scope(sited.gpu);
-  return work(sited.plan);
+  const GpuScope scope(self.gpu);
+  return work(self.plan);
 }
 
-nb::tuple check_plan(const SitedPlan& sited, std::uint64_t seed) {
-  const CheckResult result = on_gpu(sited, [&](const Plan& plan) { return check(plan, seed); });
+nb::tuple check_plan(const PlanOnGpu& self, std::uint64_t seed) {
+  const CheckResult result = on_gpu(self, [&](const Plan& plan) { return check(plan, seed); });
   return nb::make_tuple(result.passed, result.worst_error, result.message);
 }
 
-nb::tuple measure_plan(const SitedPlan& sited) {
-  const Timing timing = on_gpu(sited, [](const Plan& plan) { return measure(plan); });
+nb::tuple measure_plan(const PlanOnGpu& self) {
+  const Timing timing = on_gpu(self, [](const Plan& plan) { return measure(plan); });
   return nb::make_tuple(timing.microseconds, timing.operations, timing.bytes);
 }
 
-nb::list kernels_of(const SitedPlan& sited) {
+nb::list kernels_of(const PlanOnGpu& self) {
   nb::list list;
-  for (const KernelInfo& info : sited.plan.kernels()) list.append(to_python(info));
+  for (const KernelInfo& info : self.plan.kernels()) list.append(to_python(info));
   return list;
 }
 
@@ -173,19 +173,19 @@ void bind_plans(nb::module_& module) {
   module.def("select", select_rows, "runtime"_a, "rows"_a, "max_workspace"_a.none(), "deterministic"_a,
              "threads"_a);
   module.def("layout_of", layout_of, "tensor"_a.none(), "name"_a);
-  nb::class_<SitedPlan>(module, "Plan")
-      .def_prop_ro("row", [](const SitedPlan& sited) { return sited.plan.problem().to_json(); })
-      .def_prop_ro("sku", [](const SitedPlan& sited) { return to_string(sited.plan.sku()); })
-      .def_prop_ro("strategy", [](const SitedPlan& sited) { return sited.plan.sku().strategy; })
+  nb::class_<PlanOnGpu>(module, "Plan")
+      .def_prop_ro("row", [](const PlanOnGpu& self) { return self.plan.problem().to_json(); })
+      .def_prop_ro("sku", [](const PlanOnGpu& self) { return to_string(self.plan.sku()); })
+      .def_prop_ro("strategy", [](const PlanOnGpu& self) { return self.plan.sku().strategy; })
       .def_prop_ro("chosen_by",
-                   [](const SitedPlan& sited) { return to_python(to_string(sited.plan.chosen_by())); })
-      .def_prop_ro("tile", [](const SitedPlan& sited) { return sited.plan.sku().tile; })
-      .def_prop_ro("workspace_size", [](const SitedPlan& sited) { return sited.plan.workspace_size(); })
-      .def_prop_ro("prepared_size", [](const SitedPlan& sited) { return sited.plan.prepared_size(); })
+                   [](const PlanOnGpu& self) { return to_python(to_string(self.plan.chosen_by())); })
+      .def_prop_ro("tile", [](const PlanOnGpu& self) { return self.plan.sku().tile; })
+      .def_prop_ro("workspace_size", [](const PlanOnGpu& self) { return self.plan.workspace_size(); })
+      .def_prop_ro("prepared_size", [](const PlanOnGpu& self) { return self.plan.prepared_size(); })
       .def("arguments", arguments_of)
       .def("precision", precision_of)
       .def("kernels", kernels_of)
-      .def("source", [](const SitedPlan& sited, std::size_t kernel) { return sited.plan.source(kernel); })
+      .def("source", [](const PlanOnGpu& self, std::size_t kernel) { return self.plan.source(kernel); })
       .def("run", run, "tensors"_a, "workspace"_a.none(), "stream"_a.none())
       .def("prepare", prepare, "tensors"_a, "memory"_a.none(), "stream"_a.none())
       .def("check", check_plan)

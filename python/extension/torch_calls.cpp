@@ -102,7 +102,7 @@ struct Output {
 /// outputs.
 class Launcher {
  public:
-  Launcher(const Torch& torch, SitedPlan plan, bool channels_last, const std::vector<nb::tuple>& outputs)
+  Launcher(const Torch& torch, PlanOnGpu plan, bool channels_last, const std::vector<nb::tuple>& outputs)
       : torch_(torch),
         plan_(std::move(plan.plan)),
         gpu_(plan.gpu.value()),
@@ -315,7 +315,7 @@ class CallTable {
 void bind_torch_calls(nb::module_& module) {
   nb::class_<Torch>(module, "Torch").def(nb::init<nb::object, nb::object, nb::object, nb::object, bool>());
   nb::class_<Launcher>(module, "Launcher")
-      .def(nb::init<const Torch&, SitedPlan, bool, const std::vector<nb::tuple>&>())
+      .def(nb::init<const Torch&, PlanOnGpu, bool, const std::vector<nb::tuple>&>())
       .def("call", &Launcher::call);
   nb::class_<CallTable>(module, "CallTable")
       .def(nb::init<const Torch&, std::vector<bool>>())

@@ -43,7 +43,8 @@ struct PreparedCase {
     return from.prepare(nullptr, memory.as_workspace(plan.prepared_size()), constants());
   }
 
-  /// The output's bytes. The output and the workspace start as poison, and only the run's launches are listed.
+  /// The output's bytes. The output and the workspace start as poison, and only the run's launches are
+  /// listed.
   std::vector<std::byte> run(const Plan& which) const {
     const detail::Buffer& output = buffers.back();
     output.poison_all(*device);
@@ -198,8 +199,9 @@ TEST_CASE("prepare refuses wrong weights and short memory") {
   CHECK(throws(ErrorKind::buffer_too_small, "prepared weights needs 9472 bytes, but has 9471",
                prepare(enough - 1, {.weight = weight})));
   CHECK(throws(ErrorKind::no_device, "named target a100", prepare(enough, {.weight = weight})));
-  CHECK(throws(ErrorKind::invalid_problem, "prepare takes 1 tensors (weight), but 0",
-               [&] { static_cast<void>(plan.Plan::prepare(nullptr, {unread, enough}, {})); }));
+  CHECK(throws(ErrorKind::invalid_problem, "prepare takes 1 tensors (weight), but 0", [&] {
+    static_cast<void>(plan.Plan::prepare(nullptr, {unread, enough}, {}));
+  }));
 }
 
 }  // namespace

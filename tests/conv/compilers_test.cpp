@@ -9,10 +9,10 @@
 #include "kstamp/workload.hpp"
 #include "plan/access.hpp"
 #include "plan/select.hpp"
-#include "tune/tuning_choices.hpp"
 #include "templates/embedded.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/repository.hpp"
+#include "tune/tuning_choices.hpp"
 
 namespace kstamp::test {
 namespace {

@@ -1,5 +1,5 @@
-#include "plan/select.hpp"
 #include "tests/conv/problems.hpp"
+#include "plan/select.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -17,14 +17,15 @@ jit::KernelSpec spec_of(const std::string& source, std::vector<jit::Constant> co
 }  // namespace
 
 TEST_CASE("a description gives its int constants back, and no text that only looks like one") {
-  const std::string words = describe(spec_of("", {{"M", -7},
-                                                  {"FLAG", true},
-                                                  {"WIDE", std::int64_t{5}},
-                                                  {"RATE", 2.0},
-                                                  {"T", jit::TypeName{"Strides<1, 2>"}},
-                                                  {"N", 128},
-                                                  {"CODE", jit::Expression{R"(f("\\", "\" M=1 ") N=2 K=3 x)"}},
-                                                  {"LAST", 4}}));
+  const std::string words =
+      describe(spec_of("", {{"M", -7},
+                            {"FLAG", true},
+                            {"WIDE", std::int64_t{5}},
+                            {"RATE", 2.0},
+                            {"T", jit::TypeName{"Strides<1, 2>"}},
+                            {"N", 128},
+                            {"CODE", jit::Expression{R"(f("\\", "\" M=1 ") N=2 K=3 x)"}},
+                            {"LAST", 4}}));
   CHECK((jit::int_constants(words) == jit::IntConstants{{"M", -7}, {"N", 128}, {"LAST", 4}}));
 }
 

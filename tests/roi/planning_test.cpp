@@ -230,7 +230,8 @@ TEST_CASE("the RoI references compile") {
   for (const Problem& problem :
        {Problem(pool), Problem(align), Problem(pool_backward), Problem(align_backward)}) {
     CHECK(detail::Step(detail::Access::state(runtime), detail::Access::op(problem).reference({}))
-              .info().registers > 0);
+              .info()
+              .registers > 0);
   }
 }
 

@@ -34,21 +34,29 @@ class CountingDevice final : public jit::Device {
   }
   void readdress(jit::TensorMap& map, const void* address) const override { inner_->readdress(map, address); }
   jit::Memory allocate(std::size_t bytes) override { return inner_->allocate(bytes); }
-  void fill(void* memory, std::uint8_t byte, std::size_t bytes) override { inner_->fill(memory, byte, bytes); }
-  void upload(void* memory, const void* host, std::size_t bytes) override { inner_->upload(memory, host, bytes); }
+  void fill(void* memory, std::uint8_t byte, std::size_t bytes) override {
+    inner_->fill(memory, byte, bytes);
+  }
+  void upload(void* memory, const void* host, std::size_t bytes) override {
+    inner_->upload(memory, host, bytes);
+  }
   void download(void* host, const void* memory, std::size_t bytes) override {
     inner_->download(host, memory, bytes);
   }
-  double time_graph(const std::function<void(Stream)>& enqueue) override { return inner_->time_graph(enqueue); }
+  double time_graph(const std::function<void(Stream)>& enqueue) override {
+    return inner_->time_graph(enqueue);
+  }
 
  private:
   class CountingKernel final : public jit::Kernel {
    public:
-    CountingKernel(std::shared_ptr<const jit::Kernel> inner, std::string entry, std::vector<Launched>& launches)
+    CountingKernel(std::shared_ptr<const jit::Kernel> inner, std::string entry,
+                   std::vector<Launched>& launches)
         : inner_(std::move(inner)), entry_(std::move(entry)), launches_(launches) {}
 
     std::shared_ptr<const jit::Binary> binary() const override { return inner_->binary(); }
-    void launch(jit::Dim3 grid, const jit::LaunchShape& shape, void** parameters, Stream stream) const override {
+    void launch(jit::Dim3 grid, const jit::LaunchShape& shape, void** parameters,
+                Stream stream) const override {
       launches_.push_back({entry_, grid.count()});
       inner_->launch(grid, shape, parameters, stream);
     }

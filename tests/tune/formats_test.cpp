@@ -2,7 +2,7 @@
 #include "plan/select.hpp"
 #include "tests/custom/fixture.hpp"
 #include "tests/support/repository.hpp"
-#include "tune/site.hpp"
+#include "tune/contexts.hpp"
 #include "tune/trial_log.hpp"
 
 namespace kstamp::test {

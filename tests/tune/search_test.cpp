@@ -9,11 +9,11 @@
 
 #include "kstamp/workload.hpp"
 #include "plan/recorded.hpp"
-#include "tune/tuning_choices.hpp"
 #include "tests/support/repository.hpp"
 #include "tests/support/temporary_folder.hpp"
 #include "tests/support/throws.hpp"
 #include "tune/op_task.hpp"
+#include "tune/tuning_choices.hpp"
 
 namespace kstamp::test {
 namespace {

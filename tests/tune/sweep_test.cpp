@@ -12,8 +12,8 @@
 #include "tests/support/throws.hpp"
 #include "tests/support/tuning.hpp"
 #include "tests/tune/jobs.hpp"
+#include "tune/contexts.hpp"
 #include "tune/op_task.hpp"
-#include "tune/site.hpp"
 
 namespace kstamp::test {
 namespace {

@@ -6,9 +6,9 @@
 #include "base/text.hpp"
 #include "ops/custom/state.hpp"
 #include "plan/setting.hpp"
+#include "tune/contexts.hpp"
 #include "tune/custom/compare.hpp"
 #include "tune/custom/job.hpp"
-#include "tune/site.hpp"
 #include "tune/trial/guarded_memory.hpp"
 #include "tune/trial/loop.hpp"
 #include "tune/trial/timing.hpp"
@@ -46,9 +46,9 @@ class CustomBench final : public tuning::Bench {
     for (const TuneArgument& argument : job_.arguments) {
       set_bytes += buffer_bytes(argument);
       poisons_.push_back(argument.role == Role::output ? poison_for(argument) : std::vector<std::byte>());
-      originals_.push_back(argument.role == Role::in_out ? make_buffer(device_, argument)
-                                                         : GuardedMemory());
-      if (argument.role == Role::in_out && !copy_) copy_.emplace(detail::Access::state(runtime_), copy_kernel());
+      originals_.push_back(argument.role == Role::in_out ? make_buffer(device_, argument) : GuardedMemory());
+      if (argument.role == Role::in_out && !copy_)
+        copy_.emplace(detail::Access::state(runtime_), copy_kernel());
     }
     sets_.resize(argument_sets(set_bytes));
     for (BufferSet& set : sets_) {

@@ -6,8 +6,8 @@
 #include "ops/custom/row.hpp"
 #include "ops/custom/state.hpp"
 #include "plan/setting.hpp"
+#include "tune/contexts.hpp"
 #include "tune/custom/job.hpp"
-#include "tune/site.hpp"
 
 namespace kstamp {
 namespace detail::custom {

@@ -17,8 +17,8 @@ struct Mismatch {
   std::uint64_t elements = 0;
 
   std::string message() const {
-    return text("{} is {}, but should be {} within {:.3g}; {} of {} elements are wrong", place, given, expected,
-                slack, wrong, elements);
+    return text("{} is {}, but should be {} within {:.3g}; {} of {} elements are wrong", place, given,
+                expected, slack, wrong, elements);
   }
 };
 

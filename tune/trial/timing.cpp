@@ -9,7 +9,8 @@ namespace kstamp::detail {
 std::size_t argument_sets(std::size_t set_bytes) {
   constexpr i64 several_caches = i64{256} << 20;
   constexpr i64 most_sets = 32;
-  return static_cast<std::size_t>(std::min(ceil_div(several_caches, static_cast<i64>(set_bytes) + 1), most_sets));
+  return static_cast<std::size_t>(
+      std::min(ceil_div(several_caches, static_cast<i64>(set_bytes) + 1), most_sets));
 }
 
 double time_calls(jit::Device& device, std::size_t sets, const SetLaunch& call, const SetLaunch& restore) {

@@ -15,6 +15,7 @@ using SetLaunch = std::function<void(std::size_t set, Stream stream)>;
 
 /// The microseconds of one `call`, over the first `sets` sets. Where a call changes its own inputs, `restore`
 /// resets each set before the calls, and its time is left out.
-double time_calls(jit::Device& device, std::size_t sets, const SetLaunch& call, const SetLaunch& restore = {});
+double time_calls(jit::Device& device, std::size_t sets, const SetLaunch& call,
+                  const SetLaunch& restore = {});
 
 }  // namespace kstamp::detail

@@ -1,4 +1,4 @@
-// A runtime, as the tuner sees it.
+// Converts between a `Runtime` and the contexts of the tuner's two processes.
 #pragma once
 
 #include "plan/access.hpp"
