@@ -32,7 +32,7 @@ bool has_kernels(const Folder& folder) {
 
 void check_file(const std::string& path, CheckedRecords& checked) {
   const auto count = [&](const tuning::Record& record) {
-    detail::normalised_record_problem(record.key);
+    detail::read_record_problem(record.key);
     ++checked.sound;
   };
   for (const tuning::UnreadLine& line :

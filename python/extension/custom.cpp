@@ -20,7 +20,7 @@ using Kind = KernelArgument::Kind;
 /// A grid, a block, a cluster, and the shared bytes.
 using FlatGeometry = std::array<std::int64_t, 10>;
 
-struct SitedKernel {
+struct KernelOnGpu {
   CustomKernel kernel;
   std::optional<int> gpu;
   std::vector<std::size_t> parameter_sizes = kernel.parameter_sizes();
@@ -61,7 +61,7 @@ CustomDescriptor to_descriptor(nb::handle kernel) {
   return descriptor;
 }
 
-SitedKernel compile_kernel(const Site& site, const CustomTemplate& source, const std::string& entry,
+KernelOnGpu compile_kernel(const RuntimeOnGpu& on_gpu, const CustomTemplate& source, const std::string& entry,
                            const nb::dict& given) {
   TuneValues constants;
   for (const auto [key, value] : given) {
@@ -69,15 +69,15 @@ SitedKernel compile_kernel(const Site& site, const CustomTemplate& source, const
     constants[name] = read_constant(name, value);
   }
   const nb::gil_scoped_release released;
-  const GpuScope scope(site.gpu);
-  return {CustomKernel::compile(site.runtime, source, entry, constants), site.gpu};
+  const GpuScope scope(on_gpu.gpu);
+  return {CustomKernel::compile(on_gpu.runtime, source, entry, constants), on_gpu.gpu};
 }
 
-SitedKernel select_kernel(const Site& site, nb::handle kernel) {
+KernelOnGpu select_kernel(const RuntimeOnGpu& on_gpu, nb::handle kernel) {
   const CustomDescriptor descriptor = to_descriptor(kernel);
   const nb::gil_scoped_release released;
-  const GpuScope scope(site.gpu);
-  return {CustomKernel::select(site.runtime, descriptor), site.gpu};
+  const GpuScope scope(on_gpu.gpu);
+  return {CustomKernel::select(on_gpu.runtime, descriptor), on_gpu.gpu};
 }
 
 std::vector<std::byte> bytes_of(nb::handle buffer) {
@@ -116,13 +116,13 @@ std::optional<TuneArgument> read_scalar(nb::handle object, std::size_t index,
   return TuneArgument{.data = bytes_of(object)};
 }
 
-void launch(const SitedKernel& sited, const FlatGeometry& geometry, const nb::tuple& objects,
+void launch(const KernelOnGpu& self, const FlatGeometry& geometry, const nb::tuple& objects,
             std::optional<std::uintptr_t> stream) {
-  LaunchTensors reader(objects, stream, sited.gpu);
+  LaunchTensors reader(objects, stream, self.gpu);
   std::vector<TuneArgument> values;
   std::vector<nb::object> owners;
   for (std::size_t i = 0; i < objects.size(); ++i) {
-    if (std::optional<TuneArgument> scalar = read_scalar(objects[i], i, sited.parameter_sizes)) {
+    if (std::optional<TuneArgument> scalar = read_scalar(objects[i], i, self.parameter_sizes)) {
       values.push_back(std::move(*scalar));
       continue;
     }
@@ -136,9 +136,9 @@ void launch(const SitedKernel& sited, const FlatGeometry& geometry, const nb::tu
     arguments.push_back({value.data.data(), value.data.size(), value.kind});
 
   const nb::gil_scoped_release released;
-  const GpuScope scope(sited.gpu);
+  const GpuScope scope(self.gpu);
   reader.wait_for_producers();
-  sited.kernel.launch_list(reader.stream(), to_geometry(geometry), arguments);
+  self.kernel.launch_list(reader.stream(), to_geometry(geometry), arguments);
 }
 
 /// `buffer` is a `kstamp.Buffer`.
@@ -158,10 +158,11 @@ TuneArgument read_buffer(nb::handle buffer) {
   return argument;
 }
 
-nb::dict tune_kernel(const Site& site, nb::handle kernel, const nb::list& objects, const nb::dict& fields) {
+nb::dict tune_kernel(const RuntimeOnGpu& on_gpu, nb::handle kernel, const nb::list& objects,
+                     const nb::dict& fields) {
   const TuneOptions options = read_tune_options(fields);
   const CustomDescriptor descriptor = to_descriptor(kernel);
-  const std::vector<std::size_t> sizes = select_kernel(site, kernel).parameter_sizes;
+  const std::vector<std::size_t> sizes = select_kernel(on_gpu, kernel).parameter_sizes;
   std::vector<TuneArgument> arguments;
   for (std::size_t i = 0; i < objects.size(); ++i) {
     const nb::handle object = objects[i];
@@ -178,7 +179,7 @@ nb::dict tune_kernel(const Site& site, nb::handle kernel, const nb::list& object
   TuneResult result;
   {
     const nb::gil_scoped_release released;
-    result = tune(site.runtime, descriptor, arguments, options);
+    result = tune(on_gpu.runtime, descriptor, arguments, options);
   }
   return to_python(result);
 }
@@ -197,14 +198,14 @@ void bind_custom(nb::module_& module) {
                                     const Headers& headers, const Folders& folders) {
         return CustomTemplate::from_string(name, source, {headers, folders});
       });
-  nb::class_<SitedKernel>(module, "Kernel")
+  nb::class_<KernelOnGpu>(module, "Kernel")
       .def_static("compile", compile_kernel)
       .def_static("select", select_kernel)
       .def_prop_ro("constants",
-                   [](const SitedKernel& sited) { return to_python(sited.kernel.constants().values()); })
-      .def_prop_ro("is_tuned", [](const SitedKernel& sited) { return sited.kernel.is_tuned(); })
-      .def("info", [](const SitedKernel& sited) { return to_python(sited.kernel.info()); })
-      .def("source", [](const SitedKernel& sited) { return to_python(sited.kernel.source()); })
+                   [](const KernelOnGpu& self) { return to_python(self.kernel.constants().values()); })
+      .def_prop_ro("is_tuned", [](const KernelOnGpu& self) { return self.kernel.is_tuned(); })
+      .def("info", [](const KernelOnGpu& self) { return to_python(self.kernel.info()); })
+      .def("source", [](const KernelOnGpu& self) { return to_python(self.kernel.source()); })
       .def("launch", launch, "geometry"_a, "arguments"_a, "stream"_a.none());
   module.def("tune_kernel", tune_kernel);
 }

@@ -10,13 +10,13 @@
 namespace kstamp::python {
 
 /// A runtime, and the ordinal of its GPU: none for a named target.
-struct Site {
+struct RuntimeOnGpu {
   Runtime runtime;
   std::optional<int> gpu;
 };
 
 /// With no target and no `gpu`, takes that of the calling thread's context.
-Site open_site(const RuntimeOptions& options, std::optional<int> gpu);
+RuntimeOnGpu open_on_gpu(const RuntimeOptions& options, std::optional<int> gpu);
 
 /// PyTorch's name for the kind of device whose memory kernels can read.
 const char* device_name();

@@ -23,10 +23,10 @@ OnMiss read_on_miss(const std::string& word) {
   fail(ErrorKind::invalid_problem, "on_miss is {:?}, but must be compile, substitute or fail", word);
 }
 
-Site open_runtime(const std::optional<std::string>& target, std::optional<int> gpu,
-                  const std::string& cache_dir, const Paths& cache_path,
-                  std::optional<std::uint64_t> cache_max_size, const std::optional<std::string>& on_miss,
-                  bool must_store, const Paths& records) {
+RuntimeOnGpu open_runtime(const std::optional<std::string>& target, std::optional<int> gpu,
+                          const std::string& cache_dir, const Paths& cache_path,
+                          std::optional<std::uint64_t> cache_max_size,
+                          const std::optional<std::string>& on_miss, bool must_store, const Paths& records) {
   if (target && gpu)
     fail(ErrorKind::invalid_problem, "a named target needs no GPU: give target or device, not both");
   RuntimeOptions options{.cache_dir = cache_dir,
@@ -37,11 +37,11 @@ Site open_runtime(const std::optional<std::string>& target, std::optional<int> g
   if (target) options.target = Target::named(*target);
   if (on_miss) options.on_miss = read_on_miss(*on_miss);
   const nb::gil_scoped_release released;
-  return open_site(options, gpu);
+  return open_on_gpu(options, gpu);
 }
 
-nb::dict counters_of(const Site& site) {
-  const Counters counters = site.runtime.counters();
+nb::dict counters_of(const RuntimeOnGpu& on_gpu) {
+  const Counters counters = on_gpu.runtime.counters();
   nb::dict fields;
   fields["memory_hits"] = counters.memory_hits;
   fields["disk_hits"] = counters.disk_hits;
@@ -120,13 +120,14 @@ NB_MODULE(_core, module) {
   module.def("read_workload", read_rows);
   module.def("respell", [](const std::string& row) { return Problem::from_json(row).to_json(); });
 
-  nb::class_<Site>(module, "Runtime")
+  nb::class_<RuntimeOnGpu>(module, "Runtime")
       .def_static("open", open_runtime, "target"_a.none(), "gpu"_a.none(), "cache_dir"_a,
                   "cache_path"_a.none(), "cache_max_size"_a.none(), "on_miss"_a.none(), "must_store"_a,
                   "records"_a.none())
-      .def_ro("gpu", &Site::gpu)
-      .def_prop_ro("name", [](const Site& site) { return site.runtime.target().name; })
-      .def_prop_ro("architecture", [](const Site& site) { return site.runtime.target().architecture(); })
+      .def_ro("gpu", &RuntimeOnGpu::gpu)
+      .def_prop_ro("name", [](const RuntimeOnGpu& on_gpu) { return on_gpu.runtime.target().name; })
+      .def_prop_ro("architecture",
+                   [](const RuntimeOnGpu& on_gpu) { return on_gpu.runtime.target().architecture(); })
       .def("counters", counters_of);
 
   bind_custom(module);

@@ -18,7 +18,7 @@ namespace {
 using namespace nb::literals;
 
 /// A plan or an error for each row.
-nb::list select_rows(const Site& site, const std::vector<std::string>& rows,
+nb::list select_rows(const RuntimeOnGpu& on_gpu, const std::vector<std::string>& rows,
                      std::optional<std::size_t> max_workspace, bool deterministic, unsigned threads) {
   std::vector<Selection> selections(rows.size());
   {
@@ -33,18 +33,18 @@ nb::list select_rows(const Site& site, const std::vector<std::string>& rows,
         selections[i].error = error;
       }
     }
-    const GpuScope scope(site.gpu);
+    const GpuScope scope(on_gpu.gpu);
     const auto keep = [&](Selection selection) {
       selections[places[selection.index]] = std::move(selection);
       check_signals();
       return true;
     };
-    select_each(site.runtime, problems, keep,
+    select_each(on_gpu.runtime, problems, keep,
                 {.max_workspace = max_workspace, .deterministic = deterministic}, threads);
   }
   nb::list results;
   for (const Selection& selection : selections)
-    results.append(selection.plan ? nb::cast(PlanOnGpu{*selection.plan, site.gpu})
+    results.append(selection.plan ? nb::cast(PlanOnGpu{*selection.plan, on_gpu.gpu})
                                   : to_python(*selection.error));
   return results;
 }
@@ -139,19 +139,19 @@ PlanOnGpu prepare(const PlanOnGpu& self, const nb::list& objects, nb::handle mem
 }
 
 template <class Work>
-auto on_gpu(const PlanOnGpu& self, const Work& work) {
+auto without_gil(const PlanOnGpu& self, const Work& work) {
   const nb::gil_scoped_release released;
   const GpuScope scope(self.gpu);
   return work(self.plan);
 }
 
 nb::tuple check_plan(const PlanOnGpu& self, std::uint64_t seed) {
-  const CheckResult result = on_gpu(self, [&](const Plan& plan) { return check(plan, seed); });
+  const CheckResult result = without_gil(self, [&](const Plan& plan) { return check(plan, seed); });
   return nb::make_tuple(result.passed, result.worst_error, result.message);
 }
 
 nb::tuple measure_plan(const PlanOnGpu& self) {
-  const Timing timing = on_gpu(self, [](const Plan& plan) { return measure(plan); });
+  const Timing timing = without_gil(self, [](const Plan& plan) { return measure(plan); });
   return nb::make_tuple(timing.microseconds, timing.operations, timing.bytes);
 }
 

@@ -27,7 +27,7 @@ nb::dict trial_fields(const Trial& trial) {
   return fields;
 }
 
-nb::list tune_rows(const Site& site, const std::vector<std::string>& rows, const nb::dict& fields) {
+nb::list tune_rows(const RuntimeOnGpu& on_gpu, const std::vector<std::string>& rows, const nb::dict& fields) {
   const TuneOptions options = read_tune_options(fields);
   std::vector<TuneResult> results;
   {
@@ -35,7 +35,7 @@ nb::list tune_rows(const Site& site, const std::vector<std::string>& rows, const
     std::vector<Problem> problems;
     problems.reserve(rows.size());
     for (const std::string& row : rows) problems.push_back(Problem::from_json(row));
-    results = tune(site.runtime, problems, options);
+    results = tune(on_gpu.runtime, problems, options);
   }
   nb::list list;
   for (const TuneResult& result : results) list.append(to_python(result));
