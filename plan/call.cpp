@@ -21,12 +21,9 @@ i64 alignment_of(const void* address) {
        to_string(tensor.shape));
 }
 
-/// What can be checked before the call's sizes are known.
-void check_kind(const Slot& slot, const Tensor* tensor) {
-  if (!slot.used) {
-    if (!is_given(tensor)) return;
+[[noreturn]] void reject_kind(const Slot& slot, const Tensor* tensor) {
+  if (!slot.used)
     fail(ErrorKind::invalid_problem, "{} was given, but the descriptor does not call for it", slot.name);
-  }
   const Argument& argument = slot.argument;
   if (!is_given(tensor)) {
     fail(ErrorKind::invalid_problem, "{} is missing: the plan takes {} of shape {}", slot.name,
@@ -37,15 +34,25 @@ void check_kind(const Slot& slot, const Tensor* tensor) {
          to_string(tensor->dtype));
   }
   if (tensor->shape.size() != argument.shape.size()) reject_shape(slot, argument.shape, *tensor);
-  if (!tensor->strides.empty() && tensor->strides.size() != tensor->shape.size()) {
-    fail(ErrorKind::invalid_problem, "{} has shape {} but strides {}: give one stride an axis, or none",
-         slot.name, to_string(tensor->shape), to_string(tensor->strides));
-  }
+  fail(ErrorKind::invalid_problem, "{} has shape {} but strides {}: give one stride an axis, or none",
+       slot.name, to_string(tensor->shape), to_string(tensor->strides));
+}
+
+/// What can be checked before the call's sizes are known: whether the tensor is there, its type and its rank.
+/// The errors are worded apart, so that this is small enough to be inlined into every call's check.
+inline void check_kind(const Slot& slot, const Tensor* tensor) {
+  const bool fits = !is_given(tensor)
+                        ? !slot.used
+                        : slot.used && tensor->dtype == slot.argument.dtype &&
+                              tensor->shape.size() == slot.argument.shape.size() &&
+                              (tensor->strides.empty() || tensor->strides.size() == tensor->shape.size());
+  if (!fits) reject_kind(slot, tensor);
 }
 
 Sizes read_sizes(const Op& op, SlotTensors tensors) {
   const Signature& signature = op.signature();
-  for (std::size_t i = 0; i < signature.slots().size(); ++i) check_kind(signature.slot(i), tensors[i]);
+  const std::span<const Slot> slots = signature.slots();
+  for (std::size_t i = 0; i < slots.size(); ++i) check_kind(slots[i], tensors[i]);
 
   Sizes sizes = signature.bounds();
   for (std::size_t i = 0; i < signature.sizes().size(); ++i) {
@@ -84,7 +91,7 @@ bool check_shape(const Signature& signature, std::size_t index, const Sizes& siz
 void check_memory(const Signature& signature, std::size_t index, const Sizes& sizes, const Tensor& tensor) {
   const Slot& slot = signature.slot(index);
   const Argument& argument = slot.argument;
-  const auto element_bytes = static_cast<i64>(size_of(argument.dtype));
+  const auto element_bytes = [&] { return static_cast<i64>(size_of(argument.dtype)); };
   if (tensor.data == nullptr) {
     fail(ErrorKind::invalid_problem, "{} has shape {}, but a null address", slot.name,
          to_string(tensor.shape));
@@ -112,9 +119,9 @@ void check_memory(const Signature& signature, std::size_t index, const Sizes& si
   if ((reinterpret_cast<std::uintptr_t>(tensor.data) & static_cast<std::uintptr_t>(argument.align - 1)) !=
       0) {
     const i64 align = alignment_of(tensor.data);
-    if (align < element_bytes) {
+    if (align < element_bytes()) {
       fail(ErrorKind::invalid_problem, "{} is at {}, which is no multiple of its {}-byte elements", slot.name,
-           tensor.data, element_bytes);
+           tensor.data, element_bytes());
     }
     fail(ErrorKind::unsupported,
          "{0} is at {1}, but the plan was made for a multiple of {2} bytes. Set tensors.{0}.align to {3} in "
@@ -122,9 +129,9 @@ void check_memory(const Signature& signature, std::size_t index, const Sizes& si
          "descriptor, or select with these tensors.",
          slot.name, tensor.data, argument.align, align);
   }
-  if (tensor.bytes && *tensor.bytes < static_cast<std::size_t>(span * element_bytes)) {
+  if (tensor.bytes && *tensor.bytes < static_cast<std::size_t>(span * element_bytes())) {
     fail(ErrorKind::buffer_too_small, "{} needs {} bytes, but its buffer has {}", slot.name,
-         span * element_bytes, *tensor.bytes);
+         span * element_bytes(), *tensor.bytes);
   }
 }
 
@@ -166,16 +173,22 @@ bool read_call(const Op& op, SlotTensors tensors, Call& call) {
   const Signature& signature = op.signature();
   call.sizes = read_sizes(op, tensors);
   bool has_output = false;
-  for (std::size_t i = 0; i < signature.slots().size(); ++i) {
-    if (!signature.slot(i).used) continue;
+  const std::span<const Slot> slots = signature.slots();
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    if (!slots[i].used) continue;
     const Tensor& tensor = *tensors[i];
     call.data[i] = const_cast<void*>(tensor.data);
     if (!check_shape(signature, i, call.sizes, tensor)) continue;
     check_memory(signature, i, call.sizes, tensor);
-    has_output = has_output || signature.slot(i).argument.is_output;
+    has_output = has_output || slots[i].argument.is_output;
   }
   if (has_output) op.check_call(call);
   return has_output;
+}
+
+std::vector<Argument> constants_of(std::vector<Argument> arguments) {
+  std::erase_if(arguments, [](const Argument& argument) { return !argument.is_constant; });
+  return arguments;
 }
 
 Call read_constants(const Op& op, SlotTensors tensors) {

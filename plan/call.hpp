@@ -13,6 +13,9 @@ using SlotTensors = std::span<const Tensor* const>;
 /// output is empty, so that there is nothing to launch.
 bool read_call(const Op& op, SlotTensors tensors, Call& call);
 
+/// The arguments that `Plan::prepare` takes.
+std::vector<Argument> constants_of(std::vector<Argument> arguments);
+
 /// The call of the prepare stage, at the largest sizes. Throws unless the op's constants fit its signature,
 /// and ignores the other slots.
 Call read_constants(const Op& op, SlotTensors tensors);

@@ -43,27 +43,37 @@ inline bool accept_call(const PlanState& plan, Workspace workspace, SlotTensors 
   return true;
 }
 
-enum class Takes { all_arguments, constants };
+[[noreturn]] void reject_count(std::string_view taker, const std::vector<Argument>& arguments,
+                               std::size_t given) {
+  std::vector<std::string> names;
+  for (const Argument& argument : arguments) names.push_back(argument.name);
+  fail(ErrorKind::invalid_problem, "{} takes {} tensors ({}), but {} were given", taker, names.size(),
+       join(names), given);
+}
 
 /// Spreads a list of tensors over the op's slots. Throws if it has the wrong length.
-template <Takes takes>
 std::array<const Tensor*, max_slots> to_slots(const Problem& problem, std::span<const Tensor> tensors) {
-  const std::vector<Slot>& slots = Access::op(problem).signature().slots();
-  const auto is_taken = [](const Slot& slot) {
-    return takes == Takes::constants ? slot.argument.is_constant : slot.used;
-  };
-  std::array<const Tensor*, max_slots> spread{};
-  std::size_t count = 0;
-  for (std::size_t i = 0; i < slots.size(); ++i) {
-    if (is_taken(slots[i]) && count++ < tensors.size()) spread[i] = &tensors[count - 1];
-  }
-  if (count == tensors.size()) return spread;
-  std::vector<std::string> names;
-  for (const Slot& slot : slots) {
-    if (is_taken(slot)) names.emplace_back(slot.name);
-  }
-  fail(ErrorKind::invalid_problem, "{} takes {} tensors ({}), but {} were given",
-       takes == Takes::constants ? "prepare" : "the plan", count, join(names), tensors.size());
+  const Signature& signature = Access::op(problem).signature();
+  if (tensors.size() != signature.arguments().size())
+    reject_count("the plan", signature.arguments(), tensors.size());
+  std::array<const Tensor*, max_slots> slots{};
+  const Tensor* next = tensors.data();
+  auto* place = slots.data();
+  for (const Slot& slot : signature.slots()) *place++ = slot.used ? next++ : nullptr;
+  return slots;
+}
+
+/// As `to_slots`, for a list of the constants alone.
+std::array<const Tensor*, max_slots> constants_to_slots(const Problem& problem,
+                                                        std::span<const Tensor> tensors) {
+  const Signature& signature = Access::op(problem).signature();
+  const std::vector<Argument> constants = constants_of(signature.arguments());
+  if (tensors.size() != constants.size()) reject_count("prepare", constants, tensors.size());
+  std::array<const Tensor*, max_slots> slots{};
+  const Tensor* next = tensors.data();
+  auto* place = slots.data();
+  for (const Slot& slot : signature.slots()) *place++ = slot.argument.is_constant ? next++ : nullptr;
+  return slots;
 }
 
 template <class Check>
@@ -87,7 +97,6 @@ const jit::KernelSpec& kernel_at(const PlanState& plan, std::size_t index) {
 }  // namespace detail
 
 using detail::Access;
-using detail::Takes;
 
 const Problem& Plan::problem() const { return state_->problem; }
 const Sku& Plan::sku() const { return state_->sku; }
@@ -111,7 +120,7 @@ std::string Plan::ptx(std::size_t kernel) const {
 Verdict Plan::can_implement(Workspace workspace, std::span<const Tensor> tensors) const {
   return detail::verdict_of([&] {
     detail::Call call;
-    detail::accept_call(*state_, workspace, detail::to_slots<Takes::all_arguments>(problem(), tensors), call);
+    detail::accept_call(*state_, workspace, detail::to_slots(problem(), tensors), call);
   });
 }
 
@@ -123,7 +132,7 @@ Verdict Plan::check_slots(Workspace workspace, Slots slots) const {
 }
 
 void Plan::run(Stream stream, Workspace workspace, std::span<const Tensor> tensors) const {
-  run_slots(stream, workspace, detail::to_slots<Takes::all_arguments>(problem(), tensors));
+  run_slots(stream, workspace, detail::to_slots(problem(), tensors));
 }
 
 void Plan::run_slots(Stream stream, Workspace workspace, Slots slots) const {
@@ -136,7 +145,7 @@ void Plan::run_slots(Stream stream, Workspace workspace, Slots slots) const {
 std::size_t Plan::prepared_size() const { return detail::with_room_to_align(state_->prepared_bytes); }
 
 Plan Plan::prepare(Stream stream, Workspace memory, std::span<const Tensor> constants) const {
-  return prepare_slots(stream, memory, detail::to_slots<Takes::constants>(problem(), constants));
+  return prepare_slots(stream, memory, detail::constants_to_slots(problem(), constants));
 }
 
 Plan Plan::prepare_slots(Stream stream, Workspace memory, Slots slots) const {

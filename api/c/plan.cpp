@@ -3,7 +3,7 @@
 #include <array>
 
 #include "api/c/boundary.hpp"
-#include "plan/signature.hpp"
+#include "plan/call.hpp"
 
 namespace kstamp::c {
 namespace {
@@ -163,8 +163,7 @@ kstamp_status kstamp_plan_prepare(const kstamp_plan* plan, void* stream, void* m
   return c::guarded(message, [&] {
     *c::not_null(prepared, "prepared") = nullptr;
     const kstamp_plan& opened = c::open(plan, "plan");
-    std::vector<Argument> constants = opened.plan.arguments();
-    std::erase_if(constants, [](const Argument& argument) { return !argument.is_constant; });
+    const std::vector<Argument> constants = detail::constants_of(opened.plan.arguments());
     const Plan result = opened.plan.prepare(static_cast<Stream>(stream), {memory, memory_size},
                                             c::Tensors("prepare", constants, tensors, tensor_count).all());
     *prepared = new kstamp_plan{.plan = result, .sku = opened.sku};

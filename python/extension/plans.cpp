@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "kstamp/select_each.hpp"
 #include "kstamp/trial.hpp"
-#include "plan/signature.hpp"
+#include "plan/call.hpp"
 #include "python/extension/gpu.hpp"
 #include "python/extension/module.hpp"
 #include "python/extension/views.hpp"
@@ -131,8 +131,7 @@ void run(const PlanOnGpu& self, const nb::list& objects, nb::handle workspace,
 
 PlanOnGpu prepare(const PlanOnGpu& self, const nb::list& objects, nb::handle memory,
                   std::optional<std::uintptr_t> stream) {
-  std::vector<Argument> constants = self.plan.arguments();
-  std::erase_if(constants, [](const Argument& argument) { return !argument.is_constant; });
+  const std::vector<Argument> constants = detail::constants_of(self.plan.arguments());
   return {with_tensors(self, constants, objects, "memory", memory, stream,
                        [&](auto... call) { return self.plan.prepare(call...); }),
           self.gpu};
