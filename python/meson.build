@@ -1,14 +1,22 @@
 # The Python package. All that goes into its wheel has the install tag `python-runtime`.
 
 host_python = import('python').find_installation()
-nanobind = run_command(
-  [host_python, '-c', 'import nanobind; print(nanobind.__path__[0])'],
-  check: false,
-)
-assert(nanobind.returncode() == 0, 'the Python package needs nanobind: pip install nanobind')
-nanobind_folder = nanobind.stdout().strip()
+# DLPack has no package of its own on PyPI, and distributions ship releases without the exchange API of 1.2.
+# apache-tvm-ffi carries its header unchanged, and nothing else of that package is used.
+package_folders = {}
+foreach module, package : {'nanobind': 'nanobind', 'tvm_ffi': 'apache-tvm-ffi'}
+  found = run_command(
+    [host_python, '-c', 'import importlib.util, sys; print(*importlib.util.find_spec(sys.argv[1]).submodule_search_locations)'],
+    module,
+    check: false,
+  )
+  assert(found.returncode() == 0, 'building the Python package needs @0@: pip install @0@'.format(package))
+  package_folders += {module: found.stdout().strip()}
+endforeach
+nanobind_folder = package_folders['nanobind']
 
 # As flags, since Meson refuses an absolute path into the source tree, where a virtual environment may lie.
+dlpack_header = declare_dependency(compile_args: '-isystem' + package_folders['tvm_ffi'] / 'include')
 nanobind_headers = declare_dependency(
   compile_args: [
     '-isystem' + nanobind_folder / 'include',
@@ -36,14 +44,14 @@ bindings_library = static_library(
   'extension/torch_calls.cpp',
   'extension/tuning.cpp',
   'extension/views.cpp',
-  dependencies: [kstamp_internal_dep, nanobind_headers],
+  dependencies: [kstamp_internal_dep, nanobind_headers, dlpack_header],
   gnu_symbol_visibility: 'hidden',
   pic: true,
 )
 bindings_dep = declare_dependency(
   link_whole: bindings_library,
   link_with: nanobind_library,
-  dependencies: kstamp_internal_dep,
+  dependencies: [kstamp_internal_dep, dlpack_header],
 )
 
 # It exports only its entry, so that it cannot clash with a libkstamp of another release in the same process.

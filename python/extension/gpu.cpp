@@ -25,6 +25,6 @@ GpuScope::GpuScope(std::optional<int> gpu) {
 
 const char* device_name() { return "cuda"; }
 
-bool kernels_can_read(dl::DeviceType type) { return type == dl::cuda || type == dl::cuda_managed; }
+bool kernels_can_read(DLDeviceType type) { return type == kDLCUDA || type == kDLCUDAManaged; }
 
 }  // namespace kstamp::python

@@ -1,11 +1,12 @@
 // Where the extension's kernels run. The tests link another definition of this, which runs them on the CPU.
 #pragma once
 
+#include <dlpack/dlpack.h>
+
 #include <optional>
 
 #include "jit/context.hpp"
 #include "kstamp/runtime.hpp"
-#include "python/extension/dlpack.hpp"
 
 namespace kstamp::python {
 
@@ -20,7 +21,7 @@ Site open_site(const RuntimeOptions& options, std::optional<int> gpu);
 
 /// PyTorch's name for the kind of device whose memory kernels can read.
 const char* device_name();
-bool kernels_can_read(dl::DeviceType type);
+bool kernels_can_read(DLDeviceType type);
 
 /// Makes a GPU current while it lives. A context of that GPU that is current already stays so.
 class GpuScope {

@@ -39,21 +39,22 @@ class Torch {
 
   /// For a tensor of PyTorch's, of any subclass.
   View read(nb::handle object) const {
-    dl::Tensor tensor;
+    DLTensor tensor{};
     if (exchange_ != nullptr) {
-      if (exchange_->borrow(object.ptr(), &tensor) != 0) throw nb::python_error();
+      if (exchange_->dltensor_from_py_object_no_sync(object.ptr(), &tensor) != 0) throw nb::python_error();
       return to_view(tensor);
     }
     const nb::object fields = describe_(object);
     const auto number = [&](int index) { return nb::cast<std::int64_t>(fields[index]); };
-    const auto shape = nb::cast<std::vector<std::int64_t>>(fields[5]);
-    const auto strides = nb::cast<std::vector<std::int64_t>>(fields[6]);
+    auto shape = nb::cast<std::vector<std::int64_t>>(fields[5]);
+    auto strides = nb::cast<std::vector<std::int64_t>>(fields[6]);
     return to_view({reinterpret_cast<void*>(number(0)),
-                    {static_cast<dl::DeviceType>(number(1)), static_cast<std::int32_t>(number(2))},
+                    {static_cast<DLDeviceType>(number(1)), static_cast<std::int32_t>(number(2))},
                     static_cast<std::int32_t>(shape.size()),
-                    {static_cast<dl::TypeCode>(number(3)), static_cast<std::uint8_t>(number(4))},
+                    {static_cast<std::uint8_t>(number(3)), static_cast<std::uint8_t>(number(4)), 1},
                     shape.data(),
-                    strides.data()});
+                    strides.data(),
+                    0});
   }
 
   /// On the device of `like`, and of its type where `dtype` is None.
@@ -74,7 +75,7 @@ class Torch {
   }
 
   nb::handle tensor_, parameter_, current_stream_, describe_;
-  const dl::Exchange* exchange_;
+  const DLPackExchangeAPI* exchange_;
   nb::handle requires_grad_ = PyUnicode_InternFromString("requires_grad");
   nb::handle is_neg_ = PyUnicode_InternFromString("is_neg");
   nb::handle new_empty_strided_ = PyUnicode_InternFromString("new_empty_strided");
@@ -178,8 +179,8 @@ class Key {
     constexpr std::uintptr_t widest_access = 16;
     const Tensor& tensor = view.tensor;
     const int alignment = std::countr_zero(reinterpret_cast<std::uintptr_t>(tensor.data) | widest_access);
-    const std::array<int, 5> kind{static_cast<int>(tensor.dtype), view.device.type, view.device.id, alignment,
-                                  static_cast<int>(tensor.shape.size())};
+    const std::array<int, 5> kind{static_cast<int>(tensor.dtype), view.device.device_type,
+                                  view.device.device_id, alignment, static_cast<int>(tensor.shape.size())};
     Dims shape = tensor.shape;
     if (is_bucketed && !shape.empty() && shape[0] > 0)
       shape[0] = static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(shape[0])));

@@ -11,36 +11,36 @@ namespace {
 
 using namespace nb::literals;
 
-std::optional<DType> dtype_of(dl::Type type) {
+std::optional<DType> dtype_of(DLDataType type) {
   if (type.lanes != 1) return std::nullopt;
-  if (type.code == dl::brain_floating && type.bits == 16) return DType::bf16;
-  if (type.code == dl::floating && type.bits == 16) return DType::f16;
+  if (type.code == kDLBfloat && type.bits == 16) return DType::bf16;
+  if (type.code == kDLFloat && type.bits == 16) return DType::f16;
   if (type.bits != 32 && type.bits != 64) return std::nullopt;
-  if (type.code == dl::floating) return type.bits == 32 ? DType::f32 : DType::f64;
-  if (type.code == dl::signed_integer) return type.bits == 32 ? DType::i32 : DType::i64;
+  if (type.code == kDLFloat) return type.bits == 32 ? DType::f32 : DType::f64;
+  if (type.code == kDLInt) return type.bits == 32 ? DType::i32 : DType::i64;
   return std::nullopt;
 }
 
-void check_device(dl::Device device, std::string_view name, std::optional<int> gpu) {
-  if (!kernels_can_read(device.type)) {
+void check_device(DLDevice device, std::string_view name, std::optional<int> gpu) {
+  if (!kernels_can_read(device.device_type)) {
     fail(ErrorKind::invalid_problem, "{} is in {} memory. Move it to the GPU.", name,
-         device.type == dl::cpu ? "the host's" : "no CUDA device's");
+         device.device_type == kDLCPU ? "the host's" : "no CUDA device's");
   }
-  if (gpu && device.type == dl::cuda && device.id != *gpu) {
+  if (gpu && device.device_type == kDLCUDA && device.device_id != *gpu) {
     fail(ErrorKind::invalid_problem,
-         "{} is on GPU {}, but the runtime is that of GPU {}. Make a Runtime for each.", name, device.id,
-         *gpu);
+         "{} is on GPU {}, but the runtime is that of GPU {}. Make a Runtime for each.", name,
+         device.device_id, *gpu);
   }
 }
 
 /// The producer makes `stream` wait for the work that it has queued on the tensor.
-nb::object export_capsule(nb::handle object, dl::Device device, Stream stream) {
+nb::object export_capsule(nb::handle object, DLDevice device, Stream stream) {
   constexpr std::uintptr_t default_stream = 1;
   const std::uintptr_t handle = stream == nullptr ? default_stream : reinterpret_cast<std::uintptr_t>(stream);
-  const nb::object consumer = device.type == dl::cpu ? nb::none() : nb::cast(handle);
+  const nb::object consumer = device.device_type == kDLCPU ? nb::none() : nb::cast(handle);
   try {
     return object.attr("__dlpack__")("stream"_a = consumer,
-                                     "max_version"_a = nb::make_tuple(dl::major_version, 0));
+                                     "max_version"_a = nb::make_tuple(DLPACK_MAJOR_VERSION, 0));
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_TypeError)) throw;
   }
@@ -52,51 +52,52 @@ View open_capsule(nb::object capsule, std::string_view name) {
   View view;
   if (PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned")) {
     const auto& held =
-        *static_cast<dl::Versioned*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
-    if (held.major != dl::major_version) {
-      fail(ErrorKind::unsupported, "{} is a tensor of DLPack {}, but kstamp reads 1", name, held.major);
+        *static_cast<DLManagedTensorVersioned*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
+    if (held.version.major != DLPACK_MAJOR_VERSION) {
+      fail(ErrorKind::unsupported, "{} is a tensor of DLPack {}, but kstamp reads 1", name,
+           held.version.major);
     }
-    view = to_view(held.tensor);
-    view.is_read_only = (held.flags & dl::read_only_flag) != 0;
+    view = to_view(held.dl_tensor);
+    view.is_read_only = (held.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
   } else {
     const void* held = PyCapsule_GetPointer(capsule.ptr(), "dltensor");
     if (held == nullptr) throw nb::python_error();
-    view = to_view(*static_cast<const dl::Tensor*>(held));
+    view = to_view(*static_cast<const DLTensor*>(held));
   }
   view.owner = std::move(capsule);
   return view;
 }
 
-View borrow(const dl::Exchange& exchange, nb::handle object) {
-  dl::Tensor tensor;
-  if (exchange.borrow(object.ptr(), &tensor) != 0) throw nb::python_error();
+View borrow(const DLPackExchangeAPI& exchange, nb::handle object) {
+  DLTensor tensor{};
+  if (exchange.dltensor_from_py_object_no_sync(object.ptr(), &tensor) != 0) throw nb::python_error();
   return to_view(tensor);
 }
 
-Stream current_stream(const dl::Exchange& exchange, dl::DeviceType type, int gpu) {
+Stream current_stream(const DLPackExchangeAPI& exchange, DLDeviceType type, int gpu) {
   void* stream = nullptr;
-  if (exchange.current_stream(type, gpu, &stream) != 0) throw nb::python_error();
+  if (exchange.current_work_stream(type, gpu, &stream) != 0) throw nb::python_error();
   return static_cast<Stream>(stream);
 }
 
 Stream first_current_stream(nb::handle objects, std::optional<int> gpu) {
   for (const nb::handle object : objects) {
-    const dl::Exchange* exchange = exchange_of(object.type());
+    const DLPackExchangeAPI* exchange = exchange_of(object.type());
     if (exchange == nullptr || !gpu) continue;
-    const dl::DeviceType type = borrow(*exchange, object).device.type;
-    if (type != dl::cpu) return current_stream(*exchange, type, *gpu);
+    const DLDeviceType type = borrow(*exchange, object).device.device_type;
+    if (type != kDLCPU) return current_stream(*exchange, type, *gpu);
   }
   return nullptr;
 }
 
 }  // namespace
 
-View to_view(const dl::Tensor& tensor) {
-  const std::optional<DType> dtype = dtype_of(tensor.type);
-  View view{.has_dtype = dtype.has_value(), .type = tensor.type, .device = tensor.device};
+View to_view(const DLTensor& tensor) {
+  const std::optional<DType> dtype = dtype_of(tensor.dtype);
+  View view{.has_dtype = dtype.has_value(), .type = tensor.dtype, .device = tensor.device};
   view.tensor.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
   view.tensor.dtype = dtype.value_or(DType::f32);
-  for (int axis = 0; axis < tensor.rank; ++axis) {
+  for (int axis = 0; axis < tensor.ndim; ++axis) {
     view.tensor.shape.push_back(tensor.shape[axis]);
     if (tensor.strides != nullptr) view.tensor.strides.push_back(tensor.strides[axis]);
   }
@@ -104,14 +105,15 @@ View to_view(const dl::Tensor& tensor) {
   return view;
 }
 
-const dl::Exchange* exchange_of(nb::handle type) {
+const DLPackExchangeAPI* exchange_of(nb::handle type) {
   static const nb::handle attribute = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
   const nb::object capsule = nb::getattr(type, attribute, nb::none());
   if (!PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api")) return nullptr;
-  const auto* exchange =
-      static_cast<const dl::Exchange*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-  while (exchange != nullptr && exchange->major != dl::major_version) exchange = exchange->older;
-  return exchange != nullptr && exchange->borrow != nullptr ? exchange : nullptr;
+  const auto* header =
+      static_cast<const DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  while (header != nullptr && header->version.major != DLPACK_MAJOR_VERSION) header = header->prev_api;
+  const auto* exchange = reinterpret_cast<const DLPackExchangeAPI*>(header);
+  return exchange != nullptr && exchange->dltensor_from_py_object_no_sync != nullptr ? exchange : nullptr;
 }
 
 Stream to_stream(std::uintptr_t handle) { return reinterpret_cast<Stream>(handle); }
@@ -124,11 +126,11 @@ LaunchTensors::LaunchTensors(nb::handle objects, std::optional<std::uintptr_t> s
     : gpu_(gpu), stream_(stream ? to_stream(*stream) : first_current_stream(objects, gpu)) {}
 
 View LaunchTensors::read(nb::handle object, std::string_view name) {
-  if (const dl::Exchange* exchange = exchange_of(object.type())) {
+  if (const DLPackExchangeAPI* exchange = exchange_of(object.type())) {
     View view = borrow(*exchange, object);
     check_device(view.device, name, gpu_);
-    if (!gpu_ || view.device.type == dl::cpu) return view;
-    const Stream producer = current_stream(*exchange, view.device.type, *gpu_);
+    if (!gpu_ || view.device.device_type == kDLCPU) return view;
+    const Stream producer = current_stream(*exchange, view.device.device_type, *gpu_);
     if (producer != stream_ && std::find(producers_.begin(), producers_.end(), producer) == producers_.end())
       producers_.push_back(producer);
     return view;
@@ -140,7 +142,7 @@ View LaunchTensors::read(nb::handle object, std::string_view name) {
   }
   const nb::object place = object.attr("__dlpack_device__")();
   const auto number = [&](int index) { return nb::cast<int>(nb::int_(nb::object(place[index]))); };
-  const dl::Device device{static_cast<dl::DeviceType>(number(0)), number(1)};
+  const DLDevice device{static_cast<DLDeviceType>(number(0)), number(1)};
   check_device(device, name, gpu_);
   return open_capsule(export_capsule(object, device, stream_), name);
 }

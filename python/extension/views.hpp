@@ -1,6 +1,7 @@
 // Reading other libraries' tensors through DLPack, with no copy.
 #pragma once
 
+#include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
 
 #include <optional>
@@ -8,7 +9,6 @@
 #include <vector>
 
 #include "kstamp/tensor.hpp"
-#include "python/extension/dlpack.hpp"
 
 namespace kstamp::python {
 
@@ -17,17 +17,17 @@ namespace nb = nanobind;
 struct View {
   Tensor tensor{};  ///< With strides. Its `dtype` means nothing unless `has_dtype`.
   bool has_dtype = false;
-  dl::Type type{};
-  dl::Device device{};
+  DLDataType type{};
+  DLDevice device{kDLCPU, 0};
   bool is_read_only = false;
   nb::object owner{};  ///< The capsule, where there is one.
 };
 
 /// Throws past `Dims::max_rank` axes.
-View to_view(const dl::Tensor& tensor);
+View to_view(const DLTensor& tensor);
 
 /// The C functions of a tensor type, where it has them.
-const dl::Exchange* exchange_of(nb::handle type);
+const DLPackExchangeAPI* exchange_of(nb::handle type);
 
 /// A stream's handle as Python holds it.
 Stream to_stream(std::uintptr_t handle);

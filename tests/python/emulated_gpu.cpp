@@ -22,6 +22,6 @@ GpuScope::GpuScope(std::optional<int> /*gpu*/) {}
 
 const char* device_name() { return "cpu"; }
 
-bool kernels_can_read(dl::DeviceType type) { return type == dl::cpu; }
+bool kernels_can_read(DLDeviceType type) { return type == kDLCPU; }
 
 }  // namespace kstamp::python
