@@ -54,116 +54,108 @@ std::vector<std::string> loaded_by_program() {
   return paths;
 }
 
-/// One pass over all the places. Each private function looks in one, and is true if the search is over.
-class Search {
- public:
-  explicit Search(const CompilerNeeds& needs) : needs_(needs) {}
+/// ldconfig's list holds whole paths, each ended by a zero byte.
+std::vector<std::string> known_to_ldconfig() {
+  const File file("/etc/ld.so.cache", O_RDONLY);
+  const std::string list = file.read(0, file.size().value_or(0));
+  std::vector<std::string> paths;
+  for (std::size_t at = 0; (at = list.find("/libnvrtc.so.", at)) != std::string::npos; ++at) {
+    const std::string path = list.c_str() + (list.rfind('\0', at) + 1);
+    if (path.starts_with('/') && names_usable_nvrtc(path)) paths.push_back(path);
+  }
+  return paths;
+}
 
-  NvrtcFile run() {
-    const std::string named = environment("KSTAMP_NVRTC");
-    if (named.empty() ? in_usual_places() : in_file_or_folder(named)) return found_;
-    if (unfit_) {
-      return {.why_none = text("{}{} is NVRTC {}, {}", named.empty() ? "" : "KSTAMP_NVRTC is set, and ",
-                               unfit_.path, unfit_.version.str(), why_unfit(unfit_.version, needs_))};
-    }
-    if (!named.empty()) {
-      return {.why_none = text("KSTAMP_NVRTC is {:?}, which is neither the NVRTC library nor a folder that "
-                               "holds libnvrtc.so.{} or later. Correct it, or unset it",
-                               named, oldest_cuda_major)};
-    }
-    return {.why_none = text("NVRTC (libnvrtc.so.{} or later) is not in LD_LIBRARY_PATH, CUDA_HOME, "
-                             "/usr/local/cuda or the system's libraries. {}",
-                             oldest_cuda_major,
-                             needs_.driver.major > 0
-                                 ? how_to_install_nvrtc(needs_.driver.major)
-                                 : "Run scripts/setup to install it, or set KSTAMP_NVRTC to the library")};
+/// The paths of a folder's entries whose names start with `prefix`, the last name first.
+std::vector<std::string> entries_of(const std::string& folder, std::string_view prefix = {}) {
+  std::vector<std::string> paths;
+  for (const std::string& name : cache::list_folder(folder)) {
+    if (name.starts_with(prefix)) paths.insert(paths.begin(), text("{}/{}", folder, name));
+  }
+  return paths;
+}
+
+/// The files that may be NVRTC, in the order of the search.
+struct SearchPath {
+  std::vector<std::string> files{};
+
+  void add_folder(std::string_view folder) {
+    for (int major = newest_major; major >= oldest_cuda_major; --major)
+      files.push_back(text("{}/libnvrtc.so.{}", folder, major));
   }
 
- private:
-  bool in_file(const std::string& path) {
-    NvrtcFile file = identify_nvrtc(path);
-    if (!file) return false;
-    if (why_unfit(file.version, needs_).empty()) {
-      found_ = std::move(file);
-      return true;
-    }
-    if (!unfit_) unfit_ = std::move(file);
-    return false;
+  void add_folders(std::string_view list) {
+    for (const std::string_view folder : split(list, ':')) add_folder(folder);
   }
 
-  bool in_folder(const std::string& folder) {
-    if (!File(folder, O_PATH | O_DIRECTORY)) return false;
-    for (int major = newest_major; major >= oldest_cuda_major; --major) {
-      if (in_file(folder + "/libnvrtc.so." + std::to_string(major))) return true;
-    }
-    return false;
+  void add_toolkit(const std::string& root) {
+    if (root.empty()) return;
+    add_folder(root + "/lib64");
+    add_folder(root + "/lib");
   }
 
-  bool in_folders_of(const char* variable) {
-    const std::string list = environment(variable);
-    return std::ranges::any_of(split(list, ':'),
-                               [&](std::string_view folder) { return in_folder(std::string(folder)); });
+  /// For a folder that `pip install --target` has put NVIDIA's wheels into.
+  void add_wheels(const std::string& target) {
+    for (const std::string& package : entries_of(target + "/nvidia")) add_folder(package + "/lib");
   }
-
-  bool in_toolkit(const std::string& root) {
-    return !root.empty() && (in_folder(root + "/lib64") || in_folder(root + "/lib"));
-  }
-
-  bool below(const std::string& folder, int depth) {
-    if (in_folder(folder)) return true;
-    if (depth == 0) return false;
-    const std::vector<std::string> names = cache::list_folder(folder);
-    return std::any_of(names.rbegin(), names.rend(),
-                       [&](const std::string& name) { return below(folder + '/' + name, depth - 1); });
-  }
-
-  /// ldconfig's list holds whole paths, each ended by a zero byte.
-  bool in_loader_cache() {
-    const File file("/etc/ld.so.cache", O_RDONLY);
-    const std::string list = file.read(0, file.size().value_or(0));
-    for (std::size_t at = 0; (at = list.find("/libnvrtc.so.", at)) != std::string::npos; ++at) {
-      const std::string path = list.c_str() + (list.rfind('\0', at) + 1);
-      if (path.starts_with('/') && names_usable_nvrtc(path) && in_file(path)) return true;
-    }
-    return false;
-  }
-
-  bool in_data_folder() {
-    constexpr int depth = 5;
-    std::string data = environment("XDG_DATA_HOME");
-    if (!data.starts_with('/')) data = environment("HOME") + "/.local/share";
-    return below(data + "/kstamp/nvrtc", depth);
-  }
-
-  bool in_other_toolkits() {
-    const std::vector<std::string> names = cache::list_folder("/usr/local");
-    return std::any_of(names.rbegin(), names.rend(), [&](const std::string& name) {
-      return name.starts_with("cuda-") && in_toolkit("/usr/local/" + name);
-    });
-  }
-
-  bool in_usual_places() {
-    static constexpr const char* system_folders[] = {"/usr/lib/x86_64-linux-gnu",
-                                                     "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib"};
-    const auto file = [&](const std::string& path) { return in_file(path); };
-    const auto folder = [&](const std::string& path) { return in_folder(path); };
-    return std::ranges::any_of(loaded_by_program(), file) || in_folders_of("KSTAMP_NVRTC_PATH") ||
-           std::ranges::any_of(preferred_folders(), folder) || in_folders_of("LD_LIBRARY_PATH") ||
-           in_toolkit(environment("CUDA_HOME")) || in_toolkit(environment("CUDA_PATH")) ||
-           in_toolkit("/usr/local/cuda") || in_loader_cache() ||
-           std::ranges::any_of(system_folders, folder) || in_data_folder() || in_other_toolkits();
-  }
-
-  bool in_file_or_folder(const std::string& path) {
-    // Without a slash, dlopen would search for the name and might load another file.
-    return in_file(path.find('/') == std::string::npos ? "./" + path : path) || in_folder(path) ||
-           in_toolkit(path);
-  }
-
-  const CompilerNeeds needs_;
-  NvrtcFile found_;
-  NvrtcFile unfit_;  ///< The first that did not meet the needs.
 };
+
+std::vector<std::string> named_files(const std::string& named) {
+  // Without a slash, dlopen would search for the name and might load another file.
+  SearchPath path{{named.find('/') == std::string::npos ? "./" + named : named}};
+  path.add_folder(named);
+  path.add_toolkit(named);
+  return path.files;
+}
+
+std::vector<std::string> usual_files() {
+  SearchPath path{loaded_by_program()};
+  path.add_folders(environment("KSTAMP_NVRTC_PATH"));
+  for (const std::string& folder : preferred_folders()) path.add_folder(folder);
+  path.add_folders(environment("LD_LIBRARY_PATH"));
+  path.add_toolkit(environment("CUDA_HOME"));
+  path.add_toolkit(environment("CUDA_PATH"));
+  path.add_toolkit("/usr/local/cuda");
+  for (std::string& file : known_to_ldconfig()) path.files.push_back(std::move(file));
+
+  std::string data = environment("XDG_DATA_HOME");
+  if (!data.starts_with('/')) data = environment("HOME") + "/.local/share";
+  path.add_wheels(data + "/kstamp/nvrtc");
+  for (const std::string& target : entries_of(data + "/kstamp/nvrtc")) path.add_wheels(target);
+  for (const std::string& root : entries_of("/usr/local", "cuda-")) path.add_toolkit(root);
+  return path.files;
+}
+
+NvrtcFile first_fit(const std::vector<std::string>& files, const CompilerNeeds& needs) {
+  for (const std::string& path : files) {
+    NvrtcFile file = identify_nvrtc(path);
+    if (file && why_unfit(file.version, needs).empty()) return file;
+  }
+  return {};
+}
+
+/// `named` is the value of `KSTAMP_NVRTC`.
+std::string why_none_fits(const std::vector<std::string>& files, const CompilerNeeds& needs,
+                          const std::string& named) {
+  for (const std::string& path : files) {
+    if (const NvrtcFile unfit = identify_nvrtc(path)) {
+      return text("{}{} is NVRTC {}, {}", named.empty() ? "" : "KSTAMP_NVRTC is set, and ", unfit.path,
+                  unfit.version.str(), why_unfit(unfit.version, needs));
+    }
+  }
+  if (!named.empty()) {
+    return text(
+        "KSTAMP_NVRTC is {:?}, which is neither the NVRTC library nor a folder that holds libnvrtc.so.{} "
+        "or later. Correct it, or unset it",
+        named, oldest_cuda_major);
+  }
+  return text(
+      "NVRTC (libnvrtc.so.{} or later) is not in LD_LIBRARY_PATH, CUDA_HOME, /usr/local/cuda or the "
+      "system's libraries. {}",
+      oldest_cuda_major,
+      needs.driver.major > 0 ? how_to_install_nvrtc(needs.driver.major)
+                             : "Run scripts/setup to install it, or set KSTAMP_NVRTC to the library");
+}
 
 }  // namespace
 
@@ -175,11 +167,14 @@ void note_own_load(const std::string& path) {
 }
 
 NvrtcFile find_nvrtc(const CompilerNeeds& needs) {
-  NvrtcFile first = Search(needs).run();
+  const std::string named = environment("KSTAMP_NVRTC");
+  const std::vector<std::string> files = named.empty() ? usual_files() : named_files(named);
+  NvrtcFile first = first_fit(files, needs);
+  if (!first) return {.why_none = why_none_fits(files, needs, named)};
   if (needs.driver.major > 0 || first.version.major <= oldest_cuda_major) return first;
   // Opening the driver takes milliseconds, so it is asked only if there is an older NVRTC to choose.
-  if (!Search({needs.compute_capability, {first.version.major - 1}}).run()) return first;
-  NvrtcFile loadable = Search({needs.compute_capability, cu::installed_version()}).run();
+  if (!first_fit(files, {needs.compute_capability, {first.version.major - 1}})) return first;
+  NvrtcFile loadable = first_fit(files, {needs.compute_capability, cu::installed_version()});
   return loadable ? loadable : first;
 }
 

@@ -10,7 +10,6 @@
 
 #include <cerrno>
 #include <chrono>
-#include <climits>
 #include <csignal>
 #include <nlohmann/json.hpp>
 #include <system_error>
@@ -18,6 +17,7 @@
 #include "base/text.hpp"
 #include "cache/file.hpp"
 #include "cache/layers.hpp"
+#include "jit/paths.hpp"
 #include "plan/setting.hpp"
 
 namespace kstamp::tuning {
@@ -28,30 +28,30 @@ constexpr double start_seconds = 120;
 constexpr double load_seconds = 600;
 constexpr int tick_milliseconds = 100;
 
-std::string real_path(const char* path) {
-  char resolved[PATH_MAX];
-  return realpath(path, resolved) != nullptr ? resolved : "";
-}
-
 std::string own_library() {
   Dl_info info{};
   const bool found = dladdr(reinterpret_cast<void*>(&own_library), &info) != 0 && info.dli_fname != nullptr;
   // For the main program this is only its argv[0], which need not lead to it.
-  return found && info.dli_fname[0] == '/' ? real_path(info.dli_fname) : "";
+  return found && info.dli_fname[0] == '/' ? jit::real_path(info.dli_fname) : "";
+}
+
+bool is_program(const std::string& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && access(path.c_str(), X_OK) == 0;
 }
 
 std::vector<std::string> find_command(const TuneOptions& options) {
   if (!options.command.empty()) return options.command;
   if (std::string named = cache::environment("KSTAMP_COMMAND"); !named.empty()) return {named};
-  for (const std::string& file : {own_program(), own_library()}) {
-    if (file.empty()) continue;
-    // Side by side, as installed (lib/ or lib/x86_64-linux-gnu/), and in a build tree.
-    for (const char* way : {"", "../bin/", "../../bin/", "cli/", "../cli/"}) {
-      const std::string path = text("{}{}kstamp", file.substr(0, file.rfind('/') + 1), way);
-      struct stat status {};
-      if (stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && access(path.c_str(), X_OK) == 0)
-        return {path};
-    }
+  const std::string program = jit::folder_of(own_program());
+  const std::string library = jit::folder_of(own_library());
+  // An installed library lies in lib/ or in lib/x86_64-linux-gnu/, and a build tree has the command in cli/.
+  const std::pair<const std::string&, const char*> places[] = {
+      {program, ""},        {program, "../bin/"},    {program, "../cli/"}, {library, ""},
+      {library, "../bin/"}, {library, "../../bin/"}, {library, "../cli/"}};
+  for (const auto& [folder, relative] : places) {
+    const std::string path = folder + relative + "kstamp";
+    if (!folder.empty() && is_program(path)) return {path};
   }
   return {"kstamp"};
 }
@@ -89,7 +89,7 @@ Message message_of(const TrialRequest& request) {
 
 }  // namespace
 
-std::string own_program() { return real_path("/proc/self/exe"); }
+std::string own_program() { return jit::real_path("/proc/self/exe"); }
 
 WorkerProcess::WorkerProcess(const SweepContext& context, const TuneOptions& options,
                              std::function<bool()> should_continue)
@@ -112,8 +112,7 @@ void WorkerProcess::start() {
     process_ = -1;
     fail(ErrorKind::unsupported,
          "tuning runs kernels in a worker process, but {} cannot be started: {}. Put the `kstamp` command on "
-         "the "
-         "PATH, or name it in KSTAMP_COMMAND.",
+         "the PATH, or name it in KSTAMP_COMMAND.",
          command_[0], std::generic_category().message(error));
   }
   socket_ = ends[0];

@@ -74,6 +74,18 @@ TEST_CASE_FIXTURE(OldDriver, "the search passes over an NVRTC that the driver or
   CHECK(found("abc", {90}) == newest);
 }
 
+TEST_CASE_FIXTURE(OldDriver, "the wheels that scripts/setup and the docs unpack are found") {
+  const ScopedVariable unnamed("KSTAMP_NVRTC", std::nullopt);
+  const CompilerNeeds needs{70, cuda_12};
+  if (find_nvrtc(needs)) return;  // This machine's own would come first.
+  const ScopedVariable data("XDG_DATA_HOME", folder / "data");
+  CHECK_FALSE(find_nvrtc(needs));
+  const std::string beside = install("data/kstamp/nvrtc/cu12/nvidia/cuda_nvrtc/lib", 12, 9);
+  CHECK(find_nvrtc(needs).path == beside);
+  const std::string unpacked = install("data/kstamp/nvrtc/nvidia/cuda_nvrtc/lib", 12, 4);
+  CHECK(find_nvrtc(needs).path == unpacked);
+}
+
 TEST_CASE_FIXTURE(OldDriver, "a named NVRTC that will not do is refused with what to install") {
   const std::string old = install("both", 12, 4);
   const std::string newest = install("both", 13, 0);
