@@ -98,6 +98,7 @@ LockedFile::LockedFile(const std::string& path, double patience_seconds) {
       // The last holder may have deleted the file between our opening and our locking it.
       if (is_still_at(file_, path)) return;
     } else if (errno != EWOULDBLOCK && errno != EINTR) {
+      is_unsupported_ = true;
       return;
     }
     timed_out_ = Clock::now() >= deadline;

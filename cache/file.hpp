@@ -54,10 +54,13 @@ class LockedFile {
   const File& file() const { return file_; }
   /// True where another holder outlasted the patience.
   bool timed_out() const { return timed_out_; }
+  /// True where the file system has no locks.
+  bool is_unsupported() const { return is_unsupported_; }
 
  private:
   File file_;
   bool timed_out_ = false;
+  bool is_unsupported_ = false;
 };
 
 /// A lock whose file exists only while it is held, or after its holder was killed.

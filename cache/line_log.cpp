@@ -11,6 +11,7 @@
 #include "base/digest.hpp"
 #include "base/text.hpp"
 #include "cache/file.hpp"
+#include "cache/update.hpp"
 
 namespace kstamp::cache {
 namespace {
@@ -46,6 +47,26 @@ struct Seen {
   }
 };
 
+/// The caller holds a lock on the file.
+void append_unless_present(const File& file, std::string_view line, Seen& seen) {
+  const std::string path = seen.path;
+  if (seen.is_stale(file, line)) seen = {path};
+  const std::optional<std::uint64_t> size = file.size();
+  if (!size) fail_on("read", path);
+  const std::string fresh = file.read(seen.bytes, *size - std::min(*size, seen.bytes));
+  seen.add(fresh);
+  const bool ends_in_mid_line = !fresh.empty() && fresh.back() != '\n';
+  if (seen.is_in_place(file, line) || fresh.substr(fresh.rfind('\n') + 1) == line) return;
+
+  // In append mode, lines stay whole even where a stalled holder of the lock was not waited for.
+  fcntl(file.descriptor(), F_SETFL, O_APPEND);
+  if (file.write(*size, text("{}{}\n", ends_in_mid_line ? "\n" : "", line))) return;
+  const int reason = errno;
+  if (ftruncate(file.descriptor(), static_cast<off_t>(*size)) != 0) fail_on("take a partial line off", path);
+  errno = reason;
+  fail_on("write", path);
+}
+
 }  // namespace
 
 void append_line_once(const std::string& path, std::string_view line) {
@@ -57,22 +78,15 @@ void append_line_once(const std::string& path, std::string_view line) {
   if (seen.is_in_place(File(regular, O_RDONLY), line)) return;
 
   const LockedFile held(regular, patience_seconds);
-  const File& file = held.file();
-  if (seen.is_stale(file, line)) seen = {path};
-  const std::optional<std::uint64_t> size = file.size();
-  if (!size) fail_on("read", path);
-  const std::string fresh = file.read(seen.bytes, *size - std::min(*size, seen.bytes));
-  seen.add(fresh);
-  const bool ends_in_mid_line = !fresh.empty() && fresh.back() != '\n';
-  if (seen.is_in_place(file, line) || fresh.substr(fresh.rfind('\n') + 1) == line) return;
-
-  // In append mode, lines stay whole even where the file system has no locks.
-  fcntl(file.descriptor(), F_SETFL, O_APPEND);
-  if (file.write(*size, text("{}{}\n", ends_in_mid_line ? "\n" : "", line))) return;
-  const int reason = errno;
-  if (ftruncate(file.descriptor(), static_cast<off_t>(*size)) != 0) fail_on("take a partial line off", path);
-  errno = reason;
-  fail_on("write", path);
+  if (!held.is_unsupported()) return append_unless_present(held.file(), line, seen);
+  // An update that replaces nothing is a lock. NFS shows others' lines only to a file that is opened after
+  // it.
+  update_file(regular, [&] {
+    const File file(regular, O_RDWR | O_NOFOLLOW);
+    if (!file) fail_on("write", path);
+    append_unless_present(file, line, seen);
+    return std::nullopt;
+  });
 }
 
 }  // namespace kstamp::cache

@@ -82,19 +82,24 @@ std::string portable_records_name(std::string_view name) {
   return portable;
 }
 
+std::uint64_t count_records(std::string_view lines) {
+  return std::ranges::count_if(split(lines, '\n'), [](std::string_view line) {
+    if (line.starts_with(byte_order_mark)) line.remove_prefix(byte_order_mark.size());
+    const std::size_t start = line.find_first_not_of(" \t\r");
+    return start != std::string_view::npos && line[start] != '#';
+  });
+}
+
 std::uint64_t merge_lines(std::string& records, std::string_view more) {
   const std::vector<std::string_view> old = split(records, '\n');
   std::set<std::string_view> known(old.begin(), old.end());
   std::string added;
-  std::uint64_t count = 0;
   for (const std::string_view line : split(more, '\n')) {
-    if (!known.insert(line).second) continue;
-    added.append(line).push_back('\n');
-    ++count;
+    if (known.insert(line).second) added.append(line).push_back('\n');
   }
-  if (count > 0 && !records.empty() && records.back() != '\n') records += '\n';
+  if (!added.empty() && !records.empty() && records.back() != '\n') records += '\n';
   records += added;
-  return count;
+  return count_records(added);
 }
 
 std::uint64_t add_records(const Folder& folder, std::string_view name, std::string_view more) {
@@ -104,8 +109,9 @@ std::uint64_t add_records(const Folder& folder, std::string_view name, std::stri
   std::uint64_t count = 0;
   update_file(path, [&]() -> std::optional<std::string> {
     std::string records = read_records(folder, name);
+    const std::size_t old_size = records.size();
     count = merge_lines(records, more);
-    if (count == 0) return std::nullopt;
+    if (records.size() == old_size) return std::nullopt;
     require_records_size(path, records.size());
     return records;
   });

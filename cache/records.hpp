@@ -29,7 +29,10 @@ std::vector<std::string> misnamed_records(const Folder& folder);
 /// The nearest name that `is_records_name` takes, for one of `Folder::records_names`.
 std::string portable_records_name(std::string_view name);
 
-/// Adds to `records` the lines of `more` that it lacks, in their order, and returns how many.
+/// The lines that are neither blank nor comments.
+std::uint64_t count_records(std::string_view lines);
+
+/// Adds to `records` the lines of `more` that it lacks, in their order, and returns how many are records.
 std::uint64_t merge_lines(std::string& records, std::string_view more);
 
 /// `merge_lines` on a file, atomically and safely from many processes.

@@ -97,7 +97,7 @@ struct Totals {
       bytes += cache::footprint(file.bytes);
     }
     for (const std::string& name : folder.records_names()) {
-      records += split(cache::read_records(folder, name), '\n').size();
+      records += cache::count_records(cache::read_records(folder, name));
     }
   }
 

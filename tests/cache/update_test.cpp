@@ -9,6 +9,7 @@
 #include <list>
 
 #include "cache/bundle.hpp"
+#include "cache/line_log.hpp"
 #include "cache/records.hpp"
 #include "plan/record_file.hpp"
 #include "tests/cache/samples.hpp"
@@ -34,6 +35,26 @@ namespace kstamp::test {
 namespace {
 
 using namespace cache;
+
+TEST_CASE("with no flock, processes that append the same lines leave each once") {
+  constexpr int lines = 40;
+  const TemporaryFolder scratch;
+  std::list<Child> children;
+  for (int writer = 0; writer < 8; ++writer) {
+    children.emplace_back([&] {
+      flock_mode = Flock::fails;
+      eventually([&] { return access((scratch / "go").c_str(), F_OK) == 0; });
+      for (int i = 0; i < lines; ++i) append_line_once(scratch / "log", text("line {}", i));
+      return std::string("done");
+    });
+  }
+  scratch.write("go", "");
+  for (Child& child : children) CHECK(child.finish() == "done");
+  std::string expected;
+  for (int i = 0; i < lines; ++i) expected += text("line {}\n", i);
+  CHECK(file_contents(scratch / "log") == expected);
+  CHECK(list_folder(scratch / ".").size() == 2);
+}
 
 TEST_CASE("concurrent imports and tuners keep every record, whatever flock does") {
   constexpr int writers = 12;

@@ -42,6 +42,14 @@ TEST_CASE_FIXTURE(Warming,
   CHECK(mentions(listed.out, "sm_90a conv/"));
 }
 
+TEST_CASE_FIXTURE(Filled, "comments and blank lines are not counted as tuning records") {
+  CHECK(cache::add_records(cache::Folder(root), "notes",
+                           "\xEF\xBB\xBF# tuned on Monday\r\n \r\n  # again\n") == 0);
+  CHECK(mentions(cache::read_records(cache::Folder(root), "notes"), "# again"));
+  CHECK(counts(command({"stats"}), {"tuning_records"}) == "2");
+  CHECK(counts(command({"export", scratch / "all.bundle"}), {"tuning_records"}) == "2");
+}
+
 TEST_CASE_FIXTURE(Filled, "ls and stats report every layer") {
   put(cache::Folder(scratch / "layer"), 4);
   const ScopedVariable layer("KSTAMP_CACHE_PATH", scratch / "layer");
