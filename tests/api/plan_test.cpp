@@ -3,6 +3,7 @@
 
 #include "kstamp/kstamp.hpp"
 #include "plan/call.hpp"
+#include "plan/cost_model.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"
 #include "tests/support/views.hpp"

@@ -317,7 +317,8 @@ TEST_CASE("C: the structs of other releases are read and written safely") {
   }
 
   // Today's struct, as a later library will meet it. What follows it is not the library's.
-  Grown<kstamp_plan_info> later({.struct_size = 0, .sku = "", .workspace_size = 7, .argument_count = 9});
+  Grown<kstamp_plan_info> later(
+      {.struct_size = 0, .sku = "", .workspace_size = 7, .argument_count = 9, .prepared_size = 0});
   info.known.struct_size = sizeof info.known;
   info.added = -1;
   c::copy_out(&info, sizeof info.known, &later, sizeof later);

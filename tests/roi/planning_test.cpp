@@ -4,6 +4,7 @@
 
 #include "kstamp/roi.hpp"
 #include "kstamp/workload.hpp"
+#include "plan/cost_model.hpp"
 #include "plan/plan_state.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/random.hpp"
