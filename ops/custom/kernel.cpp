@@ -101,7 +101,7 @@ KernelState::KernelState(RuntimeState on, jit::KernelSpec stamped, Constants val
       kernel(runtime, spec, static_cast<std::uint32_t>(limits.shared_bytes), binary) {}
 
 void KernelState::check(const LaunchGeometry& geometry, std::span<const KernelArgument> arguments) const {
-  const std::vector<jit::Parameter>& parameters = binary->interface.parameters;
+  const std::span<const jit::Parameter> parameters = binary->interface.parameters;
   if (arguments.size() != parameters.size()) {
     fail(ErrorKind::invalid_problem, "{} takes {} arguments, but {} were given.", spec.entry,
          parameters.size(), arguments.size());

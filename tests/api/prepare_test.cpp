@@ -139,6 +139,21 @@ KERNEL_TEST("a prepared data gradient flips no filter") {
   strided.check_stages({"conv_flip_filter"}, {"conv_direct_tiled", "conv_scatter_phases"});
 }
 
+HOPPER_TEST("a flipped filter that is then repacked is prepared in both steps") {
+  // The flipped filter has one channel, which TMA cannot read.
+  const ConvBackwardDataDescriptor thin{.dtype = DType::f32,
+                                        .batch = 2,
+                                        .in_channels = 16,
+                                        .out_channels = 1,
+                                        .input = {6, 5},
+                                        .kernel = {3},
+                                        .padding = {1},
+                                        .math = Math::tf32,
+                                        .strategy = "gemm_tma_wgmma"};
+  const PreparedCase gradient(backend.runtime(), thin);
+  gradient.check_stages({"conv_flip_filter", "conv_repack"}, {"conv_repack", "conv_gemm_tma_wgmma"});
+}
+
 KERNEL_TEST("a plan that reads its weight in place prepares nothing") {
   const PreparedCase conv(backend.runtime("a100"), with_planar_weight("direct_tiled"));
   CHECK(conv.plan.prepared_size() == 0);
@@ -166,7 +181,7 @@ KERNEL_TEST("prepared plans of random convolutions and data gradients are right"
   Random random(5);
   const ConvFamily family{.dtypes = {DType::f16, DType::f32}, .tensor_cores = true, .most_pixels = 60};
   std::vector<Problem> problems;
-  for (int left = backend.pick(3, 60); left > 0; --left) {
+  for (int left = backend.pick(6, 60); left > 0; --left) {
     const ConvDescriptor forward = random_conv(random, family);
     problems.emplace_back(forward);
     problems.emplace_back(random_data_gradient(random, forward));
