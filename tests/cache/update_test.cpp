@@ -9,6 +9,7 @@
 #include <list>
 
 #include "cache/bundle.hpp"
+#include "cache/file.hpp"
 #include "cache/line_log.hpp"
 #include "cache/records.hpp"
 #include "plan/record_file.hpp"
