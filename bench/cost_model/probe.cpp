@@ -6,7 +6,10 @@
 
 #include "ops/conv/wgmma_constants.hpp"
 #include "ops/conv/wgmma_pipeline.hpp"
+#include "plan/cost_model.hpp"
+#include "plan/tiles.hpp"
 #include "tune/trial/trial.hpp"
+#include "tune/tuning_choices.hpp"
 
 namespace kstamp::bench {
 namespace {
@@ -145,7 +148,7 @@ class Probe {
 
   Plan plan_of(const NamedTile& named) const {
     NamedChoice found = named_choice(subject_->op(), target(), named.strategy, named.tile);
-    if (!found.choice) throw Error(ErrorKind::unsupported, found.objection);
+    if (!found.choice) throw Error(ErrorKind::unsupported, found.rejection);
     return make_plan(runtime_, subject_->problem, std::move(*found.choice));
   }
 

@@ -106,9 +106,8 @@ class Plan:
         """
         names = [argument.name for argument in self.arguments if argument.is_constant]
         if constants.keys() != set(names):
-            raise Error(
-                f"prepare takes {', '.join(names) or 'no tensors'}, but got {', '.join(constants) or 'nothing'}"
-            )
+            wanted = ", ".join(names) or "no tensors"
+            raise Error(f"prepare takes {wanted}, but got {', '.join(constants) or 'nothing'}")
         refuse_negated(constants.items())
         tensors = [constants[name] for name in names]
         return Plan(self._plan.prepare(tensors, memory, stream_handle(stream)), (memory, *tensors))

@@ -36,7 +36,9 @@ def test_no_file_includes_one_of_a_later_folder() -> None:
         if used in LEVEL or used in {"tests", "bench", "examples"}
     ]
     assert ("ops", "plan") in {(folder, used) for folder, used, _ in found}
-    wrong = [f"{path}: {used}/" for folder, used, path in found if used not in LEVEL or not may_use(folder, used)]
+    wrong = [
+        f"{path}: {used}/" for folder, used, path in found if used not in LEVEL or not may_use(folder, used)
+    ]
     assert wrong == []
 
 

@@ -8,7 +8,7 @@
 
 namespace kstamp::python {
 
-Site open_site(const RuntimeOptions& options, std::optional<int> /*gpu*/) {
+RuntimeOnGpu open_on_gpu(const RuntimeOptions& options, std::optional<int> /*gpu*/) {
   if (options.target) return {Runtime(options), std::nullopt};
   if (std::getenv("KSTAMP_DRIVER") != nullptr) return {Runtime(options), 0};
   RuntimeOptions emulated = options;
