@@ -2,6 +2,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cache/records.hpp"
+#include "kstamp/problem.hpp"
+#include "plan/record_file.hpp"
 #include "tests/cli/warming.hpp"
 
 namespace kstamp::test {
@@ -10,7 +12,11 @@ namespace {
 struct Filled : Warming {
   Filled() {
     for (const int number : {1, 2, 3}) put(cache, number);
-    cache::add_records(cache, "conv", "# a\n# b\n");
+    for (const int width : {8, 16}) {
+      const std::string problem = Problem::from_json(small_conv(width)).to_json();
+      cache::add_records(cache, "conv",
+                         tuning::line_of({"h100", problem, {"direct_tiled"}, 1, "2026-01-01"}));
+    }
   }
 
   static Finished command(std::vector<std::string> words) {
