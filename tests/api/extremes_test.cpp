@@ -114,7 +114,7 @@ bool fits_a_gpu(const Problem& problem) {
 /// What the driver would refuse, or nothing.
 std::string launch_fault(const detail::Op& op, const detail::Choice& choice, const Runtime& runtime) {
   alignas(256) static std::byte unread;
-  detail::Call call{.sizes = op.signature().bounds(), .workspace = &unread};
+  detail::Call call{.sizes = op.signature().bounds(), .workspace = &unread, .prepared = &unread};
   call.data.fill(&unread);
   if (!std::isfinite(choice.estimated_microseconds) || choice.estimated_microseconds < 0)
     return text("a cost of {}", choice.estimated_microseconds);
