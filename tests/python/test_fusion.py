@@ -10,10 +10,8 @@ from model_support import (
     basic_block,
     build,
     compiled,
-    fresh_dynamo,
     pytorch_ops,
     unsettle,
-    x,
 )  # noqa: F401
 from torch_support import (
     DEVICE,
@@ -22,12 +20,13 @@ from torch_support import (
     F,
     assert_close,
     channels_last,
-    exact_f32,
     kt,
     nn,
     torch,
     uniform,
 )  # noqa: F401
+
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 
 
 def other_user(self, x):
@@ -73,6 +72,21 @@ def almost_a_frozen_norm(self, x):
     return self.a(x) * (gamma * (variance + 0.1).rsqrt()) + (beta - mean * gamma)
 
 
+def frozen_norm_changed_on_the_way(self, x):
+    vectors = (self.bn.weight, self.bn.bias, self.bn.running_mean, self.bn.running_var)
+    gamma, beta, mean, variance = (vector.reshape(1, -1, 1, 1) for vector in vectors)
+    scale = gamma * (variance + 0.1).rsqrt()
+    shift = beta - mean * scale
+    scale.mul_(2)
+    return self.a(x) * scale + shift
+
+
+def reshaped_in_place(self, x):
+    y = self.a(x[:1]).relu()
+    y.squeeze_(0)
+    return y
+
+
 def functional_norm(self, x):
     return F.batch_norm(self.a(x), self.bn.running_mean, 2 * self.bn.running_var, eps=0.25)
 
@@ -99,20 +113,24 @@ MODELS = {
     "wide residual": (lambda self, x: self.a(x) + x.double(), ()),
     "number": (lambda self, x: self.a(x) + x.size(0), ()),
     "number on the host": (lambda self, x: self.a(x) + torch.tensor(2.0), () if ON_GPU else (ADD,)),
-    "residual's layout": (lambda self, x: x + self.a(channels_last(x)), (ADD,)),
+    "residual's layout": (lambda self, x: x + self.a(channels_last(x)), ()),
     "transposed residual": (lambda self, x: x.mT + self.a(x), ()),
-    "input changed": (input_changed_on_the_way, (NORM, ADD)),
-    "alias changed": (alias_changed, (NORM, ADD)),
-    "unused result": (unused_in_place_result, (RELU,)),
+    "input changed": (input_changed_on_the_way, (NORM,)),
+    "alias changed": (alias_changed, (NORM,)),
+    "unused result": (unused_in_place_result, ()),
     "sizes in place": (sizes_in_place, (RELU,)),
     "frozen norm": (frozen_norm, (NORM, RELU)),
     "almost a frozen norm": (almost_a_frozen_norm, (NORM,)),
+    "frozen norm changed": (frozen_norm_changed_on_the_way, (NORM,)),
+    "reshaped in place": (reshaped_in_place, (RELU,)),
+    "even filter": (lambda self, x: F.conv2d(x, self.a.weight.repeat(1, 1, 2, 2), padding="same").relu(), ()),
+    "checkpoint": (lambda self, x: checkpoint(self.a, x, use_reentrant=False), ()),
     "functional norm": (functional_norm, (NORM,)),
     "layer scale": (lambda self, x: self.bn.weight[:, None, None] * self.a(x) + x, (NORM, ADD)),
     "scale along a row": (lambda self, x: self.a(x[..., :4]) * self.bn.weight, ()),
     "functional call": (lambda self, x: F.conv2d(x, self.a.weight * 2).sigmoid(), ("sigmoid",)),
     "no batch axis": (lambda self, x: self.a(x[0]).relu(), ()),
-    "no images": (lambda self, x: self.a(x[:0]), None),
+    "no images": (lambda self, x: self.a(x[:0]), ()),
 }
 
 
@@ -189,12 +207,16 @@ def test_gradients(name, prepare, x):
         assert_close(got, wanted)
 
 
-@pytest.mark.parametrize("options", [{"scale_factor": 2}, {"size": (7, 3), "mode": "bilinear"}])
-def test_interpolate_stays_one_op(options, x):
-    optimized = assert_fused(
-        build(lambda self, x: F.interpolate(self.a(x), **options)), channels_last(x), a=()
-    )
-    assert kt.explain(optimized) == "Model: interpolate: kstamp has no kernel for it"
+def test_layers_that_need_no_gradient_are_fused_beside_those_that_do(x):
+    optimized = kt.optimize(build(lambda self, x: self.b(self.bn(self.a(x))).relu()))
+    optimized.b.requires_grad_()
+    assert optimized(x).requires_grad and kt.fusions(optimized) == {"a": (NORM,), "b": ()}
+
+
+def test_tied_weights(x):
+    model = build(lambda self, x: self.a(self.b(x).relu()).sigmoid())
+    model.b.weight = model.a.weight
+    assert_fused(model, x, a=("sigmoid",), b=(RELU,))
 
 
 POOLS = [
@@ -213,7 +235,7 @@ def test_max_pooling(case, dtype):
     x.flatten(2)[0, :4, 3] = torch.tensor([torch.nan, -torch.nan, torch.inf, -0.0])
     x[0, 5] = -torch.inf
     optimized = kt.optimize(pool.eval())
-    for images in (x, channels_last(x)) if x.dim() > 3 else (x,):
+    for images in (x, channels_last(x)) if ON_GPU or x.dim() > 3 else (x,):
         got, wanted = optimized(images), pool(images)
         assert_close(got, wanted, 0)
         assert got.stride() == wanted.stride() and kt.explain(optimized) == ""
@@ -223,4 +245,4 @@ def test_a_pool_whose_indices_are_needed(x):
     pool = nn.MaxPool2d(2, return_indices=True).eval()
     optimized = kt.optimize(pool)
     assert all(map(torch.equal, optimized(x), pool(x)))
-    assert kt.explain(optimized) == "MaxPool2d: max_pool2d_with_indices: its indices are needed"
+    assert kt.explain(optimized) == "MaxPool2d: max_pool2d: its indices are needed"

@@ -10,7 +10,6 @@ from torch_support import (
     assert_close,
     channels_last,
     exact,
-    exact_f32,
     kstamp,
     kt,
     nn,

@@ -11,7 +11,6 @@ from torch_support import (
     ON_GPU,
     assert_close,
     channels_last,
-    exact_f32,
     kt,
     nn,
     replayed,

@@ -17,9 +17,7 @@ from model_support import (
     basic_block,
     build,
     compiled,
-    fresh_dynamo,
     unsettle,
-    x,
 )  # noqa: F401
 from torch_support import DEVICE, F, assert_close, exact_f32, kt, needs_gpu, nn, replayed, torch, uniform  # noqa: F401
 
@@ -177,13 +175,38 @@ def test_explain_gives_each_op_its_reason(x):
     assert kt.explain(optimized) == "The model has not run through kstamp yet."
     optimized(x)
     assert kt.explain(optimized).splitlines() == [
-        "bn: native_batch_norm_legit_no_training: the convolution's result is needed elsewhere too",
+        "bn: batch_norm: the convolution's result is needed elsewhere too",
         "Model: mul: the convolution's result is needed elsewhere too",
         "pool: avg_pool2d: kstamp has no kernel for it",
         "Model: relu: it does not follow a convolution",
     ]
     optimized(x.requires_grad_())
     assert "bn: batch_norm: a gradient is recorded" in kt.explain(optimized)
+
+
+def test_wrong_calls_cost_no_kernels(x):
+    optimized = assert_fused(build(basic_block), x, a=(NORM, ADD, RELU))
+
+    def wrong_call():
+        with pytest.raises(RuntimeError, match="channels"):
+            optimized(x[:, :3])
+
+    assert kstamp_warnings(wrong_call, 4) == []
+    optimized(x[:1])
+    assert kt.fusions(optimized)["a"] == (NORM, ADD, RELU)
+
+
+def test_a_failure_of_dynamo_warns_once(x, monkeypatch):
+    model = build(basic_block)
+    optimized = kt.optimize(model)
+    monkeypatch.setattr(kt._backend, "Lowering", None)
+    [message] = kstamp_warnings(lambda: assert_alike(optimized, model, x))
+    assert "Dynamo failed" in message and "not one graph" in kt.explain(optimized)
+
+
+def test_a_mode_is_refused(x):
+    with pytest.raises(RuntimeError, match="takes no mode"):
+        compiled(build(basic_block), mode="reduce-overhead")(x)
 
 
 def test_models_that_share_a_graph_have_their_own_reports(x):

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import functools
 import inspect
 import io
 import random
@@ -26,7 +27,7 @@ def image():
 
 
 def net(forward, **attributes):
-    model = type("Net", (nn.Module,), dict(forward=forward))()
+    model = type("Net", (nn.Module,), {"forward": forward})()
     for name, value in dict(body=block(), **attributes).items():
         setattr(model, name, value)
     return model.to(DEVICE).eval()
@@ -306,6 +307,102 @@ def training(prepare):
     return three_calls(model), three_calls(model.eval()), model[1].num_batches_tracked
 
 
+def a_hook_that_reports_to_the_model(prepare):
+    model = net(lambda self, x: (self.body(x), self.kept["conv"])[1], kept={})
+    type(model).keep = lambda self, name, module, inputs, output: self.kept.update({name: output})
+    model.body[0].register_forward_hook(functools.partial(model.keep, "conv"))
+    return three_calls(prepare(model))
+
+
+def a_hook_that_leaves_pytorch(prepare):
+    model, sums = prepare(block()), []
+    model[0].register_forward_hook(lambda _, __, output: sums.append(float(output.sum())))
+    model[0].register_full_backward_hook(lambda *_: None)
+    return three_calls(model), sums
+
+
+@torch.no_grad()
+def a_numpy_array_written_in_place(prepare):
+    def forward(self, x, counts):
+        counts += 1
+        return self.body(x)
+
+    model, counts = prepare(net(forward)), numpy.zeros(1)
+    return [model(image(), counts) for _ in range(3)], counts
+
+
+@torch.no_grad()
+def arguments_that_come_to_overlap(prepare):
+    def forward(self, first, second):
+        y = self.body[0](second)
+        first.mul_(2)
+        return self.body[1](y) + self.body(second)
+
+    model, x = prepare(net(forward)), image()
+    return model(image(), x), model(x, x[:])
+
+
+def an_unused_random_draw(prepare):
+    return three_calls(prepare(net(lambda self, x: (torch.rand(3), self.body(x))[1])))
+
+
+def an_error_that_depends_on_values(prepare):
+    with pytest.raises(torch.linalg.LinAlgError):
+        three_calls(prepare(net(lambda self, x: torch.linalg.cholesky(self.body(x) - 9))))
+    return []
+
+
+class Squares(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return 2 * ctx.saved_tensors[0] * gradient
+
+
+def a_custom_gradient_taken_twice(prepare):
+    model, x = prepare(net(lambda self, x: Squares.apply(self.body(x)))), image().requires_grad_()
+    [slope] = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+    return torch.autograd.grad(slope.square().mean(), x)
+
+
+def a_method_replaced_on_its_class(prepare):
+    plain = net(lambda self, x: self.finish(self.body(x)))
+    type(plain).finish = lambda self, y: y
+    return around(prepare(plain), lambda _: setattr(type(plain), "finish", lambda self, y: -y))
+
+
+def attributes_copied_to_another_module(prepare):
+    first = prepare(net(lambda self, x: self.body(x) * self.gain, gain=1))
+    second = object.__new__(type(first))
+    vars(second).update(vars(first), gain=2)
+    return three_calls(second), three_calls(first), three_calls(copy.deepcopy(copy.copy(prepare(block()))))
+
+
+@torch.no_grad()
+def a_tensor_subclass(prepare):
+    output = prepare(block())(image().as_subclass(Image))
+    return output.as_subclass(torch.Tensor), torch.tensor(type(output) is Image)
+
+
+class Image(torch.Tensor):
+    pass
+
+
+def a_lazy_module(prepare):
+    return three_calls(prepare(nn.Sequential(nn.LazyConv2d(4, 1, device=DEVICE)).eval()))
+
+
+@torch.no_grad()
+def types_under_autocast(prepare):
+    model = prepare(net(lambda self, x: F.interpolate(self.body(x), scale_factor=2)))
+    with torch.autocast(DEVICE, torch.float16):
+        return torch.zeros_like(model(image()))
+
+
 # These hold for `torch.compile(model, backend="kstamp")` too.
 CASES = [
     an_argument_that_holds_state,
@@ -331,6 +428,14 @@ CASES = [
     a_buffer_written_between_two_uses,
     a_branch_on_values,
     new_batches_and_sizes,
+    a_numpy_array_written_in_place,
+    arguments_that_come_to_overlap,
+    an_unused_random_draw,
+    an_error_that_depends_on_values,
+    a_custom_gradient_taken_twice,
+    a_method_replaced_on_its_class,
+    a_tensor_subclass,
+    types_under_autocast,
 ]
 OPTIMIZE_CASES = [
     a_backward_hook,
@@ -345,6 +450,10 @@ OPTIMIZE_CASES = [
     saved_whole,
     other_weights_for_one_call,
     several_threads,
+    a_hook_that_reports_to_the_model,
+    a_hook_that_leaves_pytorch,
+    attributes_copied_to_another_module,
+    a_lazy_module,
 ]
 # What these run is PyTorch's own, in part.
 PLAIN_CASES = [export, transforms, tracers, training]
@@ -354,6 +463,7 @@ def check(case, prepare):
     """Gives the ops that the case ran with `prepare`."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        warnings.filterwarnings("error", "kstamp: Dynamo failed")
         torch.manual_seed(0)
         with pytorch_ops() as ops:
             got = case(prepare)

@@ -6,57 +6,38 @@ import re
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._dynamo import callback_handler, config
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_compiler
+from torch._dynamo.exc import TensorifyScalarRestartAnalysis
 from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.node import map_arg
 from torch.nn import functional
 
-from kstamp.torch import _graph_ops
-from kstamp.torch._lower import Lowering, lower_for_inference, lower_with_gradient
-from kstamp.torch._nodes import OFF_THE_GPU, name_of, stand_in, value_of
+from kstamp.torch._dynamo import finish_capture_exactly, guard_methods
+from kstamp.torch._lower import OFF_THE_GPU, Lowering, name_of
 from kstamp.torch._plans import compiling_together, thread_state
-from kstamp.torch._report import GraphRun, LeftOp, record
-
-STRICT_GUARDS = {"skip_nnmodule_hook_guards": False, "skip_tensor_guards_with_matching_dict_tags": False}
-"""By default Dynamo overlooks a hook that is added later, and a parameter's new type or `requires_grad`."""
+from kstamp.torch._report import ConvolutionRun, GraphRun, LeftOp, record
 
 
-def _guard_strictly() -> None:
-    """Dynamo builds a graph's guards after its back end returns, so the settings last until it has done so."""
-    if all(getattr(config, name) == value for name, value in STRICT_GUARDS.items()):
-        return
-    patched = ExitStack()
-    patched.enter_context(config.patch(STRICT_GUARDS))
-
-    def restore(_: object) -> None:
-        callback_handler.remove_end_callback(restore)
-        patched.close()
-
-    callback_handler.register_end_callback(restore)
+def _module_path(node: fx.Node) -> str:
+    """From the captured module to the one that made the call."""
+    path, _ = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", None))
+    return re.sub(r"^\w\['\w+'\]\.?", "", path)  # It begins as "L['self'].layer1".
 
 
 def _left_ops(lowering: Lowering) -> list[LeftOp]:
     """Those that launch something: no views, and no arithmetic on sizes."""
-    left = []
-    for node in lowering.graph.nodes:
-        is_call = node.op in ("call_function", "call_method") and node.target is not operator.getitem
-        is_work = isinstance(value_of(node), Tensor | tuple | list) and not getattr(
-            node.target, "is_view", False
-        )
-        if is_call and is_work and node not in lowering.calls:
-            # As "L['self'].layer1.0.conv1".
-            path, _ = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", None))
-            left.append(
-                LeftOp(re.sub(r"^\w\['\w+'\]\.?", "", path), name_of(node), lowering.reason_for(node))
-            )
-    return left
+    return [
+        LeftOp(_module_path(node), name_of(node), lowering.reason_for(node))
+        for node in lowering.graph.nodes
+        if node.op in ("call_function", "call_method")
+        and node not in lowering.added
+        and isinstance(node.meta.get("example_value"), Tensor | tuple | list)
+        and (lowering.calls[node].launches if node in lowering.calls else node.target is not operator.getitem)
+    ]
 
 
 class _LoweredGraph:
@@ -68,26 +49,27 @@ class _LoweredGraph:
         _LazyGraphModule.force_recompile(module)
         self._forward = module.forward
         self._lowering = lowering
-        self._inputs = [node for node in module.graph.nodes if node.op == "placeholder"]
+        self._inputs = [
+            node.meta.get("example_value") for node in module.graph.nodes if node.op == "placeholder"
+        ]
         self._left = _left_ops(lowering)
         self._frame = torch._guards.CompileContext.current_compile_id().frame_id
 
-        convolutions = [(source, steps) for source, steps in lowering.convolutions if source is not None]
-        self._steps = [steps for _, steps in convolutions]
-        # A graph with no convolution is told from another model's by any tensor that it reads.
-        watched = [source for source, _ in convolutions] or [
-            node for node in self._inputs if isinstance(value_of(node), torch.nn.Parameter)
-        ][:1]
-        self._watched = list(map(self._inputs.index, watched))
+        places = {id(value): place for place, value in enumerate(self._inputs)}
+        known = [convolution for convolution in lowering.convolutions if id(convolution.weight) in places]
+        self._convolutions = [ConvolutionRun(_module_path(node), steps) for node, _, steps in known]
+        # A graph with no convolution is told from another model's by any parameter.
+        parameters = [value for value in self._inputs if isinstance(value, torch.nn.Parameter)]
+        self._watched = [
+            places[id(weight)] for weight in [weight for _, weight, _ in known] or parameters[:1]
+        ]
 
     def __call__(self, *arguments: Any) -> Any:
         weights = [weakref.ref(arguments[place]) for place in self._watched]
         model = id(arguments[self._watched[0]]) if weights else None
-        record(GraphRun(weights, self._steps, self._left), (self._frame, model))
-        outer, thread_state.before_compiling = (
-            thread_state.before_compiling,
-            functools.partial(self._compile, arguments),
-        )
+        record(GraphRun(self._convolutions, weights, self._left), (self._frame, model))
+        outer = thread_state.before_compiling
+        thread_state.before_compiling = functools.partial(self._compile, arguments)
         try:
             return self._forward(*arguments)
         finally:
@@ -95,71 +77,52 @@ class _LoweredGraph:
 
     def _compile(self, arguments: Sequence[Any]) -> None:
         """Makes kstamp's calls, and no other, on meta tensors of this call's shapes."""
-        symbols = {
-            value_of(node).node.expr: argument
-            for node, argument in zip(self._inputs, arguments, strict=True)
-            if isinstance(value_of(node), torch.SymInt)
-        }
+        pairs = zip(self._inputs, arguments, strict=True)
+        symbols = {size.node.expr: argument for size, argument in pairs if isinstance(size, torch.SymInt)}
+        lowering = self._lowering
         results: dict[fx.Node, Any] = {}
 
-        def meta(node: fx.Node) -> Any:
-            return results[node] if node in results else stand_in(node, symbols)
+        def stand_in(node: fx.Node) -> Any:
+            if node in results:
+                return results[node]
+            value = lowering.calls[node].value
+            return value and value.stand_in(symbols)
 
-        calls = self._lowering.calls
-        for gpu in set(calls.values()):
+        for gpu in set(lowering.added.values()):
             with compiling_together(gpu), torch.no_grad():
-                for node in self._lowering.graph.nodes:
+                for node in (node for node in lowering.graph.nodes if lowering.added.get(node) == gpu):
                     # A call that fails here compiles alone when it runs, or raises there.
                     with suppress(Exception):
-                        if calls.get(node) == gpu:
-                            results[node] = node.target(
-                                *map_arg(node.args, meta), **map_arg(node.kwargs, meta)
-                            )
-
-
-def _lowered(lower: Callable[[fx.Graph], Lowering], module: fx.GraphModule, *_: Any) -> _LoweredGraph:
-    lowering = lower(module.graph)
-    if not lowering.calls and OFF_THE_GPU in lowering.reasons.values():
-        warnings.warn("kstamp: the model is not on a GPU, so it runs in PyTorch", stacklevel=1)
-    return _LoweredGraph(module, lowering)
+                        args, kwargs = map_arg((node.args, node.kwargs), stand_in)
+                        results[node] = node.target(*args, **kwargs)
 
 
 def _is_training_norm(node: fx.Node) -> bool:
     if node.target is not functional.batch_norm:
         return False
-    given = dict(
-        zip(("input", "running_mean", "running_var", "weight", "bias", "training"), node.args, strict=False)
-    )
-    given |= node.kwargs
+    names = ("input", "running_mean", "running_var", "weight", "bias", "training")
+    given = dict(zip(names, node.args, strict=False)) | node.kwargs
     return bool(given.get("training")) and given["running_mean"] is not None
 
 
-def _records_gradient(node: fx.Node) -> bool:
-    return node.op != "placeholder" and getattr(value_of(node), "grad_fn", None) is not None
-
-
-def compile_graph(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+def compile_graph(
+    module: fx.GraphModule, example_inputs: Sequence[Any], **settings: Any
+) -> Callable[..., Any]:
     """What `torch.compile(model, backend="kstamp")` calls for each graph."""
-    _guard_strictly()
+    if settings:
+        raise ValueError(
+            f"the kstamp back end takes no {' or '.join(settings)}; leave that out of torch.compile"
+        )
     nodes = list(module.graph.nodes)
-    calls = [node for node in nodes if node.op == "call_function"]
-    if any(map(_is_training_norm, calls)):
+    if finish_capture_exactly() and any(name_of(node) == "autograd_function_apply" for node in nodes):
+        # The one exception by which a back end can ask for a new capture.
+        raise TensorifyScalarRestartAnalysis(restart_reason="kstamp does not capture an autograd.Function")
+    guard_methods()
+    if any(map(_is_training_norm, nodes)):
         warnings.warn(
             "kstamp: batch-norms in training mode run in PyTorch. Call eval() to infer.", stacklevel=1
         )
-    if any(map(_records_gradient, nodes)):
-        return _lowered(lower_with_gradient, module)
-    # Tracing to ATen takes seconds, and would find nothing.
-    if not any("conv" in name_of(node) or "max_pool" in name_of(node) for node in calls):
-        return _LoweredGraph(module, Lowering(module.graph, has_gradient=False))
-
-    for node in calls:
-        if node.target is functional.interpolate:
-            node.target = _graph_ops.interpolate
-    module.recompile()
-    compiler = aot_autograd(
-        inference_compiler=make_boxed_compiler(functools.partial(_lowered, lower_for_inference)),
-        fw_compiler=make_boxed_compiler(lambda aten_module, _: aten_module.forward),
-    )
-    compiled: Callable[..., Any] = compiler(module, example_inputs)
-    return compiled
+    lowering = Lowering(module)
+    if not lowering.added and OFF_THE_GPU in lowering.reasons.values():
+        warnings.warn("kstamp: the model is not on a GPU, so it runs in PyTorch", stacklevel=1)
+    return _LoweredGraph(module, lowering)

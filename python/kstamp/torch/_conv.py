@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, is_grad_enabled
 
-from kstamp.torch._conv_ops import CONV, f32_precision, has_channels_last_output, output_shape
+from kstamp.torch._conv_ops import CONV, f32_precision, output_shape
 from kstamp.torch._launch import DEVICE, accumulator_of
 from kstamp.torch._op import Lesson, Tensors, check_float, check_tensors, integers, is_eager, is_plain, recall
 
@@ -59,7 +59,7 @@ def _autocast_dtype(tensor: Tensor) -> torch.dtype:
     """The type in which a convolution takes the tensor."""
     is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
     is_cast = is_eligible and torch.is_autocast_enabled(DEVICE)
-    return torch.get__autocast_dtype(DEVICE) if is_cast else tensor.dtype
+    return torch.get_autocast_dtype(DEVICE) if is_cast else tensor.dtype
 
 
 def autocast(tensor: Any) -> Any:
@@ -162,7 +162,7 @@ def _convolve(
     if residual is not None:
         residual = _fit_residual(function, residual, input, shape)
     checked = (input, weight, bias, *_scale_and_shift(input, scale, shift), residual)
-    output = CONV.call(checked, (*spelt, has_channels_last_output(input, weight), steps, slope), lesson)
+    output = CONV.call(checked, (*spelt, steps, slope), lesson)
     return output if is_batched else output.squeeze(0)
 
 

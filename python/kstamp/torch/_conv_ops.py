@@ -11,7 +11,7 @@ from kstamp.torch._epilogue import sum_by_channel, through_epilogue, what_to_sav
 from kstamp.torch._launch import FLOATS, Job, Output, bucket, laid_out
 from kstamp.torch._op import Gradient, Op, Tensors, wants_determinism
 
-_PROBLEM = "int[] stride, int[] padding, int[] padding_end, int[] dilation, int groups, bool channels_last"
+_GEOMETRY = "int[] stride, int[] padding, int[] padding_end, int[] dilation, int groups"
 _cudnn_wants_determinism = torch._C._get_cudnn_deterministic
 
 # What `torch.backends.cudnn.allow_tf32` sets. Since PyTorch 2.9 reading that can raise.
@@ -79,7 +79,7 @@ def _row(
 
 
 def _bare(input: Tensor, weight: Tensor, problem: Sequence[Any]) -> Tensor:
-    return CONV.call((input, weight, None, None, None, None), (*problem, "", 0.0))
+    return CONV.call((input, weight, None, None, None, None), (*problem[:5], "", 0.0))
 
 
 def _for_input(grad_output: Tensor, weight: Tensor, input: Tensor, problem: Sequence[Any]) -> Tensor:
@@ -92,36 +92,38 @@ def _for_weight(input: Tensor, grad_output: Tensor, weight: Tensor, problem: Seq
 
 def _conv_outputs(input: Tensor, weight: Tensor, *rest: Any) -> list[Output]:
     shape = output_shape(input.shape, weight.shape, rest[4:])
-    return [Output(shape, "input", rest[9])]
+    return [Output(shape, "input", has_channels_last_output(input, weight))]
 
 
 def _describe_conv(input: Tensor, weight: Tensor, *rest: Any) -> Job:
-    *problem, steps, slope, precision = rest[4:]
+    *geometry, steps, slope, precision = rest[4:]
+    problem = (*geometry, has_channels_last_output(input, weight))
     epilogue = [{step: slope} if step == "leaky_relu" else step for step in steps.split()]
     row = _row("conv", input.dtype, (input.shape, weight.shape), problem, precision)
     return Job(row | {"epilogue": epilogue}, images=("input", "residual"))
 
 
 def _save_conv(ctx: Any, tensors: Tensors, output: Tensor) -> None:
-    steps, slope = ctx.options[6:]
+    steps, slope = ctx.options[5:]
     saved = what_to_save(steps.split(), slope, tensors[2:], output, ctx.needs_input_grad[2:])
     ctx.save_for_backward(tensors[0], tensors[1], *saved)
 
 
 def _conv_backward(ctx: Any, gradient: Tensor) -> Tensors:
     input, weight, *saved = ctx.saved_tensors
-    *problem, steps, slope = ctx.options
+    *geometry, steps, slope = ctx.options
     needed = ctx.needs_input_grad
 
     def recompute(first_steps: Sequence[str], operands: Tensors, dtype: torch.dtype) -> Tensor:
         tensors = [
             t.to(dtype) if t is not None and t.dtype == input.dtype else t for t in (input, weight, *operands)
         ]
-        return CONV.call(tensors, (*problem, " ".join(first_steps), slope))
+        return CONV.call(tensors, (*geometry, " ".join(first_steps), slope))
 
     gradient, for_operands = through_epilogue(gradient, steps.split(), slope, saved, needed[2:], recompute)
     if not (needed[0] or needed[1]):
         return None, None, *for_operands
+    problem = (*geometry, has_channels_last_output(input, weight))
     # Dense, so that two plans need not each repack it, and an expanded one costs no kernels of its own.
     gradient = laid_out(gradient, problem[-1])
     return (
@@ -134,7 +136,7 @@ def _conv_backward(ctx: Any, gradient: Tensor) -> Tensors:
 CONV = Op(
     "conv",
     "(Tensor input, Tensor weight, Tensor? bias, Tensor? scale, Tensor? shift, Tensor? residual, "
-    f"{_PROBLEM}, str steps, float slope) -> Tensor",
+    f"{_GEOMETRY}, str steps, float slope) -> Tensor",
     {"input": True, "weight": False, "bias": False, "scale": False, "shift": False, "residual": True},
     _describe_conv,
     _conv_outputs,
@@ -174,7 +176,8 @@ def _data_backward(ctx: Any, gradient: Tensor) -> Tensors:
 
 CONV_DATA = Op(
     "conv_backward_data",
-    f"(Tensor grad_output, Tensor weight, Tensor? bias, SymInt[] extents, {_PROBLEM}) -> Tensor",
+    f"(Tensor grad_output, Tensor weight, Tensor? bias, SymInt[] extents, {_GEOMETRY}, bool channels_last) "
+    "-> Tensor",
     {"grad_output": True, "weight": False, "bias": False},
     _describe_data,
     _data_outputs,
@@ -207,7 +210,7 @@ def _weight_backward(ctx: Any, gradient: Tensor) -> Tensors:
 
 CONV_WEIGHT = Op(
     "conv_backward_weight",
-    f"(Tensor input, Tensor grad_output, SymInt[] kernel, {_PROBLEM}) -> Tensor",
+    f"(Tensor input, Tensor grad_output, SymInt[] kernel, {_GEOMETRY}, bool channels_last) -> Tensor",
     {"input": True, "grad_output": True},
     _describe_weight,
     _weight_outputs,

@@ -21,35 +21,6 @@ from kstamp.torch._op import Lesson, check_tensors, integers, is_eager, recall
 _CALLS = CONV_DATA.new_table()
 
 
-def _output_extents(input: Tensor, weight: Tensor, *geometry: list[int]) -> list[int]:
-    axes = zip(input.shape[2:], weight.shape[2:], *geometry, strict=True)
-    return [
-        (extent - 1) * stride + dilation * (kernel - 1) + 1 - 2 * padding + output_padding
-        for extent, kernel, stride, padding, output_padding, dilation in axes
-    ]
-
-
-def transpose_checked(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    stride: list[int],
-    padding: list[int],
-    output_padding: list[int],
-    dilation: list[int],
-    groups: int,
-    channels_last: bool,
-    lesson: Lesson | None = None,
-) -> Tensor:
-    extents = _output_extents(input, weight, stride, padding, output_padding, dilation)
-    # A convolution of such an output would be longer than the input, by a place for each whole stride.
-    missing = [extra // step for extra, step in zip(output_padding, stride, strict=True)]
-    if any(missing):
-        input = torch.nn.functional.pad(input, [size for count in reversed(missing) for size in (0, count)])
-    options = (extents, stride, padding, padding, dilation, groups, channels_last)
-    return CONV_DATA.call((input, weight, bias), options, lesson)
-
-
 def _check_and_run(rank: int, call: tuple[Any, ...], lesson: Lesson | None) -> Tensor:
     function = f"conv_transpose{rank}d"
     input, weight, bias, stride, padding, output_padding, groups, dilation = call
@@ -65,23 +36,31 @@ def _check_and_run(rank: int, call: tuple[Any, ...], lesson: Lesson | None) -> T
         )
     check_vector(function, "bias", bias, weight.shape[1] * groups)
 
-    as_written = Geometry(rank, stride, integers(function, "padding", padding, rank), dilation, groups)
-    stride, padding, _, dilation = as_written.spell_out(function, weight.shape)
+    geometry = Geometry(rank, stride, integers(function, "padding", padding, rank), dilation, groups)
+    stride, padding, _, dilation = geometry.spell_out(function, weight.shape)
     extra = integers(function, "output_padding", output_padding, rank)
     if not all(0 <= extra[i] < max(stride[i], dilation[i]) for i in range(rank)):
         raise RuntimeError(
             f"{function}: output_padding is {extra}, but must be from 0 to less than the stride {stride} or "
             f"the dilation {dilation}"
         )
-    geometry = (stride, padding, extra, dilation)
-    extents = _output_extents(input, weight, *geometry)
+    reach = [dilation[i] * (weight.shape[2 + i] - 1) + 1 for i in range(rank)]
+    extents = [
+        (input.shape[2 + i] - 1) * stride[i] + reach[i] - 2 * padding[i] + extra[i] for i in range(rank)
+    ]
     if any(extent < 0 for extent in extents) or any(extent < 1 for extent in input.shape[2:]):
         raise RuntimeError(
             f"{function}: the input {list(input.shape[2:])} with the padding {padding} leaves an output of "
             f"{extents}, but the input may not be empty, nor an extent negative"
         )
+
     channels_last = has_channels_last_output(input, weight)
-    output = transpose_checked(input, weight, bias, *geometry, groups, channels_last, lesson)
+    # A convolution of such an output would be longer than the input, by a place for each whole stride.
+    missing = [extra[i] // stride[i] for i in range(rank)]
+    if any(missing):
+        input = torch.nn.functional.pad(input, [size for count in reversed(missing) for size in (0, count)])
+    options = (extents, stride, padding, padding, dilation, groups, channels_last)
+    output = CONV_DATA.call((input, weight, bias), options, lesson)
     return output if is_batched else output.squeeze(0)
 
 

@@ -1,33 +1,39 @@
-"""What a compiled graph calls in the place of PyTorch's ops. None of it records a gradient."""
+"""What a compiled graph calls in the place of PyTorch's ops."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from kstamp.torch import _conv, _conv_transpose
 from kstamp.torch._conv_ops import CONV, looks_channels_last, output_shape
 from kstamp.torch._launch import FLOATS, Job, Output, accumulator_of, bucket
-from kstamp.torch._op import Op
+from kstamp.torch._op import Op, is_transformed
+
+
+def _is_channels_last(input: Tensor) -> bool:
+    """A 1-D pool is a 2-D one in PyTorch."""
+    image = input.unsqueeze(2) if input.dim() == 3 else input
+    return looks_channels_last(image.shape, image.stride())
 
 
 def _pool_outputs(input: Tensor, *options: Any) -> list[Output]:
-    *window, ceil_mode, channels_last = options
+    *window, ceil_mode = options
     extents = []
     for extent, kernel, stride, padding, dilation in zip(input.shape[2:], *window, strict=True):
         reach = dilation * (kernel - 1) + 1
         padding_end = min(padding + stride, reach) - 1 if ceil_mode else padding
         extents.append((extent + padding + padding_end - reach) // stride + 1)
-    return [Output([*input.shape[:2], *extents], "input", channels_last)]
+    return [Output([*input.shape[:2], *extents], "input", _is_channels_last(input))]
 
 
 def _describe_pool(input: Tensor, *options: Any) -> Job:
-    *fields, channels_last, _ = options
+    *fields, _ = options
     row = {
         "op": "max_pool",
         "dtype": FLOATS[input.dtype],
-        "layout": "channels_last" if channels_last else "channels_first",
+        "layout": "channels_last" if _is_channels_last(input) else "channels_first",
         "batch": bucket(input.shape[0]),
         "channels": input.shape[1],
         "input": input.shape[2:],
@@ -38,8 +44,7 @@ def _describe_pool(input: Tensor, *options: Any) -> Job:
 
 MAX_POOL = Op(
     "max_pool",
-    "(Tensor input, int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_mode, "
-    "bool channels_last) -> Tensor",
+    "(Tensor input, int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_mode) -> Tensor",
     {"input": True},
     _describe_pool,
     _pool_outputs,
@@ -59,10 +64,15 @@ _FOLD = Op(
 )
 
 
-def fold_batch_norms(vectors: Sequence[Tensor], lengths: Sequence[int], eps: float) -> Sequence[Tensor]:
+def fold_batch_norms(vectors: Sequence[Tensor], eps: float) -> Sequence[Tensor]:
     """From every norm's gamma, then beta, mean and variance: every scale, then every shift."""
+    lengths = [vector.numel() for vector in vectors[: len(vectors) // 4]]
     scale, shift = _FOLD.infer(*torch.cat(vectors).view(4, -1).unbind(), eps)
     return (*scale.split_with_sizes(lengths), *shift.split_with_sizes(lengths))
+
+
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor.to(dtype)
 
 
 def channel_operand(vector: Tensor) -> Tensor:
@@ -82,40 +92,19 @@ def max_pool(*arguments: Any) -> Tensor:
     return MAX_POOL.infer(*arguments)
 
 
-def _interpolate(input: Tensor, *options: Any) -> Tensor:
-    output = functional.interpolate(input, *options)
-    is_last = input.dim() > 3 and looks_channels_last(input.shape, input.stride())
-    last = torch.channels_last if input.dim() == 4 else torch.channels_last_3d
-    return output.contiguous(memory_format=last if is_last else torch.contiguous_format)
+def _drop_in(ours: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    theirs = getattr(torch, ours.__name__)
+
+    def convolution(*args: Any, **kwargs: Any) -> Tensor:
+        # A model may use `torch.func` or dual tensors inside its `forward`.
+        return (theirs if is_transformed() else ours)(*args, **kwargs)
+
+    return convolution
 
 
-# PyTorch's own `interpolate`, under a name that AOTAutograd does not know. It would take that apart into up to
-# 40 ops, for a code generator to join again.
-_library = torch.library.Library("kstamp", "FRAGMENT")
-_library.define(
-    "interpolate(Tensor input, SymInt[]? size, float[]? scale_factor, str mode, bool? align_corners, "
-    "bool? recompute_scale_factor, bool antialias) -> Tensor"
-)
-_library.impl("interpolate", _interpolate, "CompositeExplicitAutograd")
-torch.library.register_fake("kstamp::interpolate", _interpolate)
-
-
-def interpolate(
-    input: Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
-    mode: str = "nearest",
-    align_corners: bool | None = None,
-    recompute_scale_factor: bool | None = None,
-    antialias: bool = False,
-) -> Tensor:
-    """As `torch.nn.functional.interpolate`."""
-    size, scale_factor = (
-        value if value is None or isinstance(value, tuple | list) else [value] * (input.dim() - 2)
-        for value in (size, scale_factor)
-    )
-    options = (size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
-    is_plain = all(isinstance(extent, int | torch.SymInt) for extent in size or ()) and all(
-        isinstance(factor, int | float) for factor in scale_factor or ()
-    )
-    return (torch.ops.kstamp.interpolate if is_plain else functional.interpolate)(input, *options)
+DROP_INS = {
+    getattr(torch, name): _drop_in(getattr(home, name))
+    for home, kind in ((_conv, "conv"), (_conv_transpose, "conv_transpose"))
+    for name in (f"{kind}{rank}d" for rank in (1, 2, 3))
+}
+"""For PyTorch's convolution functions, kstamp's. These do record gradients."""

@@ -210,7 +210,7 @@ class Op:
         return self._launch(tensors, options, lesson) if lesson else self._kernel(*tensors, *options)
 
     def infer(self, *arguments: Any) -> Any:
-        """Runs a checked call of a compiled graph, which records no gradient. It takes tensors and options."""
+        """Runs a checked call of a compiled graph, which records no gradient: tensors, then options."""
         output = self._checked_calls.call(False, *arguments, self._setting())
         count = len(self._tensors)
         return self.call(arguments[:count], arguments[count:]) if output is None else output

@@ -1,6 +1,7 @@
 """`optimize`: a copy of a model whose calls go through the `torch.compile` back end."""
 
 import copy
+import functools
 from typing import Any, TypeVar
 
 import torch
@@ -9,22 +10,33 @@ from torch import Tensor, nn
 Model = TypeVar("Model", bound=nn.Module)
 
 
+def _owners(hook: Any) -> list[Any]:
+    """The hook, and the objects that it was bound to."""
+    if isinstance(hook, functools.partial):
+        return [owner for part in (hook.func, *hook.args, *hook.keywords.values()) for owner in _owners(part)]
+    return [hook, getattr(hook, "__self__", hook)]
+
+
 def _copy(model: Model) -> Model:
-    """A deep copy, but for the hooks, which may report to objects of the caller's."""
-    memo: dict[int, Any] = {}
-    modules = {id(module): module for module in model.modules()}
-    for module in modules.values():
-        for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values()):
-            if id(getattr(hook, "__self__", hook)) not in modules:
-                memo[id(hook)] = hook
+    """A deep copy, but for the forward hooks that report to an object outside the model."""
+    tables = [
+        table for module in model.modules() for table in (module._forward_hooks, module._forward_pre_hooks)
+    ]
+    memo: dict[int, Any] = {id(table): type(table)() for table in tables}
+    for module in model.modules():
         for value in vars(module).values():
             if isinstance(value, Tensor) and not value.is_leaf:  # As weight_norm leaves; deepcopy refuses it.
                 memo[id(value)] = value.detach().clone()
-    return copy.deepcopy(model, memo)
+    copied = copy.deepcopy(model, memo)
+    for table in tables:
+        for key, hook in table.items():
+            is_inside = any(id(owner) in memo for owner in _owners(hook))
+            memo[id(table)][key] = copy.deepcopy(hook, memo) if is_inside else hook
+    return copied
 
 
 def _may_convolve(module: nn.Module) -> bool:
-    return any(tensor.dim() > 2 for tensor in (*module.parameters(), *module.buffers()))
+    return any(nn.parameter.is_lazy(t) or t.dim() > 2 for t in (*module.parameters(), *module.buffers()))
 
 
 def optimize(model: Model) -> Model:
@@ -33,7 +45,7 @@ def optimize(model: Model) -> Model:
     Each runs as one kernel with the batch-norm, residual and activation that follow it. The first call on new
     shapes captures the model and compiles the kernels in parallel. Call `eval()` first.
     """
-    from kstamp.torch._capture import CapturedCall  # noqa: PLC0415 - loading Dynamo takes a second
+    from kstamp.torch._capture import CapturedCall, Troubles  # noqa: PLC0415 - loading Dynamo takes a second
 
     if not isinstance(model, nn.Module):
         raise TypeError(f"optimize takes a torch.nn.Module, but got {type(model).__name__}")
@@ -42,8 +54,8 @@ def optimize(model: Model) -> Model:
         for parameter in optimized.parameters():
             parameter.requires_grad = False
     # Submodules too, since methods such as `generate` and `decode` call them with no call of the model.
-    warned: set[str] = set()
+    troubles = Troubles()
     for module in optimized.modules():
         if (module is optimized or _may_convolve(module)) and not isinstance(module, torch.jit.ScriptModule):
-            CapturedCall(module, warned)
+            CapturedCall(module, troubles)
     return optimized

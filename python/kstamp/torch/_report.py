@@ -22,13 +22,18 @@ class LeftOp(NamedTuple):
     reason: str
 
 
+class ConvolutionRun(NamedTuple):
+    module: str
+    steps: Steps
+
+
 @dataclass
 class GraphRun:
     """One run of a captured graph."""
 
+    convolutions: Sequence[ConvolutionRun]
     weights: Sequence[weakref.ref[Tensor]]
     """Where each convolution's weight came from. Graphs serve many models, so these say whose run it was."""
-    steps: Sequence[Steps]
     left: Sequence[LeftOp]
     module: weakref.ref[nn.Module] | None = None
     """The innermost optimized module that was being called."""
@@ -83,11 +88,13 @@ class _Names:
             for name, module in model.named_modules()
             if isinstance(module, nn.modules.conv._ConvNd)
         }
-        self.tensors = {
-            id(tensor): name for name, tensor in (*model.named_parameters(), *model.named_buffers())
-        }
+        self.tensors = {id(t): [name] for name, t in (*model.named_parameters(), *model.named_buffers())}
+        """A convolution's tensors go by its name. Several may share one."""
+        owners: dict[int, list[str]] = {}
         for name, module in self.convolutions.items():
-            self.tensors |= {id(tensor): name for tensor in (*module.parameters(), *module.buffers())}
+            for tensor in (*module.parameters(), *module.buffers()):
+                owners.setdefault(id(tensor), []).append(name)
+        self.tensors |= owners
 
     def runs(self) -> Iterator[tuple[str, GraphRun | PlainRun]]:
         """The model's, oldest first, each with the name of its module."""
@@ -117,9 +124,9 @@ def fusions(model: nn.Module) -> dict[str, Steps]:
             found |= {name: None for name in found if _is_within(name, module)}
             continue
         # Backwards, so that a module that is called twice reports its first call.
-        for weight, steps in reversed(list(zip(run.weights, run.steps, strict=False))):
-            if (name := names.tensors.get(id(weight()))) is not None:
-                found[name] = steps
+        for weight, (path, steps) in reversed(list(zip(run.weights, run.convolutions, strict=False))):
+            if owners := names.tensors.get(id(weight())):
+                found[next((name for name in owners if f".{name}".endswith(f".{path}")), owners[0])] = steps
     return found
 
 

@@ -1,0 +1,77 @@
+"""The settings and guards without which Dynamo would let a compiled model differ from the plain one."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from types import FunctionType
+from typing import Any
+from unittest import mock
+
+from torch._dynamo import callback_handler, config
+from torch._dynamo.convert_frame import compile_lock
+from torch._dynamo.exc import unimplemented
+from torch._dynamo.guards import install_guard
+from torch._dynamo.source import GlobalStateSource
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.variables import UnspecializedNNModuleVariable
+from torch._dynamo.variables.higher_order_ops import AutogradFunctionApplyVariable
+
+_SETTINGS = {
+    # It would overlook a hook that is added later, and a parameter's new type or `requires_grad`.
+    "skip_nnmodule_hook_guards": False,
+    "skip_tensor_guards_with_matching_dict_tags": False,
+    # It would draw NumPy's random numbers from PyTorch's generator.
+    "use_numpy_random_stream": True,
+}
+
+
+def _break_the_graph(*_: Any) -> None:
+    explanation = "A captured autograd.Function has a wrong double backward."
+    unimplemented(gb_type="autograd.Function under kstamp", context="", explanation=explanation, hints=[])
+
+
+@contextmanager
+def exact_capture() -> Iterator[None]:
+    # The settings are the whole process's, so no other thread may compile meanwhile.
+    with (
+        compile_lock,
+        config.patch(_SETTINGS),
+        mock.patch.object(AutogradFunctionApplyVariable, "call_function", _break_the_graph),
+    ):
+        yield
+
+
+def finish_capture_exactly() -> bool:
+    """For a back end, after which Dynamo builds the guards. False if the capture was exact from its start."""
+    if AutogradFunctionApplyVariable.call_function is _break_the_graph:
+        return False
+    settings = ExitStack()
+    settings.enter_context(exact_capture())
+
+    def restore(_: object) -> None:
+        callback_handler.remove_end_callback(restore)
+        settings.close()
+
+    callback_handler.register_end_callback(restore)
+    return True
+
+
+def guard_methods() -> None:
+    """Dynamo takes a class's methods for constants. This recaptures when one that it traced is replaced."""
+    output = InstructionTranslator.current_tx().output
+    traced = set(output.tracing_context.traced_code)
+    variables = output.side_effects.id_to_variable.values()
+    methods = [
+        (kind, name, getattr(kind, name))
+        for kind in {type(v.value) for v in variables if isinstance(v, UnspecializedNNModuleVariable)}
+        for base in kind.__mro__
+        for name, function in vars(base).items()
+        if isinstance(function, FunctionType) and function.__code__ in traced
+    ]
+
+    def are_unchanged(_: object) -> bool:
+        return all(getattr(kind, name, None) is method for kind, name, method in methods)
+
+    def add_guard(builder: Any, guard: Any) -> None:
+        builder.guard_manager.root.add_lambda_guard(are_unchanged, ["no module's method was replaced"], None)
+
+    install_guard(GlobalStateSource().make_guard(add_guard))
