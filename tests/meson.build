@@ -58,6 +58,7 @@ test_files = [
   'pool/max_pool_test.cpp',
   'roi/backward_test.cpp',
   'roi/cases_test.cpp',
+  'roi/dynamic_test.cpp',
   'roi/planning_test.cpp',
   'roi/random_test.cpp',
   'support/backends_test.cpp',

@@ -32,15 +32,17 @@ class Direct final : public Strategy {
 
   Recipe recipe(const TileValues& tile) const override {
     std::vector<jit::Constant> constants = shared_constants(shape_);
-    add_strides(constants, "INPUT", shape_.input.strides);
+    add_strides(constants, "INPUT", shape_.input.stamped_strides());
     constants.push_back({"THREADS", threads});
     constants.push_back({"CHANNELS_PER_THREAD", tile[0]});
     const i64 threads_per_box = ceil_div(shape_.input.extents.c, tile[0]) * shape_.bins();
-    const auto bind = [threads_per_box](const Call& call, Binding& binding) {
+    const auto bind = [threads_per_box, &input = shape_.input](const Call& call, Binding& binding) {
       for (const SlotIndex slot : {input_slot, rois_slot, output_slot, argmax_slot})
         binding.pass(call.data[slot]);
       binding.pass(static_cast<int>(call.sizes[batch_size]));
       binding.pass(static_cast<int>(call.sizes[num_rois_size]));
+      pass_extents(binding, input.extents_at(call.sizes));
+      pass_strides(binding, input.strides_at(call.sizes));
       binding.set_grid(ceil_div(call.sizes[num_rois_size] * threads_per_box, threads));
     };
     Launch launch{{jit::Template::builtin("roi/direct.cu"), "roi_direct", std::move(constants)},

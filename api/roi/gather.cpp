@@ -49,7 +49,15 @@ struct Block {
   i64 slabs;
   i64 threads;
   i64 shared_bytes;
+
+  /// Of the copy that templates/roi/pack.cu makes of features of these extents.
+  i64 slab_elements(const Axes& extents) const { return extents.h * extents.w * channels; }
+  Axes packed_strides(const Axes& extents) const {
+    return {slabs * slab_elements(extents), 1, extents.w * channels, channels};
+  }
 };
+
+Axes as_one_row(const Axes& extents) { return {extents.n, extents.c, 1, extents.h * extents.w}; }
 
 class Gather final : public Strategy {
  public:
@@ -115,7 +123,7 @@ class Gather final : public Strategy {
     if (packs_) {
       recipe.launches.push_back(pack_launch(block));
       recipe.workspace_bytes = static_cast<std::size_t>(input_.extents.n * block.slabs *
-                                                        slab_elements(block) * input_.element_bytes);
+                                                        block.slab_elements(input_.extents) * input_.element_bytes);
     }
     recipe.launches.push_back(gather_launch(block));
     return recipe;
@@ -152,8 +160,6 @@ class Gather final : public Strategy {
             .shared_bytes =
                 stage_bytes(output_, shape_.output) + stage_bytes(argmax_, shape_.argmax) + table_bytes()};
   }
-
-  i64 slab_elements(const Block& block) const { return input_.extents.h * input_.extents.w * block.channels; }
 
   double pack_microseconds() const {
     return launch_microseconds +
@@ -194,7 +200,7 @@ class Gather final : public Strategy {
     const double rereading = 1 + std::max(0.0, shared_share - 0.6);
     const double part_lines = pixel_bytes < cache_line && block.slabs > 1 ? 1.6 : 1;
     const double read = blocks_per_sm * rows.pixels * columns.pixels * pixel_bytes;
-    const double slab_bytes = real(input_.extents.n * slab_elements(block) * input_.element_bytes);
+    const double slab_bytes = real(input_.extents.n * block.slab_elements(input_.extents) * input_.element_bytes);
     const double missed = std::max(0.0, 1 - l2_bytes_per_sm * target_.sm_count / std::max(slab_bytes, 1.0));
     // A small slab stays in the L1 cache in part, from one box to the next.
     const double kept =
@@ -208,32 +214,34 @@ class Gather final : public Strategy {
   Launch pack_launch(const Block& block) const {
     // A plane in one piece is one long row.
     View input = input_;
-    const i64 pixels = input.extents.h * input.extents.w;
-    if (input.has_dense_planes() && pixels <= max_int32) {
-      input.extents.h = 1;
-      input.extents.w = pixels;
+    const bool is_one_row = input.has_dense_planes() && input.extents.h * input.extents.w <= max_int32;
+    if (is_one_row) {
+      input.extents = as_one_row(input.extents);
       input.strides.w = 1;
     }
-    // Longer runs would hold too many registers.
-    i64 run = input.strides.w == 1 ? std::min<i64>(widest_access / input.element_bytes, 4) : 1;
+    // Longer runs would hold too many registers. A call's own width may be odd.
+    i64 run = input.strides.w == 1 && !input.is_dynamic ? std::min<i64>(widest_access / input.element_bytes, 4) : 1;
     while (run > 1 && (input.extents.w % run != 0 || !input.is_aligned(run, {.w = 1}))) run /= 2;
 
     std::vector<jit::Constant> constants{
         int_constant("BYTES", input.element_bytes),
         int_constant("CHANNELS", input.extents.c),
-        int_constant("HEIGHT", input.extents.h),
-        int_constant("WIDTH", input.extents.w),
+        int_constant("HEIGHT", is_one_row ? 1 : input.stamped_extents().h),
+        int_constant("WIDTH", input.stamped_extents().w),
         int_constant("THREADS", pack_threads),
         int_constant("BLOCK_C", block.channels),
         int_constant("VECTOR", vector_),
         int_constant("RUN", run),
     };
-    add_strides(constants, "INPUT", input.strides);
-    const i64 blocks_per_image = block.slabs * ceil_div(pixels, pack_threads / block.lanes * run);
-    const auto bind = [blocks_per_image](const Call& call, Binding& binding) {
+    add_strides(constants, "INPUT", input.stamped_strides());
+    const i64 block_pixels = pack_threads / block.lanes * run;
+    const auto bind = [&features = input_, is_one_row, block_pixels, slabs = block.slabs](const Call& call, Binding& binding) {
+      const Axes extents = features.extents_at(call.sizes);
       binding.pass(call.data[input_slot]);
       binding.pass(call.workspace);
-      binding.set_grid(call.sizes[batch_size] * blocks_per_image);
+      pass_extents(binding, is_one_row ? as_one_row(extents) : extents);
+      pass_strides(binding, features.strides_at(call.sizes));
+      binding.set_grid(call.sizes[batch_size] * slabs * ceil_div(extents.h * extents.w, block_pixels));
     };
     return {{jit::Template::builtin("roi/pack.cu"), "roi_pack", std::move(constants)},
             {.block = {pack_threads}, .overlap_prior = true},
@@ -242,11 +250,14 @@ class Gather final : public Strategy {
 
   Launch gather_launch(const Block& block) const {
     std::vector<jit::Constant> constants = shared_constants(shape_);
-    const Axes packed{block.slabs * slab_elements(block), 1, input_.extents.w * block.channels,
-                      block.channels};
-    add_strides(constants, "INPUT", packs_ ? packed : input_.strides);
+    const Axes largest = packs_ ? block.packed_strides(input_.extents) : input_.strides;
+    const bool is_small = input_.extents.h * largest.h + input_.extents.w * largest.w < i64{1} << 32;
+    const Axes packed = input_.is_dynamic ? Axes{passed, 1, passed, block.channels} : largest;
+    const i64 packed_slab = input_.is_dynamic ? passed : block.slab_elements(input_.extents);
+    add_strides(constants, "INPUT", packs_ ? packed : input_.stamped_strides());
     constants.insert(constants.end(), {
-                                          {"SLAB_STRIDE", packs_ ? slab_elements(block) : block.channels},
+                                          {"SLAB_STRIDE", packs_ ? packed_slab : block.channels},
+{"SMALL_IMAGE", is_small},
                                           int_constant("BLOCK_C", block.channels),
                                           int_constant("VECTOR", vector_),
                                           int_constant("THREADS", block.threads),
@@ -260,11 +271,15 @@ class Gather final : public Strategy {
                                           int_constant("SPARE_TAPS", spare_taps),
                                           int_constant("SHARED_BYTES", block.shared_bytes),
                                       });
-    const auto bind = [packs = packs_, slabs = block.slabs](const Call& call, Binding& binding) {
+    const auto bind = [packs = packs_, block, &input = input_](const Call& call, Binding& binding) {
+      const Axes extents = input.extents_at(call.sizes);
       binding.pass<const void*>(packs ? call.workspace : call.data[input_slot]);
       for (const SlotIndex slot : {rois_slot, output_slot, argmax_slot}) binding.pass(call.data[slot]);
       binding.pass(static_cast<int>(call.sizes[batch_size]));
-      binding.set_grid(call.sizes[num_rois_size], slabs);
+      pass_extents(binding, extents);
+      pass_strides(binding, packs ? block.packed_strides(extents) : input.strides_at(call.sizes));
+      binding.pass(block.slab_elements(extents));
+      binding.set_grid(call.sizes[num_rois_size], block.slabs);
     };
     return {{jit::Template::builtin("roi/gather.cu"), "roi_gather", std::move(constants)},
             {.block = {static_cast<std::uint32_t>(block.threads)},

@@ -6,6 +6,7 @@
 #include "api/access.hpp"
 #include "api/roi/roi.hpp"
 #include "api/trial/buffers.hpp"
+#include "base/json.hpp"
 #include "kstamp/roi.hpp"
 #include "templates/roi/reference_problem.cuh"
 
@@ -41,6 +42,7 @@ void list_fields(Fields& fields, Descriptor& descriptor) {
     fields.integer("sampling_ratio", descriptor.sampling_ratio, Fields::optional);
     fields.flag("aligned", descriptor.aligned);
   }
+  fields.words("dynamic", descriptor.dynamic);
   fields.common(descriptor.strategy, descriptor.tile, descriptor.tensors);
 }
 
@@ -77,6 +79,13 @@ Descriptor checked(Descriptor descriptor) {
   descriptor.input = height_and_width("input", descriptor.input, max_extent);
   descriptor.pooled = height_and_width("pooled", descriptor.pooled, max_pooled);
   check_scale(descriptor.spatial_scale, descriptor.dtype);
+  for (const std::string& field : descriptor.dynamic) {
+    if (lower_case(field) != "input") {
+      reject_field("dynamic", "names {}, but only \"input\" can be made dynamic; the batch and the number of boxes always are",
+                   json::excerpt(field));
+    }
+  }
+  if (!descriptor.dynamic.empty()) descriptor.dynamic = {"input"};
   if constexpr (is_pool<Descriptor>) {
     if (is_backward<Descriptor>) descriptor.argmax = true;
     if (descriptor.argmax && descriptor.input[0] * descriptor.input[1] > max_int32) {
@@ -90,19 +99,39 @@ Descriptor checked(Descriptor descriptor) {
   return descriptor;
 }
 
-std::vector<Axis> image_axes(Layout layout, SizeIndex outer, i64 channels, const Dims& plane) {
-  if (layout == Layout::channels_last)
-    return {sized(outer), fixed(plane[0]), fixed(plane[1]), fixed(channels)};
-  return {sized(outer), fixed(channels), fixed(plane[0]), fixed(plane[1])};
+std::vector<Axis> image_axes(Layout layout, SizeIndex outer, i64 channels, Axis height, Axis width) {
+  if (layout == Layout::channels_last) return {sized(outer), height, width, fixed(channels)};
+  return {sized(outer), fixed(channels), height, width};
 }
 
-View view_of(const Argument& argument, Layout layout) {
-  const auto named = [&](const Dims& dims) {
-    return layout == Layout::channels_last ? Axes{dims[0], dims[3], dims[1], dims[2]}
-                                           : Axes{dims[0], dims[1], dims[2], dims[3]};
-  };
-  return {named(argument.shape), named(argument.strides), static_cast<i64>(size_of(argument.dtype)),
-          argument.align};
+Axes named(const Dims& dims, Layout layout) {
+  return layout == Layout::channels_last ? Axes{dims[0], dims[3], dims[1], dims[2]}
+                                         : Axes{dims[0], dims[1], dims[2], dims[3]};
+}
+
+/// Whether `size` is a factor of the axis's stride.
+bool stride_follows(const Slot& slot, std::size_t axis, SizeIndex size) {
+  return slot.stride_varies(axis) && (slot.size_of_axis[axis + 1] == size || stride_follows(slot, axis + 1, size));
+}
+
+View view_of(const Slot& slot, Layout layout) {
+  const Argument& argument = slot.argument;
+  Dims units;
+  Dims follows_height;
+  Dims follows_width;
+  for (std::size_t axis = 0; axis < argument.shape.size(); ++axis) {
+    units.push_back(slot.stride_multiple(axis));
+    follows_height.push_back(stride_follows(slot, axis, height_size) ? 1 : 0);
+    follows_width.push_back(stride_follows(slot, axis, width_size) ? 1 : 0);
+  }
+  return {.extents = named(argument.shape, layout),
+          .strides = named(argument.strides, layout),
+          .element_bytes = static_cast<i64>(size_of(argument.dtype)),
+          .align = argument.align,
+          .is_dynamic = slot.size_of_axis[2] >= 0,  // The height or the width, in either layout.
+          .stride_units = named(units, layout),
+          .follows_height = named(follows_height, layout),
+          .follows_width = named(follows_width, layout)};
 }
 
 template <class Descriptor>
@@ -125,10 +154,10 @@ class RoiOp final : public Op {
       shape_.aligned = d.aligned;
     }
     add_arguments();
-    shape_.input = view_of(signature_.slot(features_slot).argument, d.layout);
+    shape_.input = view_of(signature_.slot(features_slot), d.layout);
     shape_.roi_strides = signature_.slot(rois_slot).argument.strides;
-    shape_.output = view_of(signature_.slot(bins_slot).argument, d.layout);
-    if (shape_.has_argmax) shape_.argmax = view_of(signature_.slot(winners_slot).argument, d.layout);
+    shape_.output = view_of(signature_.slot(bins_slot), d.layout);
+    if (shape_.has_argmax) shape_.argmax = view_of(signature_.slot(winners_slot), d.layout);
   }
 
   std::string_view name() const override {
@@ -212,7 +241,8 @@ class RoiOp final : public Op {
   }
 
   RoiReferenceProblem reference_problem(const Call& call) const {
-    const Axes& strides = (backward ? shape_.output : shape_.input).strides;
+    const Axes extents = named(signature_.shape(features_slot, call.sizes), descriptor_.layout);
+    const Axes strides = named(signature_.strides(backward ? bins_slot : features_slot, call.sizes), descriptor_.layout);
     const Axes& argmax = shape_.argmax.strides;
     return {.input = call.data[backward ? bins_slot : features_slot],
             .rois = call.data[rois_slot],
@@ -223,7 +253,7 @@ class RoiOp final : public Op {
             .batch = call.sizes[batch_size],
             .channels = descriptor_.channels,
             .num_rois = call.sizes[num_rois_size],
-            .extents = {descriptor_.input[0], descriptor_.input[1]},
+            .extents = {extents.h, extents.w},
             .pooled = {descriptor_.pooled[0], descriptor_.pooled[1]},
             .sampling_ratio = shape_.sampling_ratio,
             .scale = shape_.spatial_scale,
@@ -234,10 +264,16 @@ class RoiOp final : public Op {
 
   void add_arguments() {
     const Descriptor& d = descriptor_;
-    const std::vector<Axis> features = image_axes(d.layout, batch_size, d.channels, d.input);
-    const std::vector<Axis> bins = image_axes(d.layout, num_rois_size, d.channels, d.pooled);
+    const bool is_dynamic = !d.dynamic.empty();
+    const std::vector<Axis> features = image_axes(d.layout, batch_size, d.channels, is_dynamic ? sized(height_size) : fixed(d.input[0]), is_dynamic ? sized(width_size) : fixed(d.input[1]));
+    const std::vector<Axis> bins = image_axes(d.layout, num_rois_size, d.channels, fixed(d.pooled[0]), fixed(d.pooled[1]));
     signature_.add_size({"batch", d.batch, features_slot});
     signature_.add_size({"num_rois", d.num_rois, rois_slot});
+    if (is_dynamic) {
+      const std::size_t height_axis = d.layout == Layout::channels_last ? 1 : 2;
+      signature_.add_size({"input", d.input[0], features_slot, height_axis});
+      signature_.add_size({"input", d.input[1], features_slot, height_axis + 1});
+    }
     signature_.add(backward ? "grad_output" : "input", Signature::input, d.dtype, backward ? bins : features);
     signature_.add("rois", Signature::input, accumulator_of(d.dtype),
                    {sized(num_rois_size), fixed(box_fields)});

@@ -26,8 +26,11 @@ struct Block {
   i64 copies;
   i64 vector;
   i64 band;
-  i64 per_image;
   i64 shared_bytes;
+
+  i64 per_image(const Axes& extents) const {
+    return ceil_div(extents.c, channels) * ceil_div(extents.h * extents.w, band);
+  }
 };
 
 class Planes final : public Strategy {
@@ -111,7 +114,6 @@ class Planes final : public Strategy {
             .copies = copies,
             .vector = vector_of(channels),
             .band = band,
-            .per_image = ceil_div(shape_.input.extents.c, channels) * ceil_div(pixels_, band),
             .shared_bytes = band * pixel_bytes};
   }
 
@@ -151,7 +153,7 @@ class Planes final : public Strategy {
     const double step_latency = std::hypot(60 * turns + 4 * matching, 900 / in_flight);
     const double lifetime =
         3000 + (steps * step_latency + rows_of_sums * real(10 + 4 * block.copies)) / real(block.warps);
-    const double blocks_per_sm = real(ceil_div(images * block.per_image, target_.sm_count));
+    const double blocks_per_sm = real(ceil_div(images * block.per_image(shape_.input.extents), target_.sm_count));
     return crowding * std::hypot(blocks_per_sm * (steps * std::hypot(memory, pipes) + writing),
                                  std::ceil(blocks_per_sm / resident) * lifetime);
   }
@@ -159,12 +161,13 @@ class Planes final : public Strategy {
   Launch list_launch(i64 lists_bytes) const {
     std::vector<jit::Constant> constants = geometry_constants(shape_);
     constants.push_back(int_constant("THREADS", list_threads));
-    const auto bind = [lists_bytes, has_bins = shape_.bins() > 0](const Call& call, Binding& binding) {
+    const auto bind = [lists_bytes, &input = shape_.input, has_bins = shape_.bins() > 0](const Call& call, Binding& binding) {
       binding.pass(call.data[rois_slot]);
       binding.pass(call.workspace);
       binding.pass(call.workspace + lists_bytes);
       binding.pass(static_cast<int>(call.sizes[batch_size]));
       binding.pass(static_cast<int>(has_bins ? call.sizes[num_rois_size] : 0));
+      pass_extents(binding, input.extents_at(call.sizes));
       binding.set_grid(call.sizes[batch_size]);
     };
     return {{jit::Template::builtin("roi/list_boxes.cu"), "roi_list_boxes", std::move(constants)},
@@ -178,20 +181,24 @@ class Planes final : public Strategy {
     const Block block = block_of(tile);
     jit::KernelSpec kernel{jit::Template::builtin("roi/planes.cu"), "roi_planes", shared_constants(shape_)};
     stamp_tile(tile, kernel);
-    add_strides(kernel.constants, "INPUT", shape_.input.strides);
+    add_strides(kernel.constants, "INPUT", shape_.input.stamped_strides());
     kernel.constants.push_back({ordered_ ? "ADDS" : "MATCH_BITS", 1});
     kernel.constants.insert(kernel.constants.end(), {{"ORDERED", ordered_},
                                                      {"FLAT", flat_},
+{"ACROSS", shape_.input.strides.c < shape_.input.strides.w},
                                                      {"CHANNELS_INNER", channels_inner_},
                                                      int_constant("VECTOR", block.vector),
                                                      int_constant("BAND", block.band)});
-    const auto bind = [lists_bytes, per_image = block.per_image](const Call& call, Binding& binding) {
+    const auto bind = [lists_bytes, block, &input = shape_.input](const Call& call, Binding& binding) {
       binding.pass(call.data[grad_output_slot]);
       binding.pass(call.data[given_argmax_slot]);
       binding.pass(call.workspace);
       binding.pass(call.workspace + lists_bytes);
       binding.pass(call.data[grad_input_slot(true)]);
-      binding.set_grid(call.sizes[batch_size] * per_image);
+      const Axes extents = input.extents_at(call.sizes);
+      pass_extents(binding, extents);
+      pass_strides(binding, input.strides_at(call.sizes));
+      binding.set_grid(call.sizes[batch_size] * block.per_image(extents));
     };
     return {std::move(kernel),
             {.block = {static_cast<std::uint32_t>(block.warps * warp_size)},

@@ -15,7 +15,11 @@ inline constexpr std::size_t grad_output_slot = 0;
 inline constexpr std::size_t given_argmax_slot = 2;
 constexpr std::size_t grad_input_slot(bool is_pool) { return is_pool ? 3 : 2; }
 
-enum SizeIndex : int { batch_size, num_rois_size };
+/// Only a dynamic problem has the last two.
+enum SizeIndex : int { batch_size, num_rois_size, height_size, width_size };
+
+/// Stamped in place of an extent or a stride that each call passes.
+inline constexpr i64 passed = -1;
 
 inline constexpr i64 box_fields = 5;
 
@@ -27,12 +31,24 @@ struct Axes {
   i64 w = 0;
 };
 
-/// A tensor in memory. No stride depends on a call's sizes.
+/// A tensor in memory, at the problem's bounds. What its predicates say holds in every call.
 struct View {
   Axes extents{};
   Axes strides{};
   i64 element_bytes = 4;
   i64 align = 16;
+  bool is_dynamic = false;  ///< Whether a call may have a smaller height and width.
+  /// In a call, a stride is its unit, times the height and the width where these two mark it with 1.
+  Axes stride_units{};
+  Axes follows_height{};
+  Axes follows_width{};
+
+  /// The height and the width are the call's; the other two stay at their bounds.
+  Axes extents_at(const Sizes& sizes) const;
+  Axes strides_at(const Sizes& sizes) const;
+  /// With `passed` for each that changes from call to call.
+  Axes stamped_extents() const;
+  Axes stamped_strides() const;
 
   /// Whether the address and the strides of the axes longer than 1 are all multiples of `count` elements,
   /// but for the axes that `along` marks with 1.
@@ -90,6 +106,10 @@ std::vector<jit::Constant> geometry_constants(const Shape& shape);
 std::vector<jit::Constant> shared_constants(const Shape& shape);
 /// Adds `NAME_STRIDE_N` and its three siblings.
 void add_strides(std::vector<jit::Constant>& constants, std::string_view name, const Axes& strides);
+/// Passes an `Extents` of templates/roi/extents.cuh.
+void pass_extents(Binding& binding, const Axes& extents);
+/// Passes an `InputStrides` of templates/roi/input_strides.cuh.
+void pass_strides(Binding& binding, const Axes& strides);
 
 std::unique_ptr<Strategy> make_direct(const Shape& shape, const Target& target);
 std::unique_ptr<Strategy> make_gather(const Shape& shape, const Target& target);

@@ -10,6 +10,7 @@ namespace kstamp::detail::roi {
 std::vector<double> random_boxes(const Shape& shape, const Sizes& sizes, std::uint64_t seed) {
   constexpr double smallest_side = 32;
   SplitMix64 random(seed);
+  const Axes extents = shape.input.extents_at(sizes);
   std::vector<double> fields;
   for (i64 box = 0; box < sizes[num_rois_size]; ++box) {
     const auto draw_side = [&](i64 extent) {
@@ -21,8 +22,8 @@ std::vector<double> random_boxes(const Shape& shape, const Sizes& sizes, std::ui
       return std::pair(start, start + side);
     };
     const double image = std::floor(random.unit() * static_cast<double>(sizes[batch_size]));
-    const auto [left, right] = draw_side(shape.input.extents.w);
-    const auto [top, bottom] = draw_side(shape.input.extents.h);
+    const auto [left, right] = draw_side(extents.w);
+    const auto [top, bottom] = draw_side(extents.h);
     fields.insert(fields.end(), {image, left, top, right, bottom});
   }
   return fields;

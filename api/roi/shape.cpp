@@ -9,12 +9,37 @@ double count_of(const Axes& extents) {
   return static_cast<double>(extents.n * extents.c * extents.h * extents.w);
 }
 
+constexpr i64 Axes::*all_axes[] = {&Axes::n, &Axes::c, &Axes::h, &Axes::w};
+
 }  // namespace
+
+Axes View::extents_at(const Sizes& sizes) const {
+  return is_dynamic ? Axes{extents.n, extents.c, sizes[height_size], sizes[width_size]} : extents;
+}
+
+Axes View::strides_at(const Sizes& sizes) const {
+  Axes steps = stride_units;
+  for (const auto axis : all_axes) {
+    if (follows_height.*axis == 1) steps.*axis *= sizes[height_size];
+    if (follows_width.*axis == 1) steps.*axis *= sizes[width_size];
+  }
+  return steps;
+}
+
+Axes View::stamped_extents() const { return is_dynamic ? Axes{extents.n, extents.c, passed, passed} : extents; }
+
+Axes View::stamped_strides() const {
+  Axes steps = strides;
+  for (const auto axis : all_axes) {
+    if (follows_height.*axis == 1 || follows_width.*axis == 1) steps.*axis = passed;
+  }
+  return steps;
+}
 
 bool View::is_aligned(i64 count, Axes along) const {
   const i64 step = std::min(count, widest_access / element_bytes);
   const auto fits = [&](i64 Axes::*axis) {
-    return along.*axis == 1 || extents.*axis <= 1 || strides.*axis % step == 0;
+    return along.*axis == 1 || extents.*axis <= 1 || stride_units.*axis % step == 0;
   };
   return align % (step * element_bytes) == 0 && fits(&Axes::n) && fits(&Axes::c) && fits(&Axes::h) &&
          fits(&Axes::w);
@@ -54,14 +79,22 @@ void add_strides(std::vector<jit::Constant>& constants, std::string_view name, c
   constants.push_back({text("{}_STRIDE_W", name), strides.w});
 }
 
+void pass_extents(Binding& binding, const Axes& extents) {
+  binding.pass(std::array{static_cast<int>(extents.h), static_cast<int>(extents.w)});
+}
+
+void pass_strides(Binding& binding, const Axes& strides) {
+  binding.pass(std::array{strides.n, strides.c, strides.h});
+}
+
 std::vector<jit::Constant> geometry_constants(const Shape& shape) {
   std::vector<jit::Constant> constants{
       {"T", type_of(shape.dtype)},
       {"POOL", shape.is_pool},
       {"ALIGNED", shape.aligned},
       int_constant("SAMPLING_RATIO", shape.sampling_ratio),
-      int_constant("HEIGHT", shape.input.extents.h),
-      int_constant("WIDTH", shape.input.extents.w),
+      int_constant("HEIGHT", shape.input.stamped_extents().h),
+      int_constant("WIDTH", shape.input.stamped_extents().w),
       // With no bins a gradient is still written, by a kernel that is given no boxes.
       int_constant("POOLED_H", std::max<i64>(shape.output.extents.h, 1)),
       int_constant("POOLED_W", std::max<i64>(shape.output.extents.w, 1)),

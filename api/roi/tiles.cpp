@@ -22,8 +22,11 @@ struct Block {
   i64 width;
   i64 thread_channels;
   i64 threads;
-  i64 per_image;
   i64 resident;  ///< On an SM, as far as the registers go.
+
+  i64 per_image(const Axes& extents) const {
+    return ceil_div(extents.c, threads / width * thread_channels) * ceil_div(extents.h, height) * ceil_div(extents.w, width);
+  }
 };
 
 class Tiles final : public Strategy {
@@ -69,21 +72,24 @@ class Tiles final : public Strategy {
 
     jit::KernelSpec kernel{jit::Template::builtin("roi/tiles.cu"), "roi_tiles", shared_constants(shape_)};
     stamp_tile(tile, kernel);
-    add_strides(kernel.constants, "INPUT", shape_.input.strides);
+    add_strides(kernel.constants, "INPUT", shape_.input.stamped_strides());
     kernel.constants.insert(
         kernel.constants.end(),
         {int_constant("PART_H", part_h), int_constant("PART_W", part_w), int_constant("TABLES", tables),
          int_constant("SHARED_BYTES", shared_bytes), int_constant("LEAST_BLOCKS", block.resident),
          int_constant("INPUT_VECTOR", vector_of(shape_.input, block)),
          int_constant("OUTPUT_VECTOR", vector_of(shape_.output, block))});
-    const auto bind = [per_image = block.per_image, has_bins = shape_.bins() > 0](const Call& call,
+    const auto bind = [block, &input = shape_.input, has_bins = shape_.bins() > 0](const Call& call,
                                                                                   Binding& binding) {
       binding.pass(call.data[grad_output_slot]);
       binding.pass(call.data[rois_slot]);
       binding.pass(call.data[grad_input_slot(false)]);
       binding.pass(static_cast<int>(call.sizes[batch_size]));
       binding.pass(static_cast<int>(has_bins ? call.sizes[num_rois_size] : 0));
-      binding.set_grid(call.sizes[batch_size] * per_image);
+      const Axes extents = input.extents_at(call.sizes);
+      pass_extents(binding, extents);
+      pass_strides(binding, input.strides_at(call.sizes));
+      binding.set_grid(call.sizes[batch_size] * block.per_image(extents));
     };
     Launch launch{std::move(kernel),
                   {.block = {static_cast<std::uint32_t>(block.threads)},
@@ -99,16 +105,12 @@ class Tiles final : public Strategy {
   }
 
   Block block_of(const TileValues& tile) const {
-    const Axes& extents = shape_.input.extents;
-    const i64 channels = i64{tile[3]} / tile[1] * tile[2];
     const i64 registers = round_up(32 + (i64{tile[0] + 3} * tile[2] + 8) * sum_bytes_ / 4, 8);
     constexpr i64 threads_per_sm = 1024;
     return {.height = tile[0],
             .width = tile[1],
             .thread_channels = tile[2],
             .threads = tile[3],
-            .per_image =
-                ceil_div(extents.c, channels) * ceil_div(extents.h, tile[0]) * ceil_div(extents.w, tile[1]),
             .resident = std::max<i64>(std::min(registers_per_sm / registers, threads_per_sm) / tile[3], 1)};
   }
 
@@ -141,7 +143,7 @@ class Tiles final : public Strategy {
                                          bin_rows * (12 + real(block.height) * (1 + channels)));
     const double lines = shape_.output.has_dense_channels() ? 4 : real(warp_size / block.width);
     const double lifetime = 2000 + scans * 600 + weighings * 1500 + found * (bin_rows * 500 + pairs * 100);
-    const double blocks_per_sm = real(extents.n * block.per_image) / target_.sm_count;
+    const double blocks_per_sm = real(extents.n * block.per_image(extents)) / target_.sm_count;
     const double busy = blocks_per_sm * warps * std::hypot(instructions / 4, found * pairs * loads * lines);
     const double memory = (shape_.input_bytes() + shape_.output_bytes()) / target_.sm_count / dram_rate;
     // The blocks in the middle of an image meet the most boxes, and outlast the others.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "kstamp/plan.hpp"
 
@@ -23,6 +24,7 @@ struct RoiPoolDescriptor {
   std::string strategy{};  ///< Forces a kernel family.
   Tile tile{};             ///< Pins tile constants.
   TensorLayouts tensors{};
+  std::vector<std::string> dynamic{};  ///< `{"input"}` makes the height and width upper bounds too.
 
   operator Problem() const;
 };
@@ -54,6 +56,7 @@ struct RoiAlignDescriptor {
   std::string strategy{};
   Tile tile{};
   TensorLayouts tensors{};
+  std::vector<std::string> dynamic{};
 
   operator Problem() const;
 };
@@ -83,6 +86,7 @@ struct RoiPoolBackwardDescriptor {
   std::string strategy{};
   Tile tile{};
   TensorLayouts tensors{};
+  std::vector<std::string> dynamic{};
 
   operator Problem() const;
 };
@@ -113,6 +117,7 @@ struct RoiAlignBackwardDescriptor {
   std::string strategy{};
   Tile tile{};
   TensorLayouts tensors{};
+  std::vector<std::string> dynamic{};
 
   operator Problem() const;
 };

@@ -1,13 +1,14 @@
 // RoI pool or RoI align on tensors of any strides, with no workspace and no shared memory.
 //
-// Constants: those of roi/geometry.cuh; CHANNELS; ARGMAX; THREADS; CHANNELS_PER_THREAD; and the strides
-// {INPUT,OUTPUT,ARGMAX}_STRIDE_{N,C,H,W}.
+// Constants: those of roi/geometry.cuh and roi/input_strides.cuh; CHANNELS; ARGMAX; THREADS;
+// CHANNELS_PER_THREAD; and the strides {OUTPUT,ARGMAX}_STRIDE_{N,C,H,W}.
 //
 // A thread works out one bin of one box, and reduces it for CHANNELS_PER_THREAD channels. Neighbouring
 // threads have neighbouring bins.
 #include <common/types.cuh>
 
 #include "ptx/block.cuh"
+#include "roi/input_strides.cuh"
 #include "roi/maxima.cuh"
 
 constexpr int GROUPS = ceil_div(CHANNELS, CHANNELS_PER_THREAD);
@@ -18,29 +19,30 @@ using Values = Vector<Real, CHANNELS_PER_THREAD>;
 struct Planes {
   const T* first;
   int channels_left;
+  InputStrides strides;
 
   __device__ __forceinline__ bool has(int channel) const {
     return CHANNELS % CHANNELS_PER_THREAD == 0 || channel < channels_left;
   }
 
   __device__ __forceinline__ Values read(int y, int x) const {
-    const T* pixel = first + y * INPUT_STRIDE_H + x * INPUT_STRIDE_W;
+    const T* pixel = first + y * strides.h() + x * INPUT_STRIDE_W;
     Values values;
 #pragma unroll
     for (int i = 0; i < CHANNELS_PER_THREAD; ++i)
-      values.at[i] = has(i) ? widen(pixel[i * INPUT_STRIDE_C]) : 0;
+      values.at[i] = has(i) ? widen(pixel[i * strides.c()]) : 0;
     return values;
   }
 };
 
 __device__ __forceinline__ Maxima<CHANNELS_PER_THREAD> pool_bin(const Planes& planes, Span rows,
-                                                                Span columns) {
+                                                                Span columns, int width) {
   Maxima<CHANNELS_PER_THREAD> maxima(rows, columns);
 #pragma unroll 1
   for (int y = rows.first; y < rows.first + rows.count; ++y) {
 #pragma unroll 2
     for (int x = columns.first; x < columns.first + columns.count; ++x) {
-      maxima.offer(planes.read(y, x), static_cast<u32>(y) * WIDTH + x);
+      maxima.offer(planes.read(y, x), static_cast<u32>(y) * width + x);
     }
   }
   return maxima;
@@ -66,7 +68,7 @@ __device__ __forceinline__ Values align_bin(const Planes& planes, const Samples&
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    roi_direct(const T* input, const Real* rois, T* output, i32* argmax, int batch, int num_rois) {
+    roi_direct(const T* input, const Real* rois, T* output, i32* argmax, int batch, int num_rois, Extents extents, InputStrides strides) {
   wait_for_prior_kernel();
   release_next_kernel();
 
@@ -77,11 +79,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const int row = static_cast<int>(item % BINS) / POOLED_W;
   const int column = static_cast<int>(item % BINS) % POOLED_W;
 
-  const Box box = read_box(rois, roi, batch);
-  const Planes planes{input + box.image * INPUT_STRIDE_N + channel * INPUT_STRIDE_C, CHANNELS - channel};
+  const Box box = read_box(rois, roi, batch, extents);
+  const Planes planes{input + box.image * strides.n() + channel * strides.c(), CHANNELS - channel, strides};
   Values values;
   if constexpr (POOL) {
-    const auto maxima = pool_bin(planes, pooled_span(box.rows, row), pooled_span(box.columns, column));
+    const auto maxima = pool_bin(planes, pooled_span(box.rows, row), pooled_span(box.columns, column), extents.width());
     values = maxima.values;
     const i64 at = roi * ARGMAX_STRIDE_N + row * ARGMAX_STRIDE_H + column * ARGMAX_STRIDE_W;
 #pragma unroll

@@ -1,8 +1,9 @@
 // RoI pool or RoI align on features whose channels are neighbours in memory: the input, or roi/pack.cu's
 // copy.
 //
-// Constants: those of roi/geometry.cuh and roi/slab_writer.cuh; ARGMAX; UNROLL, the pixels of a row that a
-// thread has in flight; SLAB_STRIDE and INPUT_STRIDE_{N,H,W}; {OUTPUT,ARGMAX}_STRIDE_{N,C,H,W};
+// Constants: those of roi/geometry.cuh, roi/input_strides.cuh and roi/slab_writer.cuh; ARGMAX; UNROLL, the
+// pixels of a row that a thread has in flight; SLAB_STRIDE, or -1 where it is passed; SMALL_IMAGE, if an
+// image spans under 2^32 elements; {OUTPUT,ARGMAX}_STRIDE_{N,C,H,W};
 // {OUTPUT,ARGMAX}_{STAGED,WIDE}; ROW_TAPS, COLUMN_TAPS and SPARE_TAPS, the room for RoI align's weights;
 // SHARED_BYTES.
 //
@@ -12,6 +13,7 @@
 #include <common/types.cuh>
 
 #include "ptx/block.cuh"
+#include "roi/input_strides.cuh"
 #include "roi/maxima.cuh"
 #include "roi/slab_writer.cuh"
 
@@ -22,8 +24,7 @@ using ArgmaxWriter = SlabWriter<i32, ARGMAX_STRIDE_N, ARGMAX_STRIDE_C, ARGMAX_ST
 using Pixel = Bits<T, VECTOR>;
 
 // Within one image, in units of `Pixel`. In 32 bits an address takes fewer instructions and registers.
-using Offset = Choose<(HEIGHT * INPUT_STRIDE_H + WIDTH * INPUT_STRIDE_W < i64{1} << 32), u32, i64>;
-constexpr Offset ROW_STEP = static_cast<Offset>(INPUT_STRIDE_H / VECTOR);
+using Offset = Choose<SMALL_IMAGE, u32, i64>;
 constexpr Offset PIXEL_STEP = static_cast<Offset>(INPUT_STRIDE_W / VECTOR);
 
 // The rows of bins come before the columns. A span counts pixels in RoI pool, and `taps` in RoI align.
@@ -64,10 +65,10 @@ __device__ __forceinline__ Span list_taps(const Side& side, int bin, Tap* taps, 
   return span;
 }
 
-__device__ __forceinline__ void fill_tables(Tables& tables, const Real* rois, int batch) {
+__device__ __forceinline__ void fill_tables(Tables& tables, const Real* rois, int batch, Extents extents) {
 #pragma unroll 1
   for (int entry = threadIdx.x; entry < POOLED_H + POOLED_W; entry += THREADS) {
-    const Box box = read_box(rois, blockIdx.x, batch);
+    const Box box = read_box(rois, blockIdx.x, batch, extents);
     const bool is_row = entry < POOLED_H;
     const Side side = is_row ? Side(box.rows) : Side(box.columns);
     const int bin = is_row ? entry : entry - POOLED_H;
@@ -101,12 +102,12 @@ __device__ __forceinline__ Vector<T, VECTOR> narrowed(const Vector<Real, VECTOR>
   return stored;
 }
 
-__device__ __forceinline__ Maxima<VECTOR> pool_bin(const Pixel* image, Span rows, Span columns) {
+__device__ __forceinline__ Maxima<VECTOR> pool_bin(const Pixel* image, Offset row_step, int width, Span rows, Span columns) {
   Maxima<VECTOR> maxima(rows, columns);
-  const Pixel* row = image + (rows.first * ROW_STEP + columns.first * PIXEL_STEP);
-  u32 row_index = static_cast<u32>(rows.first) * WIDTH + columns.first;
+  const Pixel* row = image + (rows.first * row_step + columns.first * PIXEL_STEP);
+  u32 row_index = static_cast<u32>(rows.first) * width + columns.first;
 #pragma unroll 1
-  for (int y = columns.count > 0 ? rows.count : 0; y > 0; --y, row += ROW_STEP, row_index += WIDTH) {
+  for (int y = columns.count > 0 ? rows.count : 0; y > 0; --y, row += row_step, row_index += width) {
     int x = 0;
 #pragma unroll 1
     do {
@@ -127,7 +128,7 @@ __device__ __forceinline__ Maxima<VECTOR> pool_bin(const Pixel* image, Span rows
   return maxima;
 }
 
-__device__ __forceinline__ Vector<Real, VECTOR> align_bin(const Pixel* image, const Tap* taps, Span rows,
+__device__ __forceinline__ Vector<Real, VECTOR> align_bin(const Pixel* image, Offset row_step, const Tap* taps, Span rows,
                                                           Span columns) {
   Vector<Real, VECTOR> sums{};
 #pragma unroll 1
@@ -144,7 +145,7 @@ __device__ __forceinline__ Vector<Real, VECTOR> align_bin(const Pixel* image, co
       Pixel pixels[UNROLL];
 #pragma unroll
       for (int j = 0; j < UNROLL; ++j) {
-        if (j == 0 || j < left) pixels[j] = image[down.pixel * ROW_STEP + across[j].pixel * PIXEL_STEP];
+        if (j == 0 || j < left) pixels[j] = image[down.pixel * row_step + across[j].pixel * PIXEL_STEP];
       }
 #pragma unroll
       for (int j = 0; j < UNROLL; ++j) {
@@ -162,7 +163,7 @@ __device__ __forceinline__ Vector<Real, VECTOR> align_bin(const Pixel* image, co
 constexpr int LEAST_BLOCKS = smaller(1024 / THREADS, 16);
 
 extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
-    roi_gather(const T* features, const Real* rois, T* output, i32* argmax, int batch) {
+    roi_gather(const T* features, const Real* rois, T* output, i32* argmax, int batch, Extents extents, InputStrides strides, i64 passed_slab_stride) {
   u8* const output_stage = dynamic_shared();
   u8* const argmax_stage = output_stage + OutputWriter::SHARED_BYTES;
   Tables& tables = *reinterpret_cast<Tables*>(argmax_stage + ArgmaxWriter::SHARED_BYTES);
@@ -172,24 +173,26 @@ extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
 
   wait_for_prior_kernel();
   release_next_kernel();
-  fill_tables(tables, rois, batch);
+  fill_tables(tables, rois, batch, extents);
   __syncthreads();
 
   const int lane = threadIdx.x % LANES;
   if (CHANNELS % BLOCK_C == 0 || first_channel + lane * VECTOR < CHANNELS) {
-    const auto* image = reinterpret_cast<const Pixel*>(features + tables.image * INPUT_STRIDE_N +
-                                                       blockIdx.y * SLAB_STRIDE + lane * VECTOR);
+    const i64 slab_stride = SLAB_STRIDE < 0 ? passed_slab_stride : SLAB_STRIDE;
+    const auto row_step = static_cast<Offset>(strides.h() / VECTOR);
+    const auto* image = reinterpret_cast<const Pixel*>(features + tables.image * strides.n() +
+                                                       blockIdx.y * slab_stride + lane * VECTOR);
 #pragma unroll 1
     for (u32 bin = threadIdx.x / LANES; bin < BINS; bin += THREADS / LANES) {
       const u32 row = row_of(bin);
       const Span rows = tables.spans[row];
       const Span columns = (tables.spans + POOLED_H)[bin - row * POOLED_W];
       if constexpr (POOL) {
-        const Maxima<VECTOR> maxima = pool_bin(image, rows, columns);
+        const Maxima<VECTOR> maxima = pool_bin(image, row_step, extents.width(), rows, columns);
         output_writer.put(lane, bin, narrowed(maxima.values));
         if constexpr (ARGMAX) argmax_writer.put(lane, bin, maxima.winners);
       } else {
-        output_writer.put(lane, bin, narrowed(align_bin(image, tables.taps, rows, columns)));
+        output_writer.put(lane, bin, narrowed(align_bin(image, row_step, tables.taps, rows, columns)));
       }
     }
   }

@@ -1,11 +1,12 @@
 // From a box to the pixels of its bins, one axis at a time. Each step is rounded where torchvision's CUDA
 // kernels round it, since a last bit can move a bin's edge or change its number of samples.
 //
-// Constants: T; POOL (else align); HEIGHT, WIDTH; POOLED_H, POOLED_W; SCALE; SAMPLING_RATIO (0 is adaptive);
-// ALIGNED; ROI_STRIDE and FIELD_STRIDE of the boxes.
+// Constants: those of roi/extents.cuh; T; POOL (else align); POOLED_H, POOLED_W; SCALE; SAMPLING_RATIO (0 is
+// adaptive); ALIGNED; ROI_STRIDE and FIELD_STRIDE of the boxes.
 #pragma once
 
 #include "common/numeric.cuh"
+#include "roi/extents.cuh"
 
 using Real = Accumulator<T>;
 
@@ -46,15 +47,15 @@ struct Box {
 };
 
 // A bad box becomes one in an image of no pixels, so that its bins are empty.
-__device__ __forceinline__ Box read_box(const Real* rois, i64 roi, int batch) {
+__device__ __forceinline__ Box read_box(const Real* rois, i64 roi, int batch, Extents extents) {
   const Real* fields = rois + roi * ROI_STRIDE;
   const auto corner = [&](int field) {
     const Real coordinate = fields[field * FIELD_STRIDE];
     return ALIGNED ? fma(coordinate, SCALE, Real(-0.5)) : coordinate * SCALE;
   };
   const Real image = fields[0];
-  const Side rows{corner(2), corner(4), POOLED_H, HEIGHT};
-  const Side columns{corner(1), corner(3), POOLED_W, WIDTH};
+  const Side rows{corner(2), corner(4), POOLED_H, extents.height()};
+  const Side columns{corner(1), corner(3), POOLED_W, extents.width()};
   // With no branch, so that all five loads are in flight together.
   const int index = truncated(image);
   const bool is_good = (image > -1) & (index < batch) & rows.is_usable() & columns.is_usable();

@@ -10,13 +10,13 @@
 #include "roi/geometry.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    roi_list_boxes(const Real* rois, Span* lists, int* boxes, int batch, int num_rois) {
+    roi_list_boxes(const Real* rois, Span* lists, int* boxes, int batch, int num_rois, Extents extents) {
   release_next_kernel();
   wait_for_prior_kernel();
   const int image = blockIdx.x;
   const auto image_of = [&](i64 roi) {
     if (roi >= num_rois) return batch;
-    const Box box = read_box(rois, roi, batch);
+    const Box box = read_box(rois, roi, batch, extents);
     return box.rows.pixels > 0 ? box.image : batch;
   };
 

@@ -1,8 +1,8 @@
 // RoI pool's gradient, summed in shared memory and written once. It follows roi/list_boxes.cu.
 //
-// Constants: those of roi/geometry.cuh; CHANNELS; BLOCK_C; BAND, the pixels of a block; WARPS; SPREAD;
-// UNROLL; ORDERED and MATCH_BITS, or ADDS; VECTOR; FLAT, if a box's elements lie in one piece, channel after
-// channel; else CHANNELS_INNER, if a piece runs along the channels; {INPUT,OUTPUT,ARGMAX}_STRIDE_{N,C,H,W},
+// Constants: those of roi/geometry.cuh and roi/input_strides.cuh; CHANNELS; BLOCK_C; BAND, the pixels of a
+// block; WARPS; SPREAD; ACROSS, if the input's channels lie closer than its columns; UNROLL; ORDERED and MATCH_BITS, or ADDS; VECTOR; FLAT, if a box's elements lie in one piece, channel after
+// channel; else CHANNELS_INNER, if a piece runs along the channels; {OUTPUT,ARGMAX}_STRIDE_{N,C,H,W},
 // where the input and the output are the forward op's.
 //
 // A block has BLOCK_C planes of one image, or a band of them if they do not fit, and streams all of the
@@ -14,14 +14,13 @@
 
 #include "ptx/block.cuh"
 #include "roi/geometry.cuh"
+#include "roi/input_strides.cuh"
 #include "roi/shared_sums.cuh"
 
 constexpr int THREADS = WARPS * 32;
 constexpr int LANES = 32 / SPREAD;
 constexpr int COPIES = ORDERED ? WARPS : 1;
 constexpr int SUMS = BLOCK_C * BAND;
-constexpr u32 PIXELS = static_cast<u32>(HEIGHT) * WIDTH;
-constexpr u32 BANDS = ceil_div(PIXELS, BAND);
 constexpr u32 SLABS = ceil_div(CHANNELS, BLOCK_C);
 
 // Flat pieces are aligned, so the first and the last may reach into a neighbouring slab.
@@ -135,8 +134,7 @@ __device__ __forceinline__ void add_piece(Real* sums, const Piece& piece, u32 fi
 }
 
 __device__ __forceinline__ void write_planes(T* planes, const Real* sums, int channels, u32 first_pixel,
-                                             u32 pixels) {
-  constexpr bool ACROSS = INPUT_STRIDE_C < INPUT_STRIDE_W;
+                                             u32 pixels, int width, InputStrides strides) {
 #pragma unroll 4
   for (u32 at = threadIdx.x; at < SUMS; at += THREADS) {
     const int channel = ACROSS ? at % BLOCK_C : at / BAND;
@@ -145,25 +143,27 @@ __device__ __forceinline__ void write_planes(T* planes, const Real* sums, int ch
 #pragma unroll
     for (int copy = 1; copy < COPIES; ++copy) sum += sums[copy * SUMS + channel * BAND + within];
     const u32 pixel = first_pixel + within;
-    const i64 offset = INPUT_STRIDE_H == WIDTH * INPUT_STRIDE_W
+    const i64 offset = strides.h() == width * INPUT_STRIDE_W
                            ? pixel * INPUT_STRIDE_W
-                           : pixel / WIDTH * INPUT_STRIDE_H + pixel % WIDTH * INPUT_STRIDE_W;
-    if (channel < channels && within < pixels) planes[channel * INPUT_STRIDE_C + offset] = narrow<T>(sum);
+                           : pixel / width * strides.h() + pixel % width * INPUT_STRIDE_W;
+    if (channel < channels && within < pixels) planes[channel * strides.c() + offset] = narrow<T>(sum);
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    roi_planes(const T* grad_output, const i32* argmax, const Span* lists, const int* boxes, T* grad_input) {
+    roi_planes(const T* grad_output, const i32* argmax, const Span* lists, const int* boxes, T* grad_input, Extents extents, InputStrides strides) {
   Real* const sums = reinterpret_cast<Real*>(dynamic_shared());
   for (int at = threadIdx.x; at < COPIES * SUMS / 4; at += THREADS) {
     reinterpret_cast<Vector<Real, 4>*>(sums)[at] = {};
   }
   __syncthreads();
 
-  const u32 first_pixel = blockIdx.x % BANDS * BAND;
-  const u32 pixels = smaller<u32>(PIXELS - first_pixel, BAND);
-  const int first_channel = blockIdx.x / BANDS % SLABS * BLOCK_C;
-  const u32 image = blockIdx.x / BANDS / SLABS;
+  const u32 image_pixels = static_cast<u32>(extents.height()) * extents.width();
+  const u32 bands = ceil_div(image_pixels, BAND);
+  const u32 first_pixel = blockIdx.x % bands * BAND;
+  const u32 pixels = smaller<u32>(image_pixels - first_pixel, BAND);
+  const int first_channel = blockIdx.x / bands % SLABS * BLOCK_C;
+  const u32 image = blockIdx.x / bands / SLABS;
   const Slab slab{grad_output + first_channel * OUTPUT_STRIDE_C, argmax + first_channel * ARGMAX_STRIDE_C,
                   CHANNELS % BLOCK_C == 0 ? BLOCK_C : smaller(CHANNELS - first_channel, BLOCK_C),
                   MOST_SKEW == 0 ? 0 : static_cast<int>(static_cast<u32>(first_channel) * BINS % VECTOR)};
@@ -197,6 +197,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   }
 
   __syncthreads();
-  write_planes(grad_input + image * INPUT_STRIDE_N + first_channel * INPUT_STRIDE_C, sums, slab.channels,
-               first_pixel, pixels);
+  write_planes(grad_input + image * strides.n() + first_channel * strides.c(), sums, slab.channels,
+               first_pixel, pixels, extents.width(), strides);
 }

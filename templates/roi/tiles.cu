@@ -1,8 +1,8 @@
 // RoI align's gradient, summed in registers in the boxes' order and written once.
 //
-// Constants: those of roi/geometry.cuh; CHANNELS; THREADS; BLOCK_H and BLOCK_W; CHANNELS_PER_THREAD; PART_H
+// Constants: those of roi/geometry.cuh and roi/input_strides.cuh; CHANNELS; THREADS; BLOCK_H and BLOCK_W; CHANNELS_PER_THREAD; PART_H
 // and PART_W; TABLES; SHARED_BYTES; LEAST_BLOCKS; {INPUT,OUTPUT}_VECTOR, the channels in one access; and
-// {INPUT,OUTPUT}_STRIDE_{N,C,H,W}, where the input and the output are the forward op's.
+// OUTPUT_STRIDE_{N,C,H,W}, where the input and the output are the forward op's.
 //
 // A block has BLOCK_H x BLOCK_W pixels of one image and a slab of channels; a thread has one column of them
 // for CHANNELS_PER_THREAD channels. The block looks for the boxes that reach its pixels, and works out their
@@ -14,11 +14,10 @@
 #include "ptx/block.cuh"
 #include "roi/block_rank.cuh"
 #include "roi/geometry.cuh"
+#include "roi/input_strides.cuh"
 
 constexpr int BLOCK_C = THREADS / BLOCK_W * CHANNELS_PER_THREAD;
 constexpr u32 SLABS = ceil_div(CHANNELS, BLOCK_C);
-constexpr u32 TILES_H = ceil_div(HEIGHT, BLOCK_H);
-constexpr u32 TILES_W = ceil_div(WIDTH, BLOCK_W);
 constexpr int PARTS_W = ceil_div(POOLED_W, PART_W);
 constexpr int PARTS = ceil_div(POOLED_H, PART_H) * PARTS_W;
 
@@ -140,22 +139,24 @@ __device__ __forceinline__ void add_part(Values (&sums)[BLOCK_H], const Table& t
   }
 }
 
-__device__ __forceinline__ void write_pixel(T* pixel, const Values& values, int channels) {
+__device__ __forceinline__ void write_pixel(T* pixel, i64 channel_stride, const Values& values, int channels) {
 #pragma unroll
   for (int first = 0; first < CHANNELS_PER_THREAD; first += INPUT_VECTOR) {
     Vector<Real, INPUT_VECTOR> some;
 #pragma unroll
     for (int i = 0; i < INPUT_VECTOR; ++i) some.at[i] = values.at[first + i];
-    if (has_channel(first, channels)) store_narrowed<INPUT_VECTOR>(pixel + first * INPUT_STRIDE_C, some);
+    if (has_channel(first, channels)) store_narrowed<INPUT_VECTOR>(pixel + first * channel_stride, some);
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
-    roi_tiles(const T* grad_output, const Real* rois, T* grad_input, int batch, int num_rois) {
+    roi_tiles(const T* grad_output, const Real* rois, T* grad_input, int batch, int num_rois, Extents extents, InputStrides strides) {
   Shared& shared = *reinterpret_cast<Shared*>(dynamic_shared());
-  const int left = blockIdx.x % TILES_W * BLOCK_W;
-  const int top = blockIdx.x / TILES_W % TILES_H * BLOCK_H;
-  const u32 image_slab = blockIdx.x / TILES_W / TILES_H;
+  const u32 tiles_h = ceil_div(extents.height(), BLOCK_H);
+  const u32 tiles_w = ceil_div(extents.width(), BLOCK_W);
+  const int left = blockIdx.x % tiles_w * BLOCK_W;
+  const int top = blockIdx.x / tiles_w % tiles_h * BLOCK_H;
+  const u32 image_slab = blockIdx.x / tiles_w / tiles_h;
   const int image = image_slab / SLABS;
   const int x = threadIdx.x % BLOCK_W;
   const int channel = image_slab % SLABS * BLOCK_C + threadIdx.x / BLOCK_W * CHANNELS_PER_THREAD;
@@ -172,7 +173,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
   for (u64 first_part = 0; first_part < parts; first_part += THREADS) {
     bool is_near = first_part + threadIdx.x < parts;
     if (is_near) {
-      const Box box = read_box(rois, Part(first_part + threadIdx.x).roi, batch);
+      const Box box = read_box(rois, Part(first_part + threadIdx.x).roi, batch, extents);
       is_near =
           box.image == image && may_reach(box.rows, top, BLOCK_H) && may_reach(box.columns, left, BLOCK_W);
     }
@@ -192,7 +193,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
       for (int at = threadIdx.x; at < count * (PART_H + PART_W); at += THREADS) {
         const int table = at / (PART_H + PART_W);
         const Part part(first_part + shared.found[done + table]);
-        weigh_bin(shared.tables[table], read_box(rois, part.roi, batch), part, at % (PART_H + PART_W), top,
+        weigh_bin(shared.tables[table], read_box(rois, part.roi, batch, extents), part, at % (PART_H + PART_W), top,
                   left);
       }
       __syncthreads();
@@ -208,11 +209,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
     }
   }
 
-  if (channels <= 0 || left + x >= WIDTH) return;
-  T* const column = grad_input + image * INPUT_STRIDE_N + channel * INPUT_STRIDE_C + top * INPUT_STRIDE_H +
+  if (channels <= 0 || left + x >= extents.width()) return;
+  T* const column = grad_input + image * strides.n() + channel * strides.c() + top * strides.h() +
                     (left + x) * INPUT_STRIDE_W;
 #pragma unroll
   for (int y = 0; y < BLOCK_H; ++y) {
-    if (top + y < HEIGHT) write_pixel(column + y * INPUT_STRIDE_H, sums[y], channels);
+    if (top + y < extents.height()) write_pixel(column + y * strides.h(), strides.c(), sums[y], channels);
   }
 }

@@ -1,10 +1,12 @@
 """Ever new image sizes need a bounded number of plans."""
 
+import functools
 import json
 
 import pytest
 from model_support import NORM, RELU, assert_alike, fresh_dynamo, unsettle  # noqa: F401
 from torch_support import (
+    DEVICE,
     ON_GPU,
     F,
     assert_close,
@@ -62,6 +64,63 @@ def test_a_model(rows):
     assert kt.fusions(optimized) == {"0": ("bias", NORM, RELU), "4": ("bias",)}
     assert sorted(row["op"] for row in rows if "dynamic" in row) == ["conv", "conv_backward_data", "max_pool"]
     assert len(rows) <= 7
+
+
+def roi_results(function, x, rois):
+    """The output, and the input's gradient for a fixed one of the output."""
+    x = x.detach().requires_grad_()
+    output = function(x, rois)
+    gradient = torch.arange(output.numel(), device=x.device).sin().view(output.shape)
+    return output, *torch.autograd.grad(output, x, gradient)
+
+
+def boxes_in(name, height, width):
+    """At a scale of 0.5 their bins are whole pixels, so that f32 and f64 agree on every edge and sample."""
+    starts = (torch.rand(7, 2) * torch.tensor([width, height])).floor() - 2
+    ends = starts + torch.randint(1, 3, (7, 2)) * torch.tensor([3, 2]) - (name == "roi_pool") * 1
+    corners = 2 * torch.cat([starts, ends], dim=1)
+    return torch.cat([torch.arange(7)[:, None] % 2, corners], dim=1).to(DEVICE)
+
+
+@pytest.mark.parametrize("layout", [torch.Tensor.contiguous, channels_last])
+@pytest.mark.parametrize("name", ["roi_pool", "roi_align"])
+def test_a_roi_op_and_its_gradient(name, layout, rows, monkeypatch):
+    channels = 8 if layout is channels_last else 6
+    function = functools.partial(getattr(kt, name), output_size=(2, 3), spatial_scale=0.5)
+    cases = [(layout(uniform(2, channels, *size)), boxes_in(name, *size)) for size in [(9, 9), (10, 16), (15, 11)]]
+    copies, laid_out = [], kt._op.laid_out
+
+    def spy(image, last):
+        result = laid_out(image, last)
+        copies.append(result is not image)
+        return result
+
+    monkeypatch.setattr(kt._op, "laid_out", spy)
+    got = [roi_results(function, *case) for case in cases]
+    assert copies == [False, False]
+    # A slice's strides do not follow from its extents.
+    cases.append((layout(uniform(2, channels, 14, 15))[:, :, 1:, 2:], boxes_in(name, 13, 13)))
+    got.append(roi_results(function, *cases[-1]))
+    assert len(rows) == 4
+    assert [(row["op"], row["input"]) for row in rows if "dynamic" in row] == [
+        (name, [16, 16]),
+        (f"{name}_backward", [16, 16]),
+    ]
+
+    with torch.no_grad():
+        for case, (output, _) in zip(cases, got, strict=True):
+            assert_close(function(*case), output)
+    made = len(rows)
+    assert made <= 6
+
+    # Plans of one size each are the reference.
+    monkeypatch.setattr(kt._sizes, "MOST_FIXED_SIZES", 100)
+    for (x, rois), (output, gradient) in zip(cases[1:], got[1:], strict=True):
+        wanted = roi_results(function, x.double().contiguous(), rois.double())
+        assert output.is_contiguous() and gradient.shape == x.shape
+        assert_close(output, wanted[0])
+        assert_close(gradient, wanted[1])
+    assert not any("dynamic" in row for row in rows[made:])
 
 
 def test_a_size_whose_own_kernel_was_not_warmed_takes_the_dynamic_one(rows, monkeypatch):

@@ -30,7 +30,7 @@ void draw_own_fields(Random& random, Descriptor& d) {
 }
 
 template <class Descriptor>
-Descriptor random_descriptor(Random& random, const Backend& backend) {
+Descriptor random_descriptor(Random& random, const Backend& backend, bool is_dynamic) {
   Descriptor d{.dtype = random.among({DType::f16, DType::bf16, DType::f32, DType::f32, DType::f64}),
                .layout = random.among({Layout::channels_first, Layout::channels_last})};
   const i64 most_channels = backend.pick(40, 200);
@@ -44,6 +44,7 @@ Descriptor random_descriptor(Random& random, const Backend& backend) {
   d.pooled = {rarely_zero(random, most_bins), rarely_zero(random, most_bins)};
   d.spatial_scale = random.among({1.0, 0.25, 0.0625, 0.3, 1.0 / 7, 2.0});
   draw_own_fields(random, d);
+  if (is_dynamic) d.dynamic = {"input"};
   if (random.one_in(3)) return d;
   const Problem dense = d;
   for (const Argument& argument : dense.arguments()) {
@@ -113,13 +114,13 @@ detail::Choice random_choice(Random& random, const detail::Op& op, const Target&
 }
 
 template <class Descriptor>
-void check_random_problems(const Backend& backend, std::uint64_t seed, std::size_t count) {
+void check_random_problems(const Backend& backend, std::uint64_t seed, std::size_t count, bool is_dynamic = false) {
   const Runtime runtime = backend.runtime();
   std::vector<Descriptor> descriptors(count);
   std::vector<std::optional<Plan>> plans(count);
   in_parallel(count, [&](std::size_t i) {
     Random random(seed + i);
-    const Problem problem = descriptors[i] = random_descriptor<Descriptor>(random, backend);
+    const Problem problem = descriptors[i] = random_descriptor<Descriptor>(random, backend, is_dynamic);
     try {
       plans[i] =
           detail::make_plan(runtime, problem, random_choice(random, Access::op(problem), runtime.target()));
@@ -132,23 +133,33 @@ void check_random_problems(const Backend& backend, std::uint64_t seed, std::size
   for (std::size_t i = 0; i < count; ++i) {
     const Descriptor& d = descriptors[i];
     const Plan& plan = *plans[i];
-    const detail::Sizes bounds{d.batch, d.num_rois};
-    const detail::Sizes smaller{random.between(d.batch / 2, d.batch), random.between(0, d.num_rois)};
+    std::vector<detail::Sizes> calls{
+        {d.batch, d.num_rois, d.input[0], d.input[1]},
+        {random.between(d.batch / 2, d.batch), random.between(0, d.num_rois), d.input[0], d.input[1]}};
+    if (is_dynamic) {
+      const auto up_to = [&](i64 bound) { return random.between(std::min<i64>(bound, 1), bound); };
+      calls[1][height_size] = up_to(d.input[0]);
+      calls[1][width_size] = up_to(d.input[1]);
+      calls.push_back({d.batch, d.num_rois, up_to(d.input[0]), up_to(d.input[1])});
+      calls.push_back(calls.back());
+      calls.back()[random.among({height_size, width_size})] = 0;
+    }
     bool is_wild = i % 3 == 0;
-    for (const detail::Sizes& sizes : {bounds, smaller}) {
+    for (const detail::Sizes& sizes : calls) {
+      const i64 pixels = sizes[height_size] * sizes[width_size];
       is_wild = !is_wild;
-      INFO(text("{}\n{}\nbatch {}, {} boxes", plan.problem().to_json(), to_string(plan.sku()), sizes[0],
-                sizes[1]));
+      INFO(text("{}\n{}\nbatch {}, {} boxes, {} x {}", plan.problem().to_json(), to_string(plan.sku()), sizes[0],
+                sizes[1], sizes[2], sizes[3]));
       const auto edit = [&](std::size_t slot, detail::Sample& sample) {
         if (slot == rois_slot) {
           roughen_boxes(random, d.spatial_scale, sample.values);
         } else if (slot == given_argmax_slot) {
-          // Each plan gets the op's own sample in one of its two calls.
+          // Each plan gets the op's own sample in every other call.
           if (is_wild)
             sample.values = wild_argmax(random, sizes[num_rois_size] * d.channels * d.pooled[0] * d.pooled[1],
-                                        d.input[0] * d.input[1]);
+                                        pixels);
         } else if (plan.problem().op() == "roi_pool" && random.one_in(4)) {
-          sample.values = coarse_features(random, sizes[batch_size] * d.channels * d.input[0] * d.input[1]);
+          sample.values = coarse_features(random, sizes[batch_size] * d.channels * pixels);
         }
       };
       const detail::TrialOptions options{
@@ -173,6 +184,13 @@ KERNEL_TEST("random gradients of RoI pool are right") {
 
 KERNEL_TEST("random gradients of RoI align are right") {
   check_random_problems<RoiAlignBackwardDescriptor>(backend, 4000, backend.pick(8, 120));
+}
+
+KERNEL_TEST("random dynamic RoI ops are right at smaller sizes, and with no pixels") {
+  check_random_problems<RoiPoolDescriptor>(backend, 5000, backend.pick(8, 120), true);
+  check_random_problems<RoiAlignDescriptor>(backend, 6000, backend.pick(8, 120), true);
+  check_random_problems<RoiPoolBackwardDescriptor>(backend, 7000, backend.pick(5, 80), true);
+  check_random_problems<RoiAlignBackwardDescriptor>(backend, 8000, backend.pick(5, 60), true);
 }
 
 KERNEL_TEST("RoI ops are right with whole slabs, many bins, and no pixels") {

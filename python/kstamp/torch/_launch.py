@@ -5,7 +5,7 @@ goes through the function's checks and `Op.call` instead, which teaches the tabl
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -74,6 +74,8 @@ class Job:
     deterministic: bool = False
     images: Sequence[str] = ()
     """The tensors whose extents follow the row's `input`, where the op can take that as `dynamic`."""
+    if_dynamic: dict[str, Any] = field(default_factory=dict)
+    """Further fields of the `dynamic` row."""
 
 
 def _layout(tensor: torch.Tensor, channels_last: bool) -> dict[str, Any]:
@@ -96,10 +98,10 @@ def make_launcher(
 ) -> _core.Launcher | None:
     """None only inside `compiling_together`."""
     given = {name: tensor for name, tensor in tensors.items() if tensor is not None}
-    channels_last = outputs[0].channels_last
+    channels_last = job.row.get("layout") == "channels_last"
     layouts = {name: layout for name, tensor in given.items() if (layout := _layout(tensor, channels_last))}
     gpu = next(iter(given.values())).device.index or 0
-    plan = plan_for(PlanKey(gpu, job.deterministic, to_text(job.row | {"tensors": layouts})))
+    plan = plan_for(PlanKey(gpu, job.deterministic, to_text(job.row | {"tensors": job.row.get("tensors", {}) | layouts})))
     if plan is None:
         return None
     allocations = []

@@ -227,7 +227,7 @@ class Op:
         job = self._describe(*tensors, *options, self._setting())
         if not job.images or 0 in job.row["input"]:
             return self._launch_job(job, tensors, options, lesson)
-        jobs = [job, replace(job, row=with_dynamic_extents(job.row))]
+        jobs = [job, replace(job, row=with_dynamic_extents(job.row) | job.if_dynamic)]
         first, second = jobs if has_own_plan(job.row) else reversed(jobs)
         try:
             return self._launch_job(first, tensors, options, lesson)
@@ -242,8 +242,9 @@ class Op:
         outputs = self._outputs(*tensors, *options)
         named = dict(zip(self._tensors, tensors, strict=True))
         if "dynamic" in job.row:  # Only dense strides follow from the extents.
-            images = {name: image for name in job.images if (image := named[name]) is not None}
-            named |= {name: laid_out(image, outputs[0].channels_last) for name, image in images.items()}
+            images = {name: image for name in job.images if (image := named.get(name)) is not None}
+            channels_last = job.row.get("layout") == "channels_last"
+            named |= {name: laid_out(image, channels_last) for name, image in images.items()}
             if any(named[name] is not image for name, image in images.items()):
                 return self._kernel(*named.values(), *options)
         launcher = make_launcher(job, named, outputs)

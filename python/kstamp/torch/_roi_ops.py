@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kstamp._rows import dense_strides
 from kstamp.torch._launch import FLOATS, Job, Output, bucket
 from kstamp.torch._op import Gradient, Op, Tensors, wants_determinism
 
@@ -32,8 +33,25 @@ def _outputs(argmax: bool, input: Tensor, rois: Tensor, pooled: list[int], *rest
     return [Output(shape, "rois"), Output(shape, "rois", dtype=torch.int32)][: 1 + argmax]
 
 
+def _resizable(name: str, row: dict[str, Any]) -> tuple[str, ...]:
+    """A job's `images`: none where a dynamic plan's bounds would have more pixels than an i32 can name."""
+    height, width = row["input"]
+    return (name,) if bucket(height) * bucket(width) < 2**31 else ()
+
+
+def _forward_job(row: dict[str, Any], input: Tensor) -> Job:
+    job = Job(row, images=_resizable("input", row))
+    if input.stride(1) == 1 and not input.is_contiguous():
+        # Strides shrink with the image only in the layout's own order, so here the outputs are the views.
+        box, channel, *bins = dense_strides([1, input.shape[1], *row["pooled"]])
+        outputs = ("output", "argmax") if row.get("argmax") else ("output",)
+        views = {name: {"strides": [box, *bins, channel]} for name in outputs}
+        job.if_dynamic = {"layout": "channels_last", "tensors": views}
+    return job
+
+
 def _describe_pool(argmax: bool, input: Tensor, rois: Tensor, *rest: Any) -> Job:
-    return Job(_row("roi_pool", input.dtype, input.shape, rois, rest[:-1]) | {"argmax": argmax})
+    return _forward_job(_row("roi_pool", input.dtype, input.shape, rois, rest[:-1]) | {"argmax": argmax}, input)
 
 
 def _save_pool(ctx: Any, tensors: Sequence[Any], output: Any) -> None:
@@ -83,7 +101,7 @@ ALIGN = Op(
     "roi_align",
     f"(Tensor input, Tensor rois, {_ALIGN_OPTIONS}) -> Tensor",
     {"input": True, "rois": True},
-    lambda input, rois, *rest: Job(_row("roi_align", input.dtype, input.shape, rois, rest[:-1])),
+    lambda input, rois, *rest: _forward_job(_row("roi_align", input.dtype, input.shape, rois, rest[:-1]), input),
     functools.partial(_outputs, False),
     gradient=Gradient(_save_align, _align_backward),
 )
@@ -95,7 +113,8 @@ def _define_backward(name: str, tensors: Sequence[str], options: str) -> Op:
     def describe(*arguments: Any) -> Job:
         grad_output, rois = arguments[:2]
         shape, *rest, deterministic = arguments[count:]
-        return Job(_row(name, grad_output.dtype, shape, rois, rest), deterministic)
+        row = _row(name, grad_output.dtype, shape, rois, rest)
+        return Job(row, deterministic, _resizable("grad_input", row))
 
     return Op(
         name,
