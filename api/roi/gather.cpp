@@ -122,8 +122,8 @@ class Gather final : public Strategy {
     Recipe recipe{.precision = fixed_order(shape_.dtype)};
     if (packs_) {
       recipe.launches.push_back(pack_launch(block));
-      recipe.workspace_bytes = static_cast<std::size_t>(input_.extents.n * block.slabs *
-                                                        block.slab_elements(input_.extents) * input_.element_bytes);
+      recipe.workspace_bytes = static_cast<std::size_t>(
+          input_.extents.n * block.slabs * block.slab_elements(input_.extents) * input_.element_bytes);
     }
     recipe.launches.push_back(gather_launch(block));
     return recipe;
@@ -200,7 +200,8 @@ class Gather final : public Strategy {
     const double rereading = 1 + std::max(0.0, shared_share - 0.6);
     const double part_lines = pixel_bytes < cache_line && block.slabs > 1 ? 1.6 : 1;
     const double read = blocks_per_sm * rows.pixels * columns.pixels * pixel_bytes;
-    const double slab_bytes = real(input_.extents.n * block.slab_elements(input_.extents) * input_.element_bytes);
+    const double slab_bytes =
+        real(input_.extents.n * block.slab_elements(input_.extents) * input_.element_bytes);
     const double missed = std::max(0.0, 1 - l2_bytes_per_sm * target_.sm_count / std::max(slab_bytes, 1.0));
     // A small slab stays in the L1 cache in part, from one box to the next.
     const double kept =
@@ -220,7 +221,8 @@ class Gather final : public Strategy {
       input.strides.w = 1;
     }
     // Longer runs would hold too many registers. A call's own width may be odd.
-    i64 run = input.strides.w == 1 && !input.is_dynamic ? std::min<i64>(widest_access / input.element_bytes, 4) : 1;
+    i64 run =
+        input.strides.w == 1 && !input.is_dynamic ? std::min<i64>(widest_access / input.element_bytes, 4) : 1;
     while (run > 1 && (input.extents.w % run != 0 || !input.is_aligned(run, {.w = 1}))) run /= 2;
 
     std::vector<jit::Constant> constants{
@@ -235,7 +237,8 @@ class Gather final : public Strategy {
     };
     add_strides(constants, "INPUT", input.stamped_strides());
     const i64 block_pixels = pack_threads / block.lanes * run;
-    const auto bind = [&features = input_, is_one_row, block_pixels, slabs = block.slabs](const Call& call, Binding& binding) {
+    const auto bind = [&features = input_, is_one_row, block_pixels, slabs = block.slabs](const Call& call,
+                                                                                          Binding& binding) {
       const Axes extents = features.extents_at(call.sizes);
       binding.pass(call.data[input_slot]);
       binding.pass(call.workspace);
@@ -257,7 +260,7 @@ class Gather final : public Strategy {
     add_strides(constants, "INPUT", packs_ ? packed : input_.stamped_strides());
     constants.insert(constants.end(), {
                                           {"SLAB_STRIDE", packs_ ? packed_slab : block.channels},
-{"SMALL_IMAGE", is_small},
+                                          {"SMALL_IMAGE", is_small},
                                           int_constant("BLOCK_C", block.channels),
                                           int_constant("VECTOR", vector_),
                                           int_constant("THREADS", block.threads),

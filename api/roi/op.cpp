@@ -81,8 +81,10 @@ Descriptor checked(Descriptor descriptor) {
   check_scale(descriptor.spatial_scale, descriptor.dtype);
   for (const std::string& field : descriptor.dynamic) {
     if (lower_case(field) != "input") {
-      reject_field("dynamic", "names {}, but only \"input\" can be made dynamic; the batch and the number of boxes always are",
-                   json::excerpt(field));
+      reject_field(
+          "dynamic",
+          "names {}, but only \"input\" can be made dynamic; the batch and the number of boxes always are",
+          json::excerpt(field));
     }
   }
   if (!descriptor.dynamic.empty()) descriptor.dynamic = {"input"};
@@ -111,7 +113,8 @@ Axes named(const Dims& dims, Layout layout) {
 
 /// Whether `size` is a factor of the axis's stride.
 bool stride_follows(const Slot& slot, std::size_t axis, SizeIndex size) {
-  return slot.stride_varies(axis) && (slot.size_of_axis[axis + 1] == size || stride_follows(slot, axis + 1, size));
+  return slot.stride_varies(axis) &&
+         (slot.size_of_axis[axis + 1] == size || stride_follows(slot, axis + 1, size));
 }
 
 View view_of(const Slot& slot, Layout layout) {
@@ -242,7 +245,8 @@ class RoiOp final : public Op {
 
   RoiReferenceProblem reference_problem(const Call& call) const {
     const Axes extents = named(signature_.shape(features_slot, call.sizes), descriptor_.layout);
-    const Axes strides = named(signature_.strides(backward ? bins_slot : features_slot, call.sizes), descriptor_.layout);
+    const Axes strides =
+        named(signature_.strides(backward ? bins_slot : features_slot, call.sizes), descriptor_.layout);
     const Axes& argmax = shape_.argmax.strides;
     return {.input = call.data[backward ? bins_slot : features_slot],
             .rois = call.data[rois_slot],
@@ -265,8 +269,11 @@ class RoiOp final : public Op {
   void add_arguments() {
     const Descriptor& d = descriptor_;
     const bool is_dynamic = !d.dynamic.empty();
-    const std::vector<Axis> features = image_axes(d.layout, batch_size, d.channels, is_dynamic ? sized(height_size) : fixed(d.input[0]), is_dynamic ? sized(width_size) : fixed(d.input[1]));
-    const std::vector<Axis> bins = image_axes(d.layout, num_rois_size, d.channels, fixed(d.pooled[0]), fixed(d.pooled[1]));
+    const std::vector<Axis> features =
+        image_axes(d.layout, batch_size, d.channels, is_dynamic ? sized(height_size) : fixed(d.input[0]),
+                   is_dynamic ? sized(width_size) : fixed(d.input[1]));
+    const std::vector<Axis> bins =
+        image_axes(d.layout, num_rois_size, d.channels, fixed(d.pooled[0]), fixed(d.pooled[1]));
     signature_.add_size({"batch", d.batch, features_slot});
     signature_.add_size({"num_rois", d.num_rois, rois_slot});
     if (is_dynamic) {

@@ -153,7 +153,8 @@ class Planes final : public Strategy {
     const double step_latency = std::hypot(60 * turns + 4 * matching, 900 / in_flight);
     const double lifetime =
         3000 + (steps * step_latency + rows_of_sums * real(10 + 4 * block.copies)) / real(block.warps);
-    const double blocks_per_sm = real(ceil_div(images * block.per_image(shape_.input.extents), target_.sm_count));
+    const double blocks_per_sm =
+        real(ceil_div(images * block.per_image(shape_.input.extents), target_.sm_count));
     return crowding * std::hypot(blocks_per_sm * (steps * std::hypot(memory, pipes) + writing),
                                  std::ceil(blocks_per_sm / resident) * lifetime);
   }
@@ -161,7 +162,8 @@ class Planes final : public Strategy {
   Launch list_launch(i64 lists_bytes) const {
     std::vector<jit::Constant> constants = geometry_constants(shape_);
     constants.push_back(int_constant("THREADS", list_threads));
-    const auto bind = [lists_bytes, &input = shape_.input, has_bins = shape_.bins() > 0](const Call& call, Binding& binding) {
+    const auto bind = [lists_bytes, &input = shape_.input, has_bins = shape_.bins() > 0](const Call& call,
+                                                                                         Binding& binding) {
       binding.pass(call.data[rois_slot]);
       binding.pass(call.workspace);
       binding.pass(call.workspace + lists_bytes);
@@ -183,12 +185,13 @@ class Planes final : public Strategy {
     stamp_tile(tile, kernel);
     add_strides(kernel.constants, "INPUT", shape_.input.stamped_strides());
     kernel.constants.push_back({ordered_ ? "ADDS" : "MATCH_BITS", 1});
-    kernel.constants.insert(kernel.constants.end(), {{"ORDERED", ordered_},
-                                                     {"FLAT", flat_},
-{"ACROSS", shape_.input.strides.c < shape_.input.strides.w},
-                                                     {"CHANNELS_INNER", channels_inner_},
-                                                     int_constant("VECTOR", block.vector),
-                                                     int_constant("BAND", block.band)});
+    kernel.constants.insert(kernel.constants.end(),
+                            {{"ORDERED", ordered_},
+                             {"FLAT", flat_},
+                             {"ACROSS", shape_.input.strides.c < shape_.input.strides.w},
+                             {"CHANNELS_INNER", channels_inner_},
+                             int_constant("VECTOR", block.vector),
+                             int_constant("BAND", block.band)});
     const auto bind = [lists_bytes, block, &input = shape_.input](const Call& call, Binding& binding) {
       binding.pass(call.data[grad_output_slot]);
       binding.pass(call.data[given_argmax_slot]);

@@ -26,7 +26,9 @@ Axes View::strides_at(const Sizes& sizes) const {
   return steps;
 }
 
-Axes View::stamped_extents() const { return is_dynamic ? Axes{extents.n, extents.c, passed, passed} : extents; }
+Axes View::stamped_extents() const {
+  return is_dynamic ? Axes{extents.n, extents.c, passed, passed} : extents;
+}
 
 Axes View::stamped_strides() const {
   Axes steps = strides;

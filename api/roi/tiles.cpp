@@ -25,7 +25,8 @@ struct Block {
   i64 resident;  ///< On an SM, as far as the registers go.
 
   i64 per_image(const Axes& extents) const {
-    return ceil_div(extents.c, threads / width * thread_channels) * ceil_div(extents.h, height) * ceil_div(extents.w, width);
+    return ceil_div(extents.c, threads / width * thread_channels) * ceil_div(extents.h, height) *
+           ceil_div(extents.w, width);
   }
 };
 
@@ -80,7 +81,7 @@ class Tiles final : public Strategy {
          int_constant("INPUT_VECTOR", vector_of(shape_.input, block)),
          int_constant("OUTPUT_VECTOR", vector_of(shape_.output, block))});
     const auto bind = [block, &input = shape_.input, has_bins = shape_.bins() > 0](const Call& call,
-                                                                                  Binding& binding) {
+                                                                                   Binding& binding) {
       binding.pass(call.data[grad_output_slot]);
       binding.pass(call.data[rois_slot]);
       binding.pass(call.data[grad_input_slot(false)]);

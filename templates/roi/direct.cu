@@ -29,14 +29,13 @@ struct Planes {
     const T* pixel = first + y * strides.h() + x * INPUT_STRIDE_W;
     Values values;
 #pragma unroll
-    for (int i = 0; i < CHANNELS_PER_THREAD; ++i)
-      values.at[i] = has(i) ? widen(pixel[i * strides.c()]) : 0;
+    for (int i = 0; i < CHANNELS_PER_THREAD; ++i) values.at[i] = has(i) ? widen(pixel[i * strides.c()]) : 0;
     return values;
   }
 };
 
-__device__ __forceinline__ Maxima<CHANNELS_PER_THREAD> pool_bin(const Planes& planes, Span rows,
-                                                                Span columns, int width) {
+__device__ __forceinline__ Maxima<CHANNELS_PER_THREAD> pool_bin(const Planes& planes, Span rows, Span columns,
+                                                                int width) {
   Maxima<CHANNELS_PER_THREAD> maxima(rows, columns);
 #pragma unroll 1
   for (int y = rows.first; y < rows.first + rows.count; ++y) {
@@ -68,7 +67,8 @@ __device__ __forceinline__ Values align_bin(const Planes& planes, const Samples&
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    roi_direct(const T* input, const Real* rois, T* output, i32* argmax, int batch, int num_rois, Extents extents, InputStrides strides) {
+    roi_direct(const T* input, const Real* rois, T* output, i32* argmax, int batch, int num_rois,
+               Extents extents, InputStrides strides) {
   wait_for_prior_kernel();
   release_next_kernel();
 
@@ -83,7 +83,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const Planes planes{input + box.image * strides.n() + channel * strides.c(), CHANNELS - channel, strides};
   Values values;
   if constexpr (POOL) {
-    const auto maxima = pool_bin(planes, pooled_span(box.rows, row), pooled_span(box.columns, column), extents.width());
+    const auto maxima =
+        pool_bin(planes, pooled_span(box.rows, row), pooled_span(box.columns, column), extents.width());
     values = maxima.values;
     const i64 at = roi * ARGMAX_STRIDE_N + row * ARGMAX_STRIDE_H + column * ARGMAX_STRIDE_W;
 #pragma unroll

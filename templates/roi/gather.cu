@@ -102,7 +102,8 @@ __device__ __forceinline__ Vector<T, VECTOR> narrowed(const Vector<Real, VECTOR>
   return stored;
 }
 
-__device__ __forceinline__ Maxima<VECTOR> pool_bin(const Pixel* image, Offset row_step, int width, Span rows, Span columns) {
+__device__ __forceinline__ Maxima<VECTOR> pool_bin(const Pixel* image, Offset row_step, int width, Span rows,
+                                                   Span columns) {
   Maxima<VECTOR> maxima(rows, columns);
   const Pixel* row = image + (rows.first * row_step + columns.first * PIXEL_STEP);
   u32 row_index = static_cast<u32>(rows.first) * width + columns.first;
@@ -128,8 +129,8 @@ __device__ __forceinline__ Maxima<VECTOR> pool_bin(const Pixel* image, Offset ro
   return maxima;
 }
 
-__device__ __forceinline__ Vector<Real, VECTOR> align_bin(const Pixel* image, Offset row_step, const Tap* taps, Span rows,
-                                                          Span columns) {
+__device__ __forceinline__ Vector<Real, VECTOR> align_bin(const Pixel* image, Offset row_step,
+                                                          const Tap* taps, Span rows, Span columns) {
   Vector<Real, VECTOR> sums{};
 #pragma unroll 1
   for (int x = 0; x < columns.count; x += UNROLL) {
@@ -163,7 +164,8 @@ __device__ __forceinline__ Vector<Real, VECTOR> align_bin(const Pixel* image, Of
 constexpr int LEAST_BLOCKS = smaller(1024 / THREADS, 16);
 
 extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
-    roi_gather(const T* features, const Real* rois, T* output, i32* argmax, int batch, Extents extents, InputStrides strides, i64 passed_slab_stride) {
+    roi_gather(const T* features, const Real* rois, T* output, i32* argmax, int batch, Extents extents,
+               InputStrides strides, i64 passed_slab_stride) {
   u8* const output_stage = dynamic_shared();
   u8* const argmax_stage = output_stage + OutputWriter::SHARED_BYTES;
   Tables& tables = *reinterpret_cast<Tables*>(argmax_stage + ArgmaxWriter::SHARED_BYTES);

@@ -20,7 +20,8 @@ constexpr u32 BLOCK_PIXELS = THREADS / LANES * RUN;
 
 static_assert(THREADS % LANES == 0 && WIDTH % RUN == 0 && (RUN == 1 || INPUT_STRIDE_W == 1));
 
-extern "C" __global__ void __launch_bounds__(THREADS) roi_pack(const Element* input, Element* packed, Extents extents, InputStrides strides) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    roi_pack(const Element* input, Element* packed, Extents extents, InputStrides strides) {
   wait_for_prior_kernel();
   release_next_kernel();
 
@@ -33,8 +34,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) roi_pack(const Element* in
   const int channel = image_slab % SLABS * BLOCK_C + slab_channel;
 
   const u64 y = HEIGHT == 1 ? 0 : pixel / extents.width();
-  const Element* from = input + image_slab / SLABS * strides.n() + channel * strides.c() +
-                        y * strides.h() + (pixel - y * extents.width()) * INPUT_STRIDE_W;
+  const Element* from = input + image_slab / SLABS * strides.n() + channel * strides.c() + y * strides.h() +
+                        (pixel - y * extents.width()) * INPUT_STRIDE_W;
   Vector<Element, RUN> runs[VECTOR] = {};
 #pragma unroll
   for (int c = 0; c < VECTOR; ++c) {

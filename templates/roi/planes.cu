@@ -1,9 +1,10 @@
 // RoI pool's gradient, summed in shared memory and written once. It follows roi/list_boxes.cu.
 //
 // Constants: those of roi/geometry.cuh and roi/input_strides.cuh; CHANNELS; BLOCK_C; BAND, the pixels of a
-// block; WARPS; SPREAD; ACROSS, if the input's channels lie closer than its columns; UNROLL; ORDERED and MATCH_BITS, or ADDS; VECTOR; FLAT, if a box's elements lie in one piece, channel after
-// channel; else CHANNELS_INNER, if a piece runs along the channels; {OUTPUT,ARGMAX}_STRIDE_{N,C,H,W},
-// where the input and the output are the forward op's.
+// block; WARPS; SPREAD; ACROSS, if the input's channels lie closer than its columns; UNROLL; ORDERED and
+// MATCH_BITS, or ADDS; VECTOR; FLAT, if a box's elements lie in one piece, channel after channel; else
+// CHANNELS_INNER, if a piece runs along the channels; {OUTPUT,ARGMAX}_STRIDE_{N,C,H,W}, where the input and
+// the output are the forward op's.
 //
 // A block has BLOCK_C planes of one image, or a band of them if they do not fit, and streams all of the
 // image's boxes in pieces of VECTOR elements. The bins of a small box share few pixels, and lanes that meet
@@ -151,7 +152,8 @@ __device__ __forceinline__ void write_planes(T* planes, const Real* sums, int ch
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    roi_planes(const T* grad_output, const i32* argmax, const Span* lists, const int* boxes, T* grad_input, Extents extents, InputStrides strides) {
+    roi_planes(const T* grad_output, const i32* argmax, const Span* lists, const int* boxes, T* grad_input,
+               Extents extents, InputStrides strides) {
   Real* const sums = reinterpret_cast<Real*>(dynamic_shared());
   for (int at = threadIdx.x; at < COPIES * SUMS / 4; at += THREADS) {
     reinterpret_cast<Vector<Real, 4>*>(sums)[at] = {};

@@ -1,8 +1,8 @@
 // RoI align's gradient, summed in registers in the boxes' order and written once.
 //
-// Constants: those of roi/geometry.cuh and roi/input_strides.cuh; CHANNELS; THREADS; BLOCK_H and BLOCK_W; CHANNELS_PER_THREAD; PART_H
-// and PART_W; TABLES; SHARED_BYTES; LEAST_BLOCKS; {INPUT,OUTPUT}_VECTOR, the channels in one access; and
-// OUTPUT_STRIDE_{N,C,H,W}, where the input and the output are the forward op's.
+// Constants: those of roi/geometry.cuh and roi/input_strides.cuh; CHANNELS; THREADS; BLOCK_H and BLOCK_W;
+// CHANNELS_PER_THREAD; PART_H and PART_W; TABLES; SHARED_BYTES; LEAST_BLOCKS; {INPUT,OUTPUT}_VECTOR, the
+// channels in one access; and OUTPUT_STRIDE_{N,C,H,W}, where the input and the output are the forward op's.
 //
 // A block has BLOCK_H x BLOCK_W pixels of one image and a slab of channels; a thread has one column of them
 // for CHANNELS_PER_THREAD channels. The block looks for the boxes that reach its pixels, and works out their
@@ -139,7 +139,8 @@ __device__ __forceinline__ void add_part(Values (&sums)[BLOCK_H], const Table& t
   }
 }
 
-__device__ __forceinline__ void write_pixel(T* pixel, i64 channel_stride, const Values& values, int channels) {
+__device__ __forceinline__ void write_pixel(T* pixel, i64 channel_stride, const Values& values,
+                                            int channels) {
 #pragma unroll
   for (int first = 0; first < CHANNELS_PER_THREAD; first += INPUT_VECTOR) {
     Vector<Real, INPUT_VECTOR> some;
@@ -150,7 +151,8 @@ __device__ __forceinline__ void write_pixel(T* pixel, i64 channel_stride, const 
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
-    roi_tiles(const T* grad_output, const Real* rois, T* grad_input, int batch, int num_rois, Extents extents, InputStrides strides) {
+    roi_tiles(const T* grad_output, const Real* rois, T* grad_input, int batch, int num_rois, Extents extents,
+              InputStrides strides) {
   Shared& shared = *reinterpret_cast<Shared*>(dynamic_shared());
   const u32 tiles_h = ceil_div(extents.height(), BLOCK_H);
   const u32 tiles_w = ceil_div(extents.width(), BLOCK_W);
@@ -193,8 +195,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
       for (int at = threadIdx.x; at < count * (PART_H + PART_W); at += THREADS) {
         const int table = at / (PART_H + PART_W);
         const Part part(first_part + shared.found[done + table]);
-        weigh_bin(shared.tables[table], read_box(rois, part.roi, batch, extents), part, at % (PART_H + PART_W), top,
-                  left);
+        weigh_bin(shared.tables[table], read_box(rois, part.roi, batch, extents), part,
+                  at % (PART_H + PART_W), top, left);
       }
       __syncthreads();
 #pragma unroll 1

@@ -5,7 +5,7 @@ import json
 
 import pytest
 from model_support import NORM, RELU, assert_alike, fresh_dynamo, unsettle  # noqa: F401
-from torch_support import (
+from torch_support import (  # noqa: F401
     DEVICE,
     ON_GPU,
     F,
@@ -18,7 +18,7 @@ from torch_support import (
     nn,
     torch,
     uniform,
-)  # noqa: F401
+)
 
 
 @pytest.fixture(autouse=True)
@@ -87,7 +87,9 @@ def boxes_in(name, height, width):
 def test_a_roi_op_and_its_gradient(name, layout, rows, monkeypatch):
     channels = 8 if layout is channels_last else 6
     function = functools.partial(getattr(kt, name), output_size=(2, 3), spatial_scale=0.5)
-    cases = [(layout(uniform(2, channels, *size)), boxes_in(name, *size)) for size in [(9, 9), (10, 16), (15, 11)]]
+    cases = [
+        (layout(uniform(2, channels, *size)), boxes_in(name, *size)) for size in [(9, 9), (10, 16), (15, 11)]
+    ]
     copies, laid_out = [], kt._op.laid_out
 
     def spy(image, last):

@@ -10,10 +10,12 @@ namespace {
 
 Problem dynamic_row(std::string_view op, std::string_view fields) {
   return Problem::from_json(
-      text(R"({{"op": "{}", "batch": 2, "num_rois": 9, "pooled": [3, 2], "dynamic": ["input"], {}}})", op, fields));
+      text(R"({{"op": "{}", "batch": 2, "num_rois": 9, "pooled": [3, 2], "dynamic": ["input"], {}}})", op,
+           fields));
 }
 
-void check_at(const Runtime& runtime, const std::vector<Problem>& problems, const std::vector<Dims>& extents) {
+void check_at(const Runtime& runtime, const std::vector<Problem>& problems,
+              const std::vector<Dims>& extents) {
   for (const Plan& plan : select_all(runtime, problems)) {
     for (const Dims& plane : extents) {
       const detail::TrialOptions options{.sizes = detail::Sizes{2, 9, plane[0], plane[1]}};
@@ -36,8 +38,12 @@ TEST_CASE("only a dynamic RoI row has the field, and it names only the input") {
 }
 
 EMULATED_TEST("a dynamic RoI plan refuses features past its bounds") {
-  const auto plan = RoiAlignPlan::select(
-      emulated(), {.channels = 4, .input = {8, 9}, .num_rois = 2, .pooled = {2}, .strategy = "direct", .dynamic = {"input"}});
+  const auto plan = RoiAlignPlan::select(emulated(), {.channels = 4,
+                                                      .input = {8, 9},
+                                                      .num_rois = 2,
+                                                      .pooled = {2},
+                                                      .strategy = "direct",
+                                                      .dynamic = {"input"}});
   alignas(16) static float memory[1];
   const auto run = [&](i64 height, i64 width) {
     plan.run(nullptr, {},
@@ -50,11 +56,13 @@ EMULATED_TEST("a dynamic RoI plan refuses features past its bounds") {
 }
 
 KERNEL_TEST("every RoI strategy runs features smaller than its bounds") {
-  const std::pair<const char*, const char*> strategies[] = {
-      {"roi_pool", "gather"},           {"roi_align", "gather"},
-      {"roi_pool", "direct"},           {"roi_align", "direct"},
-      {"roi_pool_backward", "planes_atomic"}, {"roi_pool_backward", "planes_ordered"},
-      {"roi_align_backward", "tiles"}};
+  const std::pair<const char*, const char*> strategies[] = {{"roi_pool", "gather"},
+                                                            {"roi_align", "gather"},
+                                                            {"roi_pool", "direct"},
+                                                            {"roi_align", "direct"},
+                                                            {"roi_pool_backward", "planes_atomic"},
+                                                            {"roi_pool_backward", "planes_ordered"},
+                                                            {"roi_align_backward", "tiles"}};
   std::vector<Problem> problems;
   for (const auto& [op, strategy] : strategies) {
     for (const char* layout : {"channels_first", "channels_last"}) {
@@ -70,7 +78,8 @@ KERNEL_TEST("RoI pool's gradient has as many bands as the call's planes need") {
   std::vector<Problem> problems;
   for (const char* strategy : {"planes_atomic", "planes_ordered"}) {
     problems.push_back(dynamic_row(
-        "roi_pool_backward", text(R"("dtype": "f64", "channels": 2, "input": [256, 256], "strategy": "{}")", strategy)));
+        "roi_pool_backward",
+        text(R"("dtype": "f64", "channels": 2, "input": [256, 256], "strategy": "{}")", strategy)));
   }
   check_at(backend.runtime(), problems, {{131, 203}, {7, 9}});
 }

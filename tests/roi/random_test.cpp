@@ -114,7 +114,8 @@ detail::Choice random_choice(Random& random, const detail::Op& op, const Target&
 }
 
 template <class Descriptor>
-void check_random_problems(const Backend& backend, std::uint64_t seed, std::size_t count, bool is_dynamic = false) {
+void check_random_problems(const Backend& backend, std::uint64_t seed, std::size_t count,
+                           bool is_dynamic = false) {
   const Runtime runtime = backend.runtime();
   std::vector<Descriptor> descriptors(count);
   std::vector<std::optional<Plan>> plans(count);
@@ -148,16 +149,16 @@ void check_random_problems(const Backend& backend, std::uint64_t seed, std::size
     for (const detail::Sizes& sizes : calls) {
       const i64 pixels = sizes[height_size] * sizes[width_size];
       is_wild = !is_wild;
-      INFO(text("{}\n{}\nbatch {}, {} boxes, {} x {}", plan.problem().to_json(), to_string(plan.sku()), sizes[0],
-                sizes[1], sizes[2], sizes[3]));
+      INFO(text("{}\n{}\nbatch {}, {} boxes, {} x {}", plan.problem().to_json(), to_string(plan.sku()),
+                sizes[0], sizes[1], sizes[2], sizes[3]));
       const auto edit = [&](std::size_t slot, detail::Sample& sample) {
         if (slot == rois_slot) {
           roughen_boxes(random, d.spatial_scale, sample.values);
         } else if (slot == given_argmax_slot) {
           // Each plan gets the op's own sample in every other call.
           if (is_wild)
-            sample.values = wild_argmax(random, sizes[num_rois_size] * d.channels * d.pooled[0] * d.pooled[1],
-                                        pixels);
+            sample.values =
+                wild_argmax(random, sizes[num_rois_size] * d.channels * d.pooled[0] * d.pooled[1], pixels);
         } else if (plan.problem().op() == "roi_pool" && random.one_in(4)) {
           sample.values = coarse_features(random, sizes[batch_size] * d.channels * pixels);
         }

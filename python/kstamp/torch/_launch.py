@@ -101,7 +101,9 @@ def make_launcher(
     channels_last = job.row.get("layout") == "channels_last"
     layouts = {name: layout for name, tensor in given.items() if (layout := _layout(tensor, channels_last))}
     gpu = next(iter(given.values())).device.index or 0
-    plan = plan_for(PlanKey(gpu, job.deterministic, to_text(job.row | {"tensors": job.row.get("tensors", {}) | layouts})))
+    plan = plan_for(
+        PlanKey(gpu, job.deterministic, to_text(job.row | {"tensors": job.row.get("tensors", {}) | layouts}))
+    )
     if plan is None:
         return None
     allocations = []

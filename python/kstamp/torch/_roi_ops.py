@@ -51,7 +51,9 @@ def _forward_job(row: dict[str, Any], input: Tensor) -> Job:
 
 
 def _describe_pool(argmax: bool, input: Tensor, rois: Tensor, *rest: Any) -> Job:
-    return _forward_job(_row("roi_pool", input.dtype, input.shape, rois, rest[:-1]) | {"argmax": argmax}, input)
+    return _forward_job(
+        _row("roi_pool", input.dtype, input.shape, rois, rest[:-1]) | {"argmax": argmax}, input
+    )
 
 
 def _save_pool(ctx: Any, tensors: Sequence[Any], output: Any) -> None:
@@ -101,7 +103,9 @@ ALIGN = Op(
     "roi_align",
     f"(Tensor input, Tensor rois, {_ALIGN_OPTIONS}) -> Tensor",
     {"input": True, "rois": True},
-    lambda input, rois, *rest: _forward_job(_row("roi_align", input.dtype, input.shape, rois, rest[:-1]), input),
+    lambda input, rois, *rest: _forward_job(
+        _row("roi_align", input.dtype, input.shape, rois, rest[:-1]), input
+    ),
     functools.partial(_outputs, False),
     gradient=Gradient(_save_align, _align_backward),
 )
