@@ -113,7 +113,7 @@ def _is_within(name: str, module: str) -> bool:
 
 
 def fusions(model: nn.Module) -> dict[str, Steps]:
-    """For each convolution, the steps that its kernel held when it last ran. None: no kernel of kstamp's ran.
+    """For each convolution, its kernel's steps in the latest call. None: no kernel of kstamp's ran it.
 
     A convolution goes by the name of its module, and one that has no module by that of its weight.
     """
