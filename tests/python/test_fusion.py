@@ -125,6 +125,8 @@ MODELS = {
     "reshaped in place": (reshaped_in_place, (RELU,)),
     "even filter": (lambda self, x: F.conv2d(x, self.a.weight.repeat(1, 1, 2, 2), padding="same").relu(), ()),
     "checkpoint": (lambda self, x: checkpoint(self.a, x, use_reentrant=False), ()),
+    "inference mode inside": (torch.inference_mode()(basic_block), (NORM, ADD, RELU)),
+    "no_grad inside": (torch.no_grad()(basic_block), (NORM, ADD, RELU)),
     "functional norm": (functional_norm, (NORM,)),
     "layer scale": (lambda self, x: self.bn.weight[:, None, None] * self.a(x) + x, (NORM, ADD)),
     "scale along a row": (lambda self, x: self.a(x[..., :4]) * self.bn.weight, ()),
@@ -246,3 +248,17 @@ def test_a_pool_whose_indices_are_needed(x):
     optimized = kt.optimize(pool)
     assert all(map(torch.equal, optimized(x), pool(x)))
     assert kt.explain(optimized) == "MaxPool2d: max_pool2d: its indices are needed"
+
+
+def test_cudnns_batch_norm_is_identified():
+    """`F.batch_norm` takes this way on a GPU."""
+    graph = torch.fx.Graph()
+    inputs = [graph.placeholder(name) for name in ("x", "gamma", "beta", "mean", "variance")]
+    with torch._subclasses.FakeTensorMode(shape_env=torch.fx.experimental.symbolic_shapes.ShapeEnv()):
+        for node, shape in zip(inputs, [(2, 4, 5, 5), *[(4,)] * 4], strict=True):
+            node.meta["example_value"] = torch.empty(shape, device=DEVICE)
+    norm = graph.call_function(
+        lambda *tensors: torch.cudnn_batch_norm(*tensors, False, 0.1, 1e-5)[0], tuple(inputs)
+    )
+    call = pytest.importorskip("kstamp.torch._aten").trace_calls(graph)[norm]
+    assert "batch_norm" in str(call.op) and call.arguments["running_var"] is inputs[4] and not call.is_barrier

@@ -22,6 +22,8 @@ aten = torch.ops.aten
 
 # What a call may do around its one op: autocast's casts, and the axis that a 1-D or unbatched op gains.
 _AROUND_AN_OP = (aten._to_copy, aten.unsqueeze, aten.squeeze, aten.detach, aten.alias)
+# A batch-norm makes empty statistics to save. An op that reads such a tensor is not identified.
+_ALLOCATIONS = (aten.empty, aten.new_empty, aten.zeros, aten.new_zeros)
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -75,6 +77,10 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.ops: list[tuple[Any, dict[str, Any], Any]] = []
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op.namespace == "aten":
+            with self:  # In inference mode, an op that is made of others arrives whole.
+                if (result := op.decompose(*args, **(kwargs or {}))) is not NotImplemented:
+                    return result
         result = op(*args, **(kwargs or {}))
         declared = op._schema.arguments
         given = dict(zip((argument.name for argument in declared), args, strict=False)) | (kwargs or {})
@@ -101,7 +107,7 @@ def _identify(call: Call, recorder: _Recorder, operands: Mapping[fx.Node, Any], 
     for op, arguments, output in recorder.ops:
         if op.overloadpacket in _AROUND_AN_OP:
             origins[id(output)] = origins.get(id(arguments["self"]))
-        elif op.overloadpacket is not aten.empty:
+        elif op.overloadpacket not in _ALLOCATIONS:
             if found or any(
                 origins.get(id(t)) is None for t in tree_leaves(arguments) if isinstance(t, Tensor)
             ):
