@@ -10,9 +10,11 @@ from model_support import (
     basic_block,
     build,
     compiled,
+    fresh_dynamo,  # noqa: F401
     pytorch_ops,
     unsettle,
-)  # noqa: F401
+    x,  # noqa: F401
+)
 from torch_support import (
     DEVICE,
     FLOATS,
@@ -20,11 +22,12 @@ from torch_support import (
     F,
     assert_close,
     channels_last,
+    exact_f32,  # noqa: F401
     kt,
     nn,
     torch,
     uniform,
-)  # noqa: F401
+)
 
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 
@@ -252,9 +255,9 @@ def test_a_pool_whose_indices_are_needed(x):
 
 def test_cudnns_batch_norm_is_identified():
     """`F.batch_norm` takes this way on a GPU."""
-    graph = torch.fx.Graph()
+    shapes, graph = pytest.importorskip("torch.fx.experimental.symbolic_shapes"), torch.fx.Graph()
     inputs = [graph.placeholder(name) for name in ("x", "gamma", "beta", "mean", "variance")]
-    with torch._subclasses.FakeTensorMode(shape_env=torch.fx.experimental.symbolic_shapes.ShapeEnv()):
+    with torch._subclasses.FakeTensorMode(shape_env=shapes.ShapeEnv()):
         for node, shape in zip(inputs, [(2, 4, 5, 5), *[(4,)] * 4], strict=True):
             node.meta["example_value"] = torch.empty(shape, device=DEVICE)
     norm = graph.call_function(

@@ -4,14 +4,21 @@ import functools
 import json
 
 import pytest
-from model_support import NORM, RELU, assert_alike, fresh_dynamo, unsettle  # noqa: F401
-from torch_support import (  # noqa: F401
+from model_support import (
+    NORM,
+    RELU,
+    assert_alike,
+    fresh_dynamo,  # noqa: F401
+    unsettle,
+)
+from torch_support import (
     DEVICE,
     ON_GPU,
     F,
     assert_close,
     channels_last,
     exact,
+    exact_f32,  # noqa: F401
     kstamp,
     kt,
     nn,

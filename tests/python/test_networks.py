@@ -5,18 +5,25 @@ import copy
 import os
 
 import pytest
-from model_support import ADD, NORM, RELU, fresh_dynamo, pytorch_ops  # noqa: F401
+from model_support import (
+    ADD,
+    NORM,
+    RELU,
+    fresh_dynamo,  # noqa: F401
+    pytorch_ops,
+)
 from torch_support import (
     DEVICE,
     ON_GPU,
     assert_close,
     channels_last,
+    exact_f32,  # noqa: F401
     kt,
     nn,
     replayed,
     torch,
     uniform,
-)  # noqa: F401
+)
 
 slow = pytest.mark.skipif(
     not ON_GPU and "KSTAMP_EMULATE_NETWORKS" not in os.environ, reason="takes minutes with no GPU"

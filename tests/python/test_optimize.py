@@ -17,9 +17,21 @@ from model_support import (
     basic_block,
     build,
     compiled,
+    fresh_dynamo,  # noqa: F401
     unsettle,
-)  # noqa: F401
-from torch_support import DEVICE, F, assert_close, exact_f32, kt, needs_gpu, nn, replayed, torch, uniform  # noqa: F401
+    x,  # noqa: F401
+)
+from torch_support import (
+    DEVICE,
+    assert_close,
+    exact_f32,  # noqa: F401
+    kt,
+    needs_gpu,
+    nn,
+    replayed,
+    torch,
+    uniform,
+)
 
 
 class Outputs(dict):

@@ -12,8 +12,19 @@ import warnings
 
 import numpy
 import pytest
-from model_support import compiled, fresh_dynamo, pytorch_ops  # noqa: F401
-from torch_support import DEVICE, ON_GPU, F, exact_f32, kt, nn, torch  # noqa: F401
+from model_support import (
+    compiled,
+    fresh_dynamo,  # noqa: F401
+    pytorch_ops,
+)
+from torch_support import (
+    DEVICE,
+    F,
+    exact_f32,  # noqa: F401
+    kt,
+    nn,
+    torch,
+)
 
 
 def block():
