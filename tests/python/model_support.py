@@ -3,7 +3,7 @@
 import contextlib
 
 import pytest
-from torch_support import DEVICE, assert_close, kt, nn, torch, uniform
+from torch_support import DEVICE, assert_close, kt, nn, torch
 
 NORM, RELU, ADD = "scale_shift", "relu", "residual"
 
@@ -54,11 +54,6 @@ def compiled(model, **options):
 def fresh_dynamo():
     """Dynamo counts recompiles by function, and these tests share theirs."""
     torch.compiler.reset()
-
-
-@pytest.fixture
-def x():
-    return uniform(2, 4, 5, 5)
 
 
 @contextlib.contextmanager

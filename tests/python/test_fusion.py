@@ -13,7 +13,6 @@ from model_support import (
     fresh_dynamo,  # noqa: F401
     pytorch_ops,
     unsettle,
-    x,  # noqa: F401
 )
 from torch_support import (
     DEVICE,
@@ -30,6 +29,11 @@ from torch_support import (
 )
 
 checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
+
+
+@pytest.fixture
+def x():
+    return uniform(2, 4, 5, 5)
 
 
 def other_user(self, x):

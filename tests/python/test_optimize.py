@@ -19,7 +19,6 @@ from model_support import (
     compiled,
     fresh_dynamo,  # noqa: F401
     unsettle,
-    x,  # noqa: F401
 )
 from torch_support import (
     DEVICE,
@@ -32,6 +31,11 @@ from torch_support import (
     torch,
     uniform,
 )
+
+
+@pytest.fixture
+def x():
+    return uniform(2, 4, 5, 5)
 
 
 class Outputs(dict):
