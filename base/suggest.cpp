@@ -59,6 +59,8 @@ std::optional<std::size_t> slip_distance(std::string_view given, std::string_vie
   const std::string meant = folded(name);
   if (typed == meant) return 0;
   if (repeats_a_letter_of(typed, meant)) return 1;
+  // A letter in front makes another word: "bfloat" and "cfloat" are not "float".
+  if (!typed.empty() && typed.substr(1) == meant) return std::nullopt;
   if (digits_of(typed) != digits_of(meant) || are_siblings(lower_case(given), lower_case(name)))
     return std::nullopt;
 

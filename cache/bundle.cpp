@@ -12,6 +12,7 @@
 #include "cache/eviction.hpp"
 #include "cache/file.hpp"
 #include "cache/records.hpp"
+#include "cache/update.hpp"
 
 namespace kstamp::cache {
 namespace {
@@ -29,28 +30,42 @@ void read_file(const std::string& path, const BundleVisitor& visitor) {
       visitor);
 }
 
-}  // namespace
+/// Throws unless the file is absent, empty or a sound bundle.
+BundleContents contents_to_replace(const std::string& path) {
+  const File file(path, O_RDONLY);
+  if (file ? file.size() == 0U : errno == ENOENT) return {};
+  constexpr std::size_t head_bytes = 64;
+  if (!starts_like_bundle(file.read(0, head_bytes))) {
+    fail(ErrorKind::bad_file,
+         "{} is not a kstamp bundle, and would be lost. Name another file, or delete it.", path);
+  }
+  BundleContents contents;
+  try {
+    read_file(path, {.entry = [&](const Name&, std::string_view) { ++contents.entries; },
+                     .records = [&](std::string_view,
+                                    std::string_view lines) { contents.records.append(lines) += '\n'; }});
+  } catch (const Error& error) {
+    fail(ErrorKind::bad_file,
+         "the old bundle cannot be read, and what it holds would be lost. Name another file, or delete it "
+         "first. {}",
+         error.what());
+  }
+  return contents;
+}
 
-Exported export_bundle(const std::vector<Folder>& folders, const std::string& path) {
+Exported write_bundle(const std::vector<Folder>& folders, AtomicFile& file, BundleContents& contents) {
   std::multimap<Name, const Folder*> entries;
   Records records;
   Exported exported;
   for (const Folder& folder : folders) {
-    for (const OwnFile& file : folder.scan()) {
-      if (file.kind == OwnFile::Kind::entry) entries.emplace(file.name, &folder);
+    for (const OwnFile& own : folder.scan()) {
+      if (own.kind == OwnFile::Kind::entry) entries.emplace(own.name, &folder);
     }
     for (const std::string& name : folder.records_names()) {
       exported.records += merge_lines(records[portable_records_name(name)], read_records(folder, name));
     }
   }
 
-  const std::string regular = regular_file_behind(path);
-  constexpr std::size_t head_bytes = 64;
-  if (!starts_like_bundle(File(regular, O_RDONLY).read(0, head_bytes))) {
-    fail(ErrorKind::bad_file,
-         "{} is not a kstamp bundle, and would be lost. Name another file, or delete it.", path);
-  }
-  AtomicFile file(regular);
   BundleWriter writer([&](std::string_view bytes) {
     file.append(bytes);
     exported.bytes += bytes.size();
@@ -65,22 +80,28 @@ Exported export_bundle(const std::vector<Folder>& folders, const std::string& pa
     written = name;
     ++exported.entries;
   }
-  for (const auto& [name, lines] : records) writer.add_records(name, lines);
+  contents.entries = exported.entries;
+  for (const auto& [name, lines] : records) {
+    writer.add_records(name, lines);
+    contents.records += lines;
+  }
   writer.finish();
-  file.commit(true);
   return exported;
 }
 
-BundleContents contents_of_bundle(const std::string& path) {
-  BundleContents contents;
-  try {
-    read_file(path, {.entry = [&](const Name&, std::string_view) { ++contents.entries; },
-                     .records = [&](std::string_view,
-                                    std::string_view lines) { contents.records.append(lines) += '\n'; }});
-  } catch (const Error&) {
-    return {};
-  }
-  return contents;
+}  // namespace
+
+Exported export_bundle(const std::vector<Folder>& folders, const std::string& path,
+                       const ReplacementCheck& check) {
+  Exported exported;
+  rewrite_file(regular_file_behind(path), [&](AtomicFile& file) {
+    const BundleContents old = contents_to_replace(path);
+    BundleContents fresh;
+    exported = write_bundle(folders, file, fresh);
+    if (check) check(old, fresh);
+    return true;
+  });
+  return exported;
 }
 
 Imported import_bundles(const Folder& folder, const std::vector<std::string>& paths, std::uint64_t max_size) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -16,17 +17,18 @@ struct Exported {
   std::vector<std::string> damaged{};  ///< The entries that were left out.
 };
 
-/// Writes all that the folders hold to `path`, atomically. Equal contents give equal bytes. Only a
-/// bundle is replaced.
-Exported export_bundle(const std::vector<Folder>& folders, const std::string& path);
-
 struct BundleContents {
   std::uint64_t entries = 0;
   std::string records{};  ///< The lines of all its files of records.
 };
 
-/// Nothing for a file that could not be imported.
-BundleContents contents_of_bundle(const std::string& path);
+/// Throws to keep the old bundle. No other export lands between this check and the replacement.
+using ReplacementCheck = std::function<void(const BundleContents& old, const BundleContents& fresh)>;
+
+/// Writes all that the folders hold to `path`, atomically. Equal contents give equal bytes. Only an empty
+/// file, or a bundle that can be read whole, is replaced.
+Exported export_bundle(const std::vector<Folder>& folders, const std::string& path,
+                       const ReplacementCheck& check = {});
 
 struct Imported {
   std::uint64_t entries = 0;  ///< That were new.

@@ -152,7 +152,10 @@ std::vector<std::string> Folder::records_names() const {
   std::vector<std::string> names;
   for (const std::string& item : list_folder(tuning_path())) {
     std::string_view rest = item;
-    if (take_records_ending(rest)) names.emplace_back(rest);
+    if (!take_records_ending(rest)) continue;
+    struct stat status {};
+    const bool is_folder = stat(records_path(rest).c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+    if (!is_folder) names.emplace_back(rest);
   }
   return names;
 }
@@ -175,7 +178,8 @@ std::vector<OwnFile> Folder::scan() const {
   const std::string folder = tuning_path() + '/';
   for (const std::string& item : list_folder(folder)) {
     std::string_view rest = item;
-    const bool is_scratch = take_temporary_ending(rest);
+    // Release 0.1 locked a file of records with one beside it.
+    const bool is_scratch = take_temporary_ending(rest) || take_ending(rest, lock_ending);
     if (!take_records_ending(rest)) continue;
     add_if_regular(files, {is_scratch ? Kind::scratch : Kind::records, folder + item});
   }

@@ -3,12 +3,15 @@
 // and makes certain that its owner commits nothing out of date.
 #include "cache/update.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
+#include <climits>
 #include <map>
+#include <tuple>
 
 #include "base/digest.hpp"
 #include "base/text.hpp"
@@ -28,6 +31,28 @@ std::vector<std::string> temporary_files_of(const std::string& path) {
     if (take_temporary_ending(target) && target == path.substr(folder.size())) found.push_back(folder + name);
   }
   return found;
+}
+
+/// The file that a chain of symbolic links ends in, which need not exist.
+std::string behind_links(std::string path) {
+  constexpr int most_links = 40;
+  for (int links = 0; links < most_links; ++links) {
+    std::string target(PATH_MAX, '\0');
+    const ssize_t length = readlink(path.c_str(), target.data(), target.size());
+    if (length <= 0) return path;
+    target.resize(static_cast<std::size_t>(length));
+    path.erase(target.starts_with('/') ? 0 : path.rfind('/') + 1).append(target);
+  }
+  errno = ELOOP;
+  fail_on("write", path);
+}
+
+/// As far as the file system and this user's rights allow.
+void copy_permissions(const std::string& from, const std::string& to) {
+  struct stat status {};
+  if (stat(from.c_str(), &status) != 0) return;
+  std::ignore = chown(to.c_str(), static_cast<uid_t>(-1), status.st_gid);
+  chmod(to.c_str(), status.st_mode & ACCESSPERMS);
 }
 
 /// Waits for the other writers of one file.
@@ -74,19 +99,28 @@ class Backoff {
 
 void update_file(const std::string& path, const std::function<std::optional<std::string>()>& revise,
                  double patience_seconds) {
-  for (Backoff backoff(path, patience_seconds);; backoff.pause()) {
+  const auto write = [&](AtomicFile& file) {
+    const std::optional<std::string> contents = revise();
+    if (contents) file.append(*contents);
+    return contents.has_value();
+  };
+  rewrite_file(path, write, patience_seconds);
+}
+
+void rewrite_file(const std::string& path, const std::function<bool(AtomicFile&)>& write,
+                  double patience_seconds) {
+  const std::string target = behind_links(path);
+  for (Backoff backoff(target, patience_seconds);; backoff.pause()) {
     backoff.wait_for_others();
-    AtomicFile file(path);
+    AtomicFile file(target);
     const auto was_overtaken = [&] { return access(file.temporary_path().c_str(), F_OK) != 0; };
-    const std::vector<std::string> writers = temporary_files_of(path);
+    const std::vector<std::string> writers = temporary_files_of(target);
     if (writers.empty() && !was_overtaken())
       fail(ErrorKind::cache, "cannot write {}: its folder cannot be listed", path);
     if (writers != std::vector{file.temporary_path()}) continue;
     try {
-      const std::optional<std::string> contents = revise();
-      if (!contents) return;
-      file.append(*contents);
-      file.commit(true);
+      copy_permissions(target, file.temporary_path());
+      if (write(file)) file.commit(true);
       return;
     } catch (const Error&) {
       if (!was_overtaken()) throw;

@@ -119,6 +119,7 @@ struct Totals {
 }  // namespace
 
 Exit cache_ls(const CacheOptions& options) {
+  constexpr std::size_t longest_sku = 2000;
   std::vector<std::pair<std::string, OwnFile>> entries;
   for (const Folder& folder : layers_of(options).all()) {
     for (OwnFile& file : folder.scan()) {
@@ -135,7 +136,7 @@ Exit cache_ls(const CacheOptions& options) {
     const std::int64_t used = file.used_nanoseconds / nanoseconds_a_second;
     if (!options.json) {
       print("{:.12}  {:>10}  {}  {}", file.name.key.hex(), size_text(file.bytes), time_text(used),
-            escape_controls(words));
+            printable(words, longest_sku));
       continue;
     }
     json::Object entry;
@@ -192,19 +193,24 @@ Exit cache_verify(const CacheOptions& options) {
   json::Object result;
   result.integer("kernels", sound + damaged.size()).integer("damaged", damaged.size());
   result.raw("damaged_paths", path_list(damaged)).integer("leftovers", scratch);
-  const std::uint64_t all_records = records.sound + records.damaged.size();
+  const std::uint64_t all_records = records.sound + records.damaged.size() + records.outdated.size();
   result.integer("tuning_records", all_records).raw("damaged_records", path_list(records.damaged));
-  conclude(options, result,
-           text("{} kernels, {} damaged; {} tuning records, {} damaged; {} locks and temporary files",
-                sound + damaged.size(), damaged.size(), all_records, records.damaged.size(), scratch));
+  result.raw("outdated_records", path_list(records.outdated));
+  conclude(
+      options, result,
+      text("{} kernels, {} damaged; {} tuning records, {} damaged, {} outdated; {} locks and temporary files",
+           sound + damaged.size(), damaged.size(), all_records, records.damaged.size(),
+           records.outdated.size(), scratch));
   return damaged.empty() && records.damaged.empty() ? Exit::done : Exit::failed;
 }
 
 Exit cache_export(const CacheOptions& options) {
   const std::vector<Folder> folders = layers_of(options, IfAbsent::fail).all();
-  check_nothing_is_lost(folders, options.output);
-  const cache::Exported exported = cache::export_bundle(folders, options.output);
-  if (!check_records(folders).damaged.empty()) tell("warning: the bundle has those lines as they are.");
+  const cache::Exported exported =
+      cache::export_bundle(folders, options.output, nothing_is_lost(folders, options.output));
+  const CheckedRecords records = check_records(folders);
+  if (records.damaged.size() > records.unread_files) tell("warning: the bundle has those lines as they are.");
+  if (records.unread_files > 0) tell("warning: the bundle lacks the files that could not be read.");
   if (exported.entries == 0 && exported.records == 0)
     tell("warning: {} holds nothing to export.", folders.front().root());
   for (const std::string& path : exported.damaged) tell("warning: {} is damaged, and was left out.", path);

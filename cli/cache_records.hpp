@@ -5,20 +5,22 @@
 #include <string>
 #include <vector>
 
-#include "cache/folder.hpp"
+#include "cache/bundle.hpp"
 
 namespace kstamp::cli {
 
 struct CheckedRecords {
   std::uint64_t sound = 0;
-  std::vector<std::string> damaged{};  ///< As `file:line`, or a file that cannot be read at all.
+  std::vector<std::string> damaged{};   ///< As `file:line`, or a file that cannot be read at all.
+  std::size_t unread_files = 0;         ///< Among the damaged.
+  std::vector<std::string> outdated{};  ///< Well-formed, but with a strategy or tile that cannot serve.
 };
 
 /// Reads every record of the folders as `select` does, and tells of each that would be ignored.
 CheckedRecords check_records(const std::vector<cache::Folder>& folders);
 
-/// Throws where `bundle` exists, and exporting the folders over it would drop a problem's tuning record or
-/// leave it empty.
-void check_nothing_is_lost(const std::vector<cache::Folder>& folders, const std::string& bundle);
+/// Throws where exporting the folders over the old bundle would drop a problem's latest tuning record, or
+/// every kernel.
+cache::ReplacementCheck nothing_is_lost(const std::vector<cache::Folder>& folders, const std::string& bundle);
 
 }  // namespace kstamp::cli

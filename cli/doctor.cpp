@@ -172,6 +172,11 @@ Exit doctor() {
                            : "This machine can neither compile nor run kernels.");
     return working > 0 ? Exit::done : Exit::failed;
   }
+  if (driver.major < jit::oldest_cuda_major) {
+    print("This machine cannot run kernels until its driver is updated to one for CUDA {} or later.",
+          jit::oldest_cuda_major);
+    return Exit::failed;
+  }
   const std::size_t loadable = examine_builds(layers, driver);
   if (working == compilers.size()) {
     print_line("This machine can compile and run kernels.");

@@ -1,6 +1,7 @@
 #include "cli/shape_name.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <nlohmann/json.hpp>
 
 #include "base/json.hpp"
@@ -18,7 +19,7 @@ struct Part {
   std::string_view usual{};  ///< The value that is left out.
 };
 
-/// In the order of the name. A flag that is set shows as its prefix alone.
+/// In the order of the name. A flag that is set shows as its prefix alone, unless it has a usual value.
 constexpr Part parts[] = {{"op", ""},
                           {"entry", ""},
                           {"dtype", ""},
@@ -46,12 +47,16 @@ constexpr Part parts[] = {{"op", ""},
                           {"total_indices", "indices="},
                           {"index", "", "i64"},
                           {"mode", ""},
+                          {"grad_table", "grad_table=", "true"},
                           {"per_sample_weights", "weighted"},
                           {"argmax", "argmax"},
                           {"bias", "+bias"},
                           {"epilogue", "+"},
                           {"dynamic", "dynamic="},
                           {"tensors", "view="}};
+
+/// They choose a kernel, or are paths. Any other field that `parts` lacks shows as `field=value`.
+constexpr std::string_view unnamed_fields[] = {"strategy", "tile", "template", "source", "include_folders"};
 
 std::string layout_letters(const Value& row) {
   constexpr std::string_view spatial[] = {"L", "HW", "DHW"};
@@ -74,12 +79,25 @@ std::string words_of(const Value& value, std::string_view field = {}) {
 }  // namespace
 
 std::string shape_name(const Problem& problem) {
-  const Value row = json::parse_object(problem.to_json());
+  Value row = json::parse_object(problem.to_json());
+  if (row.contains("offset") && row.at("offset") == row.value("index", Value())) row.erase("offset");
+  std::vector<Part> shown(std::begin(parts), std::end(parts));
+  std::deque<std::string> prefixes;
+  for (auto member = row.begin(); member != row.end(); ++member) {
+    const std::string& field = member.key();
+    if (std::ranges::count(parts, field, &Part::field) + std::ranges::count(unnamed_fields, field) > 0)
+      continue;
+    shown.push_back({field, prefixes.emplace_back(member->is_boolean() ? field : field + '=')});
+  }
+
   std::string name;
-  for (const Part& part : parts) {
+  for (const Part& part : shown) {
     const Value* value = json::find(row, part.field);
-    if (value == nullptr || *value == false) continue;
-    const std::string words = part.field == "layout" ? layout_letters(row) : words_of(*value, part.field);
+    if (value == nullptr || (*value == false && part.usual.empty())) continue;
+    const bool is_spelled_flag = value->is_boolean() && !part.usual.empty();
+    const std::string words = part.field == "layout" ? layout_letters(row)
+                              : is_spelled_flag      ? json::to_line(*value)
+                                                     : words_of(*value, part.field);
     if (!part.usual.empty() && words == part.usual) continue;
     name += text("{}{}{}", name.empty() || part.prefix == "->" ? "" : " ", part.prefix, words);
   }

@@ -20,10 +20,11 @@ Target target_of(const ShowOptions& options) {
   }
 }
 
-/// A SKU holds the text of a row's `expr` steps and constants.
+/// For a SKU or a row, which hold the text of `expr` steps and constants.
+constexpr std::size_t longest_shown = 1000;
+
 void print_sku(const Plan& plan) {
-  constexpr std::size_t longest = 1000;
-  print("  sku        {}", printable(to_string(plan.sku()), longest));
+  print("  sku        {}", printable(to_string(plan.sku()), longest_shown));
 }
 
 std::string precision_text(const PrecisionGuarantee& precision) {
@@ -38,7 +39,7 @@ std::string precision_text(const PrecisionGuarantee& precision) {
 void print_custom_summary(const Plan& plan) {
   const KernelInfo kernel = plan.kernels().front();
   print_sku(plan);
-  print("  row        {}", plan.problem().to_json());
+  print("  row        {}", printable(plan.problem().to_json(), longest_shown));
   print("  kernel     {} {}", printable(kernel.template_name), kernel.key);
   print("             {} registers, {} bytes of static shared memory, {} bytes of spills", kernel.registers,
         kernel.shared_bytes, kernel.spill_bytes);

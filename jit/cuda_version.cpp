@@ -50,6 +50,12 @@ int compute_capability_of(std::string_view architecture) {
 
 std::string why_unfit(const CudaVersion& nvrtc, const CompilerNeeds& needs) {
   if (!can_load(needs.driver, nvrtc)) {
+    if (needs.driver.major < oldest_cuda_major) {
+      return text(
+          "whose kernels this driver cannot load, since it supports CUDA {}. Update the driver to one for "
+          "CUDA {}",
+          needs.driver.str(), nvrtc.major);
+    }
     return text(
         "whose kernels this driver cannot load, since it supports CUDA {}. {}, or update the driver to one "
         "for CUDA {}",
@@ -67,6 +73,9 @@ std::string why_unfit(const CudaVersion& nvrtc, const CompilerNeeds& needs) {
 }
 
 std::string how_to_install_nvrtc(int major) {
+  if (major < oldest_cuda_major)
+    return text("Update the driver to one for CUDA {} or later, and install that release's NVRTC",
+                oldest_cuda_major);
   const std::string wheel = major == 12 ? "nvidia-cuda-nvrtc-cu12" : text("'nvidia-cuda-nvrtc=={}.*'", major);
   return text(
       "Install NVRTC {0}, from the CUDA {0} toolkit or with `pip install -U {1}` (outside Python, set "

@@ -73,7 +73,8 @@ const KnownTarget* known_model(const Target& target);
 Target with_known_bandwidth(Target target);
 
 /// The model that a tuning record is for. A GPU that had no name when it was tuned is filed under the
-/// driver's words and its SM count, so this is `gh200` for `gh200-480gb-132sm`.
+/// driver's words and its SM count, so this is `gh200` for `gh200-480gb-132sm`. A target's name or
+/// description, and the driver's name for a known model, are resolved too. Empty for any other text.
 std::string canonical_model(std::string_view filed);
 
 }  // namespace kstamp::jit

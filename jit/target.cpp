@@ -75,12 +75,13 @@ const KnownTarget* find_known(std::string_view name) {
 }
 
 /// A name that is a letter away from a known one is usually another GPU's, so only a slip in punctuation or a
-/// repeated character is corrected.
+/// repeated letter is corrected.
 std::string hint_for(std::string_view name) {
   const auto skeleton = [](std::string_view spelled) {
     std::string letters = model_words(spelled);
     std::erase(letters, '-');
-    letters.erase(std::unique(letters.begin(), letters.end()), letters.end());
+    const auto is_repeat = [](char a, char b) { return a == b && a >= 'a'; };
+    letters.erase(std::unique(letters.begin(), letters.end(), is_repeat), letters.end());
     return letters;
   };
   const std::string wanted = skeleton(name);
@@ -88,6 +89,32 @@ std::string hint_for(std::string_view name) {
     if (skeleton(known.name) == wanted) return text("Did you mean {:?}?", known.name);
   }
   return text("Known names: {}.", join(Target::names()));
+}
+
+/// As `Target::model` spells a GPU that has no name: `quadro-rtx8000-72sm`.
+bool is_unnamed_model(std::string_view name) {
+  return name.size() > 2 && name.ends_with("sm") && number_in(name.substr(name.size() - 3), "", "sm") &&
+         name.find_first_of(": ") == std::string_view::npos;
+}
+
+/// The model in a driver's name whose other words tell only of brand, memory and board. Any further word, as
+/// `MIG`, `Laptop` or `Ti`, means another number of SMs.
+std::string_view model_in_driver_name(std::string_view name) {
+  constexpr std::string_view harmless[] = {"nvidia", "tesla", "geforce", "sxm", "hbm", "pcie", "nvl", "ac"};
+  std::string_view model;
+  for (const KnownTarget& known : known_targets) {
+    if (!known.name.starts_with("sm_") && known.name.size() > model.size() && mentions(name, known))
+      model = known.name;
+  }
+  const std::string words = dashed_words(name);
+  for (const std::string_view word : split(words, '-')) {
+    const bool is_memory_size = word.front() <= '9' && (word.ends_with("gb") || word.ends_with('g'));
+    const auto starts_word = [&](std::string_view start) { return word.starts_with(start); };
+    if (word != model.substr(0, model.find('-')) && !is_memory_size &&
+        std::ranges::none_of(harmless, starts_word))
+      return {};
+  }
+  return model;
 }
 
 /// `[MODEL:]sm_NN[:Nsm[:Nkib[:Nkib]]]`, the last being what one block can have.
@@ -135,6 +162,14 @@ Target jit::with_known_bandwidth(Target target) {
 }
 
 std::string jit::canonical_model(std::string_view filed) {
+  if (!filed.starts_with("sm_") && find_known(filed) != nullptr) return std::string(filed);
+  if (!is_unnamed_model(filed)) {
+    try {
+      return Target::named(filed).model();
+    } catch (const Error&) {
+      return std::string(model_in_driver_name(filed));
+    }
+  }
   const std::optional<int> sm_count = number_in(filed.substr(filed.rfind('-') + 1), "", "sm");
   for (const KnownTarget& known : known_targets) {
     if (known.sm_count == sm_count && mentions(filed, known)) return std::string(known.name);

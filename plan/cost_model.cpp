@@ -8,6 +8,9 @@
 namespace kstamp::detail {
 namespace {
 
+/// The kernels take their parameters as `__grid_constant__`, which earlier GPUs lack.
+constexpr int oldest_compute_capability = 70;
+
 bool contains(const std::vector<std::string>& names, std::string_view name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
@@ -123,6 +126,12 @@ std::vector<Choice> round_winners(const Op& op, const Target& target, const Dema
 }  // namespace
 
 bool offer_estimated(const Op& op, const Target& target, const Demands& demands, const Take& take) {
+  if (target.compute_capability < oldest_compute_capability) {
+    fail(ErrorKind::unsupported,
+         "the built-in ops need sm_{} or later, but the target is {}. Only custom kernels can be compiled "
+         "for it.",
+         oldest_compute_capability, target.architecture());
+  }
   const StrategyList strategies = strategies_to_try(op, target, demands.pins.strategy);
   check_pins(strategies, demands.pins.tile);
   if (has_no_output(op)) {

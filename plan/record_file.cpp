@@ -26,6 +26,19 @@ json::Value with_sorted_members(json::Value value) {
   return by_name;
 }
 
+/// A later release may know more names, so an unknown one is `unsupported`, not damage.
+std::string read_gpu(const json::Value& line) {
+  const auto given = json::member(line, "gpu", "string").get<std::string>();
+  std::string model = jit::canonical_model(lower_case(given));
+  if (model.empty()) {
+    fail(given.empty() ? ErrorKind::bad_file : ErrorKind::unsupported,
+         "\"gpu\" is {}, which names no GPU model. Write a target, as \"h100\", or the description that "
+         "`kstamp doctor` prints",
+         json::excerpt(given));
+  }
+  return model;
+}
+
 /// Members that it does not know are skipped, so that later releases can add some. A later version is
 /// `unsupported`.
 Record read_record(std::string_view words) {
@@ -38,8 +51,8 @@ Record read_record(std::string_view words) {
   const json::Value key = with_sorted_members(json::member(line, "problem", "object"));
   Setting winner = read_setting(line);
   winner.strategy = lower_case(winner.strategy);
-  return {jit::canonical_model(lower_case(json::member(line, "gpu", "string").get<std::string>())),
-          json::to_line(key), std::move(winner), json::member(line, "microseconds", "number").get<double>(),
+  return {read_gpu(line), json::to_line(key), std::move(winner),
+          json::member(line, "microseconds", "number").get<double>(),
           json::member(line, "date", "string").get<std::string>()};
 }
 

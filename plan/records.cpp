@@ -70,18 +70,6 @@ class Faults {
   std::vector<Fault> faults_;
 };
 
-/// Since 1970. Whatever follows the day may be left out, and what is no date is older than any that is.
-i64 milliseconds_of(const std::string& date) {
-  std::tm utc{};
-  int milliseconds = 0;
-  const int fields = std::sscanf(date.c_str(), "%5d-%2d-%2dT%2d:%2d:%2d.%3d", &utc.tm_year, &utc.tm_mon,
-                                 &utc.tm_mday, &utc.tm_hour, &utc.tm_min, &utc.tm_sec, &milliseconds);
-  if (fields < 3) return std::numeric_limits<i64>::min();
-  utc.tm_year -= 1900;
-  utc.tm_mon -= 1;
-  return i64{timegm(&utc)} * 1000 + milliseconds;
-}
-
 /// A total order, so that the result of a merge does not depend on the order of its lines.
 bool supersedes(const Record& a, const Record& b) {
   const i64 time_of_a = milliseconds_of(a.date);
@@ -91,6 +79,17 @@ bool supersedes(const Record& a, const Record& b) {
 }
 
 }  // namespace
+
+i64 milliseconds_of(const std::string& date) {
+  std::tm utc{};
+  int milliseconds = 0;
+  const int fields = std::sscanf(date.c_str(), "%5d-%2d-%2dT%2d:%2d:%2d.%3d", &utc.tm_year, &utc.tm_mon,
+                                 &utc.tm_mday, &utc.tm_hour, &utc.tm_min, &utc.tm_sec, &milliseconds);
+  if (fields < 3) return no_date;
+  utc.tm_year -= 1900;
+  utc.tm_mon -= 1;
+  return i64{timegm(&utc)} * 1000 + milliseconds;
+}
 
 std::string date_to_supersede(const std::optional<Record>& earlier) {
   const auto now = std::chrono::system_clock::now().time_since_epoch();

@@ -1,6 +1,7 @@
 // Finding the tuning record that serves a problem.
 #pragma once
 
+#include <limits>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -12,6 +13,11 @@
 #include "plan/record_file.hpp"
 
 namespace kstamp::tuning {
+
+/// A record's date, since 1970. Whatever follows the day may be left out.
+i64 milliseconds_of(const std::string& date);
+/// What `milliseconds_of` gives for text that is no date, which is thus older than any that is.
+inline constexpr i64 no_date = std::numeric_limits<i64>::min();
 
 /// Now, or just after `earlier` where a clock that was ahead dated it.
 std::string date_to_supersede(const std::optional<Record>& earlier);

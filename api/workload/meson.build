@@ -1,5 +1,5 @@
 library_sources += files(
-  'conv_shorthand.cpp',
+  'axis_shorthand.cpp',
   'custom_row.cpp',
   'read_file.cpp',
   'read_row.cpp',

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "api/workload/conv_shorthand.hpp"
+#include "api/workload/axis_shorthand.hpp"
 #include "api/workload/row.hpp"
 #include "base/json_document.hpp"
 #include "base/printable.hpp"
@@ -167,6 +167,8 @@ class RowReader final : public Fields {
     return std::nullopt;
   }
 
+  OpFields fields_taken() const { return {known_, fixed_rank_}; }
+
   /// An unknown field comes first: it is often the missing one, misspelt.
   void finish(std::string_view op) const {
     for (const auto& [key, value] : row_.value().items()) {
@@ -201,6 +203,7 @@ class RowReader final : public Fields {
   }
 
   void per_axis(std::string_view name, Dims& value, Need need, std::size_t least_rank) override {
+    if (least_rank > 1) fixed_rank_ = least_rank;
     const auto field = take(name, need);
     if (!field) return;
     value = field->dims();
@@ -242,7 +245,30 @@ class RowReader final : public Fields {
   const Field row_;
   Names known_;
   Names missing_;
+  std::size_t fixed_rank_ = 0;
 };
+
+/// The op reads an empty row, and is stopped before it checks its descriptor.
+OpFields list_fields_of(const OpEntry& entry) {
+  struct Listed : std::exception {};
+  const json::Document empty(Value::object());
+  RowReader reader(empty);
+  try {
+    entry.read(reader, [] { throw Listed(); });
+  } catch (const Listed&) {
+    return reader.fields_taken();
+  }
+  return {};
+}
+
+const OpFields& fields_of(const OpEntry& entry) {
+  static const auto& all = *[] {
+    auto* listed = new std::vector<OpFields>;
+    for (const OpEntry& op : registered_ops()) listed->push_back(list_fields_of(op));
+    return listed;
+  }();
+  return all[static_cast<std::size_t>(&entry - registered_ops().data())];
+}
 
 void check_version(const Field& field) {
   const i64 version = field.integer();
@@ -322,8 +348,8 @@ std::vector<WorkloadRow> read_row(json::Document row, const std::string& folder,
       if (count < 0) field->must_be("0 or more");
     }
     if (entry != nullptr) {
-      const std::optional<LayoutRank> stated = replace_synonyms(row, op);
-      if (op.starts_with("conv")) expand_conv_shorthand(row, stated);
+      const OpFields& fields = fields_of(*entry);
+      expand_axis_shorthand(row, fields, replace_synonyms(row, fields));
       return {{entry->read(reader, [&] { reader.finish(op); }), name, count, "", row.line_of()}};
     }
     check_custom_fields(reader);

@@ -17,9 +17,11 @@ struct Entry {
   std::string_view answer;
 };
 
-constexpr Entry field_synonyms[] = {{"conv", "kernel_size", "kernel"},   {"conv", "batch_size", "batch"},
-                                    {"conv", "memory_format", "layout"}, {"roi", "output_size", "pooled"},
-                                    {"roi", "batch_size", "batch"},      {"roi", "memory_format", "layout"}};
+/// Each holds for the ops that have the field it stands for.
+constexpr Entry field_synonyms[] = {{"", "kernel_size", "kernel"},
+                                    {"", "batch_size", "batch"},
+                                    {"", "memory_format", "layout"},
+                                    {"", "output_size", "pooled"}};
 
 constexpr Entry value_synonyms[] = {{"layout", "nlc nwc nhwc ndhwc channels_last_3d", "channels_last"},
                                     {"layout", "ncl ncw nchw ncdhw contiguous_format", "channels_first"},
@@ -33,6 +35,8 @@ constexpr Entry field_advice[] = {
     {"conv", "activation act relu", R"(An activation is a step of the epilogue: "epilogue": ["relu"].)"},
     {"conv_backward_weight", "bias", "The bias has no part in the weight's gradient, so leave it out."},
     {"conv", "bias", R"(For a bias write "epilogue": ["bias"], and for none leave the field out.)"},
+    {"conv_backward_data", "output_padding transposed",
+     R"(This op is the transposed convolution, and "input" is the size of its result, so leave it out.)"},
     {"conv", "output_padding transposed",
      R"(A transposed convolution is "op": "conv_backward_data", whose "input" is the size of its result.)"},
     {"conv", "pad pads",
@@ -40,6 +44,7 @@ constexpr Entry field_advice[] = {
     {"conv", "tf32 allow_tf32", R"(For TF32 write "dtype": "f32", "math": "tf32".)"},
     {"conv", "channels", R"(A convolution has "in_channels" and "out_channels".)"},
     {"conv", "output output_size", R"(The output's size follows from "input", so leave it out.)"},
+    {"max_pool", "in_channels out_channels", R"(Pooling has "channels" alone.)"},
     {"roi", "in_channels out_channels", R"(A RoI op has "channels" alone.)"},
     {"embedding_bag", "offsets", R"("offset" is the type of the offsets, and "num_bags" their number.)"},
     {"embedding_bag", "indices", R"("index" is the type of the indices, and "total_indices" their number.)"},
@@ -49,6 +54,9 @@ constexpr Entry field_advice[] = {
 constexpr Entry value_advice[] = {
     {"dtype", "tf32 tfloat32 tensorfloat32",
      R"(TF32 is a convolution's arithmetic on f32 tensors: "dtype": "f32", "math": "tf32".)"},
+    {"dtype", "bfloat bf", R"(Did you mean "bf16"?)"},
+    {"op", "max_pool1d max_pool2d max_pool3d maxpool1d maxpool2d maxpool3d",
+     R"(Did you mean "max_pool"? Its "input" sets the number of axes.)"},
     {"op", "conv1d conv2d conv3d convolution",
      R"(Did you mean "conv"? Its "input" sets the number of axes.)"},
     {"op", "conv_transpose conv_transpose1d conv_transpose2d conv_transpose3d convtranspose2d deconv",
@@ -68,12 +76,12 @@ std::string_view look_up(std::span<const Entry> entries, std::string_view scope,
   return {};
 }
 
-void rename_fields(json::Document& row, std::string_view op) {
+void rename_fields(json::Document& row, const OpFields& fields) {
   std::vector<std::string> keys;
   for (const auto& [key, value] : row.root.items()) keys.push_back(key);
   for (const std::string& key : keys) {
-    const std::string own(look_up(field_synonyms, op, key));
-    if (own.empty()) continue;
+    const std::string own(look_up(field_synonyms, {}, key));
+    if (!fields.has(own) || fields.has(key)) continue;
     if (const Value* value = json::find(row.root, key)) {
       if (json::find(row.root, own) != nullptr) reject_field(key, "and \"{}\" are one field. Keep one.", own);
       row.set(own, *value, key);
@@ -95,11 +103,13 @@ void drop_padding_mode(json::Document& row) {
 
 }  // namespace
 
-std::optional<LayoutRank> replace_synonyms(json::Document& row, std::string_view op) {
+bool OpFields::has(std::string_view name) const { return std::ranges::count(names, name) > 0; }
+
+std::optional<LayoutRank> replace_synonyms(json::Document& row, const OpFields& fields) {
   constexpr std::string_view module = "torch.";
   constexpr std::string_view typed_fields[] = {"dtype", "index", "offset", "layout"};
-  rename_fields(row, op);
-  if (op.starts_with("conv")) drop_padding_mode(row);
+  rename_fields(row, fields);
+  if (fields.has("padding")) drop_padding_mode(row);
 
   std::optional<LayoutRank> stated;
   for (const auto& [key, member] : row.root.items()) {
@@ -113,8 +123,6 @@ std::optional<LayoutRank> replace_synonyms(json::Document& row, std::string_view
     if (key == "layout" && word.starts_with('n')) stated = {given, word.size() - 2};
     given = own;
   }
-  if (stated && stated->rank != 2 && op.starts_with("roi"))
-    reject_field("layout", "is {}, but a RoI op takes images: NCHW or NHWC.", stated->layout);
   return stated;
 }
 

@@ -33,6 +33,11 @@ void list_fields(Fields& fields, MaxPoolDescriptor& d) {
 ConvDescriptor window_of(const MaxPoolDescriptor& d) {
   if (d.channels < 0 || d.channels > conv::max_extent)
     reject_field("channels", "is {}, but must be 0 to {}", d.channels, conv::max_extent);
+  if (!d.input.empty() && d.padding.size() == 2 * d.input.size()) {
+    reject_field("padding",
+                 "is {}, but pooling pads both ends of an axis alike. Give one value for each axis.",
+                 to_string(d.padding));
+  }
   ConvDescriptor window = conv::normalised({.dtype = d.dtype,
                                             .layout = d.layout,
                                             .batch = d.batch,

@@ -51,7 +51,7 @@ TEST_CASE_FIXTURE(Machine, "a wrong command line is bad input") {
       {{"warm"}, "FILE"},
       {{"warm", good, "--target", "h100", "--frobnicate"}, "--frobnicate"},
       {{"warm", good, "--target", "h100", "-j", "0"}, "--jobs"},
-      {{"warm", good, "--target", "h1000"}, R"(Did you mean "h100"?)"},
+      {{"warm", good, "--target", "h-100"}, R"(Did you mean "h100"?)"},
       {{"warm", good}, "--target h100"},
       {{"show", good, "--source", "--ptx"}, "excludes"},
       {{"show", good, "--strategy", "gemm_tma_wgma"}, R"(Did you mean "gemm_tma_wgmma"?)"},

@@ -51,6 +51,39 @@ TEST_CASE_FIXTURE(Warming, "no field of a row reaches the terminal raw or whole"
   }
 }
 
+TEST_CASE_FIXTURE(Warming, "show and cache ls shorten a long constant") {
+  scratch.write("k.cu", "__global__ void k() {}");
+  const std::string file = scratch.write(
+      "m.jsonl", text(R"({{"op": "custom", "template": "k.cu", "entry": "k", "tile": {{"{}": 1}}}})",
+                      std::string(900'000, 'N')));
+  for (const Finished& shown :
+       {run_command({"show", file, "--target", "h100"}), run_command({"cache", "ls"})}) {
+    check_exit(shown, 0);
+    CHECK(mentions(shown.out, "NNN...NNN"));
+    CHECK(shown.out.size() < 5000);
+  }
+}
+
+TEST_CASE("rows that differ in any field of the problem have different names") {
+  const std::string pool = R"("op": "max_pool", "channels": 8, "input": [9, 9], "kernel": 2)";
+  const std::string sizes = R"("num_embeddings": 9, "embedding_dim": 8, "num_bags": 2, "total_indices": 4)";
+  const std::string bag = R"("op": "embedding_bag", )" + sizes;
+  const std::pair<std::string, const char*> cases[] = {
+      {pool, R"("ceil_mode": true)"},
+      {bag, R"("out_of_range": "trap")"},
+      {bag, R"("padding_idx": 0)"},
+      {bag, R"("offset": "i32")"},
+      {bag, R"("include_last_offset": true)"},
+      {R"("op": "embedding_bag_backward", "mode": "sum", "per_sample_weights": true, "grad_per_sample_weights": true, )" +
+           sizes,
+       R"("grad_table": false)"},
+      {R"("op": "fold_batch_norm", "channels": 8)", R"("eps": 0.001)"}};
+  const auto name = [](const std::string& fields) {
+    return cli::shape_name(Problem::from_json(text(R"({{"dtype": "f16", {}}})", fields)));
+  };
+  for (const auto& [row, more] : cases) CHECK(name(row) != name(row + ", " + more));
+}
+
 TEST_CASE("a name is one short line in the table and the page, and whole in JSON") {
   const std::string name = "\x1b[2J\nforged" + std::string(900'000, 'x');
   const cli::TuneResults results{Target::named("h100"), 1, {{{Problem::from_json(small_conv(8)), name}, {}}}};

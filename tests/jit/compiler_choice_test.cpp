@@ -120,6 +120,17 @@ TEST_CASE_FIXTURE(OldDriver, "of several cached builds, one is taken that the dr
   CHECK(kernel_for(cuda_12) == "12.9");
 }
 
+TEST_CASE_FIXTURE(OldDriver, "with a CUDA 11 driver doctor says to update the driver") {
+  const ScopedVariable ancient("MOCK_CUDA_VERSION", "11080");
+  for (const std::string& nvrtc : {real.path, std::string()}) {
+    const ScopedVariable chosen("KSTAMP_NVRTC", nvrtc);
+    const Finished doctor = run_command({"doctor"});
+    check_exit(doctor, 1);
+    CHECK(mentions(doctor.out, "Update the driver"));
+    CHECK_FALSE(mentions(doctor.out, "NVRTC 11"));
+  }
+}
+
 TEST_CASE_FIXTURE(OldDriver, "with only a newer NVRTC the commands say what to install" *
                                  doctest::skip(lacks_nvrtc_13())) {
   const std::string rows = folder.write("rows.jsonl", small_conv(8));

@@ -73,6 +73,7 @@ TEST_CASE("a wrong target is refused with its cause") {
   const std::pair<const char*, const char*> cases[] = {{"", "unknown target"},
                                                        {"rtx2060", "kstamp doctor"},
                                                        {"v100", "Known names"},
+                                                       {"a1000", "Known names"},
                                                        {"sm90", "Did you mean \"sm_90\"?"},
                                                        {"sm_", "no architecture"},
                                                        {"sm_9", "no architecture"},
@@ -90,6 +91,12 @@ TEST_CASE("a wrong target is refused with its cause") {
   const Runtime future({.target = Target::named("sm_99:100sm:100kib")});
   CHECK(throws(ErrorKind::no_compiler, {"does not know sm_99", "sm_80"},
                [&] { Plan::select(future, Problem::from_json(small_conv(8))); }));
+}
+
+TEST_CASE("built-in ops refuse a GPU before sm_70 in plain words") {
+  const Runtime pascal({.target = Target::named("sm_60:56sm:64kib")});
+  CHECK(throws(ErrorKind::unsupported, {"need sm_70 or later", "sm_60"},
+               [&] { Plan::select(pascal, Problem::from_json(small_conv(8))); }));
 }
 
 TEST_CASE("every architecture of NVRTC 13.0 can be warmed" * doctest::skip(!jit::find_nvrtc({110}))) {

@@ -103,6 +103,25 @@ TEST_CASE_FIXTURE(Recorded, "records filed under a GPU's own words serve its nam
   CHECK(choose(options(Target::named("h200"))) == "cost_model");
 }
 
+TEST_CASE_FIXTURE(Recorded,
+                  "a record's GPU may be any target or the driver's name, and other text is a warning") {
+  for (const char* gpu : {"sm_90a", "sm_90", "NVIDIA H100 80GB HBM3", "h100:sm_90a:132sm:228kib"}) {
+    store(Line{.gpu = gpu}.str());
+    CHECK(choose(options()) == "exact_record 112");
+  }
+  store(Line{.gpu = "NVIDIA H100 PCIe"}.str() + Line{.gpu = "h100:sm_90a:16sm"}.str());
+  CHECK(choose(options()) == "cost_model");
+  CHECK(choose(options(Target::named("h100-pcie"))) == "exact_record 112");
+  CHECK(heard.empty());
+  for (const char* gpu : {"", "hopper", "NVIDIA H100 80GB HBM3 MIG 1g.10gb"}) {
+    heard.clear();
+    store(Line{.gpu = gpu}.str());
+    CHECK(choose(options()) == "cost_model");
+    REQUIRE(heard.size() == 1);
+    CHECK(mentions(heard[0], "names no GPU model"));
+  }
+}
+
 TEST_CASE_FIXTURE(Recorded, "select takes the exact record, else the nearest, else the cost model") {
   CHECK(choose(options()) == "cost_model");
   store(Line().str() + Line{conv_row(16), R"({"BLOCK_N": 80})"}.str());

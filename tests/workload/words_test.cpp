@@ -67,6 +67,23 @@ TEST_CASE("PyTorch's words mean what kstamp's do") {
   CHECK(refused(image(R"("padding": "same", "dilation": -9223372036854775808)"), {R"("dilation" is)"}));
 }
 
+TEST_CASE("pooling takes the shorthand and the words that a convolution does") {
+  const auto pool = [](std::string_view fields) {
+    return text(R"({{"op": "max_pool", "dtype": "f16", "channels": 8, {}}})", fields);
+  };
+  for (const char* fields :
+       {R"("input": 9, "kernel": 3, "layout": "NHWC")", R"("input": 9, "kernel": [3, 3])",
+        R"("input": [9, 9], "kernel_size": 3, "batch_size": 1, "memory_format": "NHWC", "padding": "valid")"})
+    CHECK(canonical(pool(fields)) == canonical(pool(R"("input": [9, 9], "kernel": 3)")));
+  CHECK(refused(pool(R"("input": 9, "kernel": 3)"), {"ambiguous"}));
+  CHECK(refused(pool(R"("input": [9, 9], "kernel": 3, "layout": "NCDHW")"), {"which is 3-D"}));
+  CHECK(refused(pool(R"("input": [9, 9], "kernel": 3, "padding": "same")"), {R"(or "valid", not "same")"}));
+  CHECK(refused(pool(R"("input": [9, 9], "kernel": 3, "padding": [1, 1, 0, 0])"),
+                {"both ends of an axis alike"}));
+  CHECK(refused(R"({"op": "max_pool2d"})", {R"(Did you mean "max_pool"?)"}));
+  CHECK(refused(R"({"op": "roi_pool", "layout": "NCL"})", {"always 2-D"}));
+}
+
 TEST_CASE("a list of the wrong length is the one that is blamed") {
   for (const char* input : {"[9, 9]", "9"}) {
     CHECK(refused(conv(text(R"("input": {}, "kernel": 3, "padding": [1, 1, 2, 2])", input)),
@@ -87,6 +104,9 @@ TEST_CASE("another library's word gets advice, not a name that looks like it") {
   CHECK(refused(image(R"("output_padding": 1)"), {"conv_backward_data"}));
   CHECK(refused(image(R"("epilogue": "PReLU")"), {R"({"expr")"}));
   CHECK(refused(R"({"op": "conv", "dtype": "tf32"})", {R"("dtype": "f32", "math": "tf32")"}));
+  CHECK(refused(R"({"op": "conv", "dtype": "bfloat"})", {R"(Did you mean "bf16"?)"}));
+  CHECK(refused(R"({"op": "conv", "dtype": "cfloat"})", {"Valid names"}));
+  CHECK(refused(conv(R"("output_padding": 1)", "conv_backward_data"), {"leave it out"}));
   CHECK(refused(R"({"optimizer": "sgd"})", {R"("op" is missing)"}));
 }
 

@@ -1,4 +1,4 @@
-#include "api/workload/conv_shorthand.hpp"
+#include "api/workload/axis_shorthand.hpp"
 
 #include <algorithm>
 
@@ -34,7 +34,7 @@ std::size_t expand_input(Value& row, const std::optional<LayoutRank>& stated) {
     if (rank == 0) {
       reject_field("input",
                    "is {0} and no field is a list, so the number of spatial axes is ambiguous. Write "
-                   "\"input\": [{0}, {0}] for a 2-D convolution, or \"input\": [{0}] for a 1-D one.",
+                   "\"input\": [{0}, {0}] for 2-D, or \"input\": [{0}] for 1-D.",
                    *extent);
     }
     row["input"] = std::vector(rank, *extent);
@@ -42,7 +42,7 @@ std::size_t expand_input(Value& row, const std::optional<LayoutRank>& stated) {
   const std::size_t rank = input->is_array() ? input->size() : 0;
   if (stated && rank != stated->rank && rank > 0 && rank <= max_spatial_axes) {
     reject_field("layout",
-                 "is {}, which is {}-D, but the convolution is {}-D. Give \"input\" as its spatial extents "
+                 "is {}, which is {}-D, but the problem is {}-D. Give \"input\" as its spatial extents "
                  "alone, or write \"layout\": \"{}\", which suits any number of them.",
                  stated->layout, stated->rank, rank, row.at("layout").get<std::string>());
   }
@@ -58,16 +58,19 @@ i64 along(const Value& row, std::string_view name, std::size_t axis) {
   return whole >= 1 && whole <= max_int32 ? whole : 1;
 }
 
-void expand_padding(json::Document& document, std::size_t rank) {
+void expand_padding(json::Document& document, std::size_t rank, bool has_padding_end) {
   Value& row = document.root;
   const Value* padding = json::find(row, "padding");
   if (padding == nullptr || !padding->is_string()) return;
   const std::string word = lower_case(padding->get<std::string>());
+  if (!has_padding_end && word != "valid")
+    reject_field("padding", "must be a whole number, a list of them or \"valid\", not {}.",
+                 json::describe(*padding));
   if (word != "same" && word != "valid") {
     reject_field("padding", "must be a whole number, a list of them, \"same\" or \"valid\", not {}.",
                  json::describe(*padding));
   }
-  if (json::find(row, "padding_end") != nullptr)
+  if (has_padding_end && json::find(row, "padding_end") != nullptr)
     reject_field("padding_end", "cannot go with \"padding\": \"{}\", which sets both ends. Keep one.", word);
   if (word == "valid" || rank > max_spatial_axes) {
     row["padding"] = Value::array({0});
@@ -95,8 +98,15 @@ void expand_padding(json::Document& document, std::size_t rank) {
 
 }  // namespace
 
-void expand_conv_shorthand(json::Document& row, const std::optional<LayoutRank>& stated) {
-  expand_padding(row, expand_input(row.root, stated));
+void expand_axis_shorthand(json::Document& row, const OpFields& fields,
+                           const std::optional<LayoutRank>& stated) {
+  const std::size_t fixed = fields.fixed_rank;
+  if (stated && fixed > 0 && stated->rank != fixed) {
+    reject_field("layout", "is {}, which is {}-D, but this op is always {}-D.", stated->layout, stated->rank,
+                 fixed);
+  }
+  const std::size_t rank = fixed > 0 || !fields.has("input") ? fixed : expand_input(row.root, stated);
+  if (fields.has("padding")) expand_padding(row, rank, fields.has("padding_end"));
 }
 
 }  // namespace kstamp::detail

@@ -1,4 +1,4 @@
-// The shorthand of a convolution's row, whose meaning depends on several fields.
+// The shorthand of per-axis fields, whose meaning depends on several fields.
 #pragma once
 
 #include "api/workload/synonyms.hpp"
@@ -7,6 +7,7 @@ namespace kstamp::detail {
 
 /// Rewrites a bare number in `input`, and "same" or "valid" in `padding`, as lists. Throws `FieldError` where
 /// they are ambiguous. A field that is missing or malformed is left for the reader to refuse.
-void expand_conv_shorthand(json::Document& row, const std::optional<LayoutRank>& stated);
+void expand_axis_shorthand(json::Document& row, const OpFields& fields,
+                           const std::optional<LayoutRank>& stated);
 
 }  // namespace kstamp::detail
