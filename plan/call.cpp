@@ -52,11 +52,21 @@ inline void check_kind(const Slot& slot, const Tensor* tensor) {
 Sizes read_sizes(const Op& op, SlotTensors tensors) {
   const Signature& signature = op.signature();
   const std::span<const Slot> slots = signature.slots();
-  for (std::size_t i = 0; i < slots.size(); ++i) check_kind(slots[i], tensors[i]);
+  std::size_t next = 0;
+  for (std::size_t used_left = signature.arguments().size(); used_left > 0; ++next) {
+    check_kind(slots[next], tensors[next]);
+    if (slots[next].used) --used_left;
+  }
+  // An op may end with many unused slots.
+  for (; next < slots.size(); ++next) {
+    if (is_given(tensors[next])) reject_kind(slots[next], tensors[next]);
+  }
 
-  Sizes sizes = signature.bounds();
-  for (std::size_t i = 0; i < signature.sizes().size(); ++i) {
-    const SizeSpec& size = signature.sizes()[i];
+  Sizes sizes{};
+  const std::span<const SizeSpec> specs = signature.sizes();
+  for (std::size_t i = 0; i < specs.size(); ++i) {
+    const SizeSpec& size = specs[i];
+    sizes[i] = size.bound;
     if (size.slot < 0) continue;
     const Slot& slot = signature.slot(static_cast<std::size_t>(size.slot));
     const Tensor& tensor = *tensors[static_cast<std::size_t>(size.slot)];
@@ -135,6 +145,29 @@ void check_memory(const Signature& signature, std::size_t index, const Sizes& si
   }
 }
 
+/// The common case in one pass: a tensor that is not empty, and passes `check_shape` and `check_memory`.
+/// Those two judge every other tensor, and word the errors.
+inline bool plainly_fits(const Slot& slot, const Sizes& sizes, const Tensor& tensor) {
+  const Argument& argument = slot.argument;
+  const bool is_dense = tensor.strides.empty();
+  i64 dense = 1;
+  i64 tight = 1;
+  i64 span = 1;
+  for (std::size_t axis = tensor.shape.size(); axis-- > 0;) {
+    const int size = slot.size_of_axis[axis];
+    const i64 extent = size < 0 ? argument.shape[axis] : sizes[static_cast<std::size_t>(size)];
+    const i64 stride = slot.packed[axis] ? tight : argument.strides[axis];
+    if (tensor.shape[axis] != extent) return false;
+    if (extent != 1 && (extent == 0 || stride != (is_dense ? dense : tensor.strides[axis]))) return false;
+    tight = stride * extent;
+    span += tight - stride;
+    dense *= extent;
+  }
+  const auto address = reinterpret_cast<std::uintptr_t>(tensor.data);
+  return address != 0 && (address & static_cast<std::uintptr_t>(argument.align - 1)) == 0 &&
+         (!tensor.bytes || *tensor.bytes >= static_cast<std::size_t>(span) * size_of(argument.dtype));
+}
+
 /// The tensor may be smaller than the descriptor's bounds: where it lies tight, so does the largest one.
 Dims strides_at_bounds(const Slot& slot, const Tensor& tensor) {
   const Dims& bounds = slot.argument.shape;
@@ -174,12 +207,15 @@ bool read_call(const Op& op, SlotTensors tensors, Call& call) {
   call.sizes = read_sizes(op, tensors);
   bool has_output = false;
   const std::span<const Slot> slots = signature.slots();
-  for (std::size_t i = 0; i < slots.size(); ++i) {
+  for (std::size_t i = 0, used_left = signature.arguments().size(); used_left > 0; ++i) {
     if (!slots[i].used) continue;
+    --used_left;
     const Tensor& tensor = *tensors[i];
     call.data[i] = const_cast<void*>(tensor.data);
-    if (!check_shape(signature, i, call.sizes, tensor)) continue;
-    check_memory(signature, i, call.sizes, tensor);
+    if (!plainly_fits(slots[i], call.sizes, tensor)) {
+      if (!check_shape(signature, i, call.sizes, tensor)) continue;
+      check_memory(signature, i, call.sizes, tensor);
+    }
     has_output = has_output || slots[i].argument.is_output;
   }
   if (has_output) op.check_call(call);

@@ -57,9 +57,9 @@ std::array<const Tensor*, max_slots> to_slots(const Problem& problem, std::span<
   if (tensors.size() != signature.arguments().size())
     reject_count("the plan", signature.arguments(), tensors.size());
   std::array<const Tensor*, max_slots> slots{};
-  const Tensor* next = tensors.data();
-  auto* place = slots.data();
-  for (const Slot& slot : signature.slots()) *place++ = slot.used ? next++ : nullptr;
+  for (std::size_t i = 0, next = 0; next < tensors.size(); ++i) {
+    if (signature.slot(i).used) slots[i] = &tensors[next++];
+  }
   return slots;
 }
 
