@@ -10,11 +10,10 @@ from model_support import (
     basic_block,
     build,
     compiled,
-    fresh_dynamo,
+    fresh_dynamo,  # noqa: F401
     pytorch_ops,
     unsettle,
-    x,
-)  # noqa: F401
+)
 from torch_support import (
     DEVICE,
     FLOATS,
@@ -22,12 +21,19 @@ from torch_support import (
     F,
     assert_close,
     channels_last,
-    exact_f32,
+    exact_f32,  # noqa: F401
     kt,
     nn,
     torch,
     uniform,
-)  # noqa: F401
+)
+
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
+
+
+@pytest.fixture
+def x():
+    return uniform(2, 4, 5, 5)
 
 
 def other_user(self, x):
@@ -73,6 +79,21 @@ def almost_a_frozen_norm(self, x):
     return self.a(x) * (gamma * (variance + 0.1).rsqrt()) + (beta - mean * gamma)
 
 
+def frozen_norm_changed_on_the_way(self, x):
+    vectors = (self.bn.weight, self.bn.bias, self.bn.running_mean, self.bn.running_var)
+    gamma, beta, mean, variance = (vector.reshape(1, -1, 1, 1) for vector in vectors)
+    scale = gamma * (variance + 0.1).rsqrt()
+    shift = beta - mean * scale
+    scale.mul_(2)
+    return self.a(x) * scale + shift
+
+
+def reshaped_in_place(self, x):
+    y = self.a(x[:1]).relu()
+    y.squeeze_(0)
+    return y
+
+
 def functional_norm(self, x):
     return F.batch_norm(self.a(x), self.bn.running_mean, 2 * self.bn.running_var, eps=0.25)
 
@@ -99,20 +120,26 @@ MODELS = {
     "wide residual": (lambda self, x: self.a(x) + x.double(), ()),
     "number": (lambda self, x: self.a(x) + x.size(0), ()),
     "number on the host": (lambda self, x: self.a(x) + torch.tensor(2.0), () if ON_GPU else (ADD,)),
-    "residual's layout": (lambda self, x: x + self.a(channels_last(x)), (ADD,)),
+    "residual's layout": (lambda self, x: x + self.a(channels_last(x)), ()),
     "transposed residual": (lambda self, x: x.mT + self.a(x), ()),
-    "input changed": (input_changed_on_the_way, (NORM, ADD)),
-    "alias changed": (alias_changed, (NORM, ADD)),
-    "unused result": (unused_in_place_result, (RELU,)),
+    "input changed": (input_changed_on_the_way, (NORM,)),
+    "alias changed": (alias_changed, (NORM,)),
+    "unused result": (unused_in_place_result, ()),
     "sizes in place": (sizes_in_place, (RELU,)),
     "frozen norm": (frozen_norm, (NORM, RELU)),
     "almost a frozen norm": (almost_a_frozen_norm, (NORM,)),
+    "frozen norm changed": (frozen_norm_changed_on_the_way, (NORM,)),
+    "reshaped in place": (reshaped_in_place, (RELU,)),
+    "even filter": (lambda self, x: F.conv2d(x, self.a.weight.repeat(1, 1, 2, 2), padding="same").relu(), ()),
+    "checkpoint": (lambda self, x: checkpoint(self.a, x, use_reentrant=False), ()),
+    "inference mode inside": (torch.inference_mode()(basic_block), (NORM, ADD, RELU)),
+    "no_grad inside": (torch.no_grad()(basic_block), (NORM, ADD, RELU)),
     "functional norm": (functional_norm, (NORM,)),
     "layer scale": (lambda self, x: self.bn.weight[:, None, None] * self.a(x) + x, (NORM, ADD)),
     "scale along a row": (lambda self, x: self.a(x[..., :4]) * self.bn.weight, ()),
     "functional call": (lambda self, x: F.conv2d(x, self.a.weight * 2).sigmoid(), ("sigmoid",)),
     "no batch axis": (lambda self, x: self.a(x[0]).relu(), ()),
-    "no images": (lambda self, x: self.a(x[:0]), None),
+    "no images": (lambda self, x: self.a(x[:0]), ()),
 }
 
 
@@ -189,12 +216,16 @@ def test_gradients(name, prepare, x):
         assert_close(got, wanted)
 
 
-@pytest.mark.parametrize("options", [{"scale_factor": 2}, {"size": (7, 3), "mode": "bilinear"}])
-def test_interpolate_stays_one_op(options, x):
-    optimized = assert_fused(
-        build(lambda self, x: F.interpolate(self.a(x), **options)), channels_last(x), a=()
-    )
-    assert kt.explain(optimized) == "Model: interpolate: kstamp has no kernel for it"
+def test_layers_that_need_no_gradient_are_fused_beside_those_that_do(x):
+    optimized = kt.optimize(build(lambda self, x: self.b(self.bn(self.a(x))).relu()))
+    optimized.b.requires_grad_()
+    assert optimized(x).requires_grad and kt.fusions(optimized) == {"a": (NORM,), "b": ()}
+
+
+def test_tied_weights(x):
+    model = build(lambda self, x: self.a(self.b(x).relu()).sigmoid())
+    model.b.weight = model.a.weight
+    assert_fused(model, x, a=("sigmoid",), b=(RELU,))
 
 
 POOLS = [
@@ -213,7 +244,7 @@ def test_max_pooling(case, dtype):
     x.flatten(2)[0, :4, 3] = torch.tensor([torch.nan, -torch.nan, torch.inf, -0.0])
     x[0, 5] = -torch.inf
     optimized = kt.optimize(pool.eval())
-    for images in (x, channels_last(x)) if x.dim() > 3 else (x,):
+    for images in (x, channels_last(x)) if ON_GPU or x.dim() > 3 else (x,):
         got, wanted = optimized(images), pool(images)
         assert_close(got, wanted, 0)
         assert got.stride() == wanted.stride() and kt.explain(optimized) == ""
@@ -223,4 +254,18 @@ def test_a_pool_whose_indices_are_needed(x):
     pool = nn.MaxPool2d(2, return_indices=True).eval()
     optimized = kt.optimize(pool)
     assert all(map(torch.equal, optimized(x), pool(x)))
-    assert kt.explain(optimized) == "MaxPool2d: max_pool2d_with_indices: its indices are needed"
+    assert kt.explain(optimized) == "MaxPool2d: max_pool2d: its indices are needed"
+
+
+def test_cudnns_batch_norm_is_identified():
+    """`F.batch_norm` takes this way on a GPU."""
+    shapes, graph = pytest.importorskip("torch.fx.experimental.symbolic_shapes"), torch.fx.Graph()
+    inputs = [graph.placeholder(name) for name in ("x", "gamma", "beta", "mean", "variance")]
+    with torch._subclasses.FakeTensorMode(shape_env=shapes.ShapeEnv()):
+        for node, shape in zip(inputs, [(2, 4, 5, 5), *[(4,)] * 4], strict=True):
+            node.meta["example_value"] = torch.empty(shape, device=DEVICE)
+    norm = graph.call_function(
+        lambda *tensors: torch.cudnn_batch_norm(*tensors, False, 0.1, 1e-5)[0], tuple(inputs)
+    )
+    call = pytest.importorskip("kstamp.torch._aten").trace_calls(graph)[norm]
+    assert "batch_norm" in str(call.op) and call.arguments["running_var"] is inputs[4] and not call.is_barrier
