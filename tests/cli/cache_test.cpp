@@ -132,8 +132,9 @@ TEST_CASE_FIXTURE(Filled, "export replaces a bundle or an empty file, and nothin
   for (const std::string& path : {workload, scratch / "link", cache.entry_path(sample_name(1))})
     check_exit(command({"export", path}), 2, {path, "would be lost"});
   CHECK(snapshot(scratch) == before);
-  for (const char* old : {"", "kstamp p", "kstamp pack\nof another version"})
-    CHECK(counts(command({"export", scratch.write("old", old)}), {"kernels"}) == "3");
+  for (const char* old : {"kstamp p", "kstamp pack\nof another version"})
+    check_exit(command({"export", scratch.write("old", old)}), 2, {"cannot be read", "would be lost"});
+  CHECK(counts(command({"export", scratch.write("old", "")}), {"kernels"}) == "3");
 }
 
 TEST_CASE_FIXTURE(Warming, "a shard with nothing to do still has a cache to export") {
