@@ -22,13 +22,8 @@ std::string_view to_string(ErrorKind kind) {
 }
 
 std::string_view to_string(DType dtype) {
-  switch (dtype) {
-  case DType::f16: return "f16";
-  case DType::bf16: return "bf16";
-  case DType::f32: return "f32";
-  case DType::f64: return "f64";
-  case DType::i32: return "i32";
-  case DType::i64: return "i64";
+  for (const DTypeInfo& info : dtype_table) {
+    if (info.dtype == dtype) return info.names[0];
   }
   return "unknown";
 }

@@ -50,6 +50,7 @@ constexpr Part parts[] = {{"op", ""},
                           {"argmax", "argmax"},
                           {"bias", "+bias"},
                           {"epilogue", "+"},
+                          {"output_dtype", "to="},
                           {"dynamic", "dynamic="},
                           {"tensors", "view="}};
 

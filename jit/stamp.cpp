@@ -66,10 +66,12 @@ std::string definition(const Constant& constant) {
           },
           [&](const TypeName& type) { return text("using {} = {};", name, type.text); },
           [&](const Expression& code) {
+            std::string parameters = "[[maybe_unused]] X x";
+            for (const std::string& each : code.parameters) parameters += ", [[maybe_unused]] X " + each;
             return text(
-                "struct {0} {{ template <class X> static __device__ X apply([[maybe_unused]] X x) {{ return "
-                "static_cast<X>((\n#line 1 \"{0}\"\n{1}\n)); }} }};",
-                name, code.text);
+                "struct {0} {{ template <class X, bool FAST = false> static __device__ __forceinline__ X "
+                "apply({1}) {{ {2}return static_cast<X>((\n#line 1 \"{0}\"\n{3}\n)); }} }};",
+                name, parameters, code.statements, code.text);
           },
       },
       constant.value);
@@ -106,7 +108,10 @@ std::string describe(const KernelSpec& spec) {
                             [](float value) { return text("{}f", value); },
                             [](double value) { return text("{}d", value); },
                             [](const TypeName& type) { return text("<{}>", type.text); },
-                            [](const Expression& code) { return text("{:?}", code.text); },
+                            [](const Expression& code) {
+                              const std::string list = join(code.parameters, ",");
+                              return text("{}{:?}", list.empty() ? "" : '(' + list + ')', code.statements + code.text);
+                            },
                         },
                         constant.value);
   }

@@ -16,9 +16,13 @@ struct TypeName {
   std::string text;
 };
 
-/// CUDA code in `x`, stamped as a type `NAME` whose static `apply(x)` returns it.
+/// CUDA code in `x` and `parameters`, stamped as a type `NAME` whose static
+/// `apply<class X, bool FAST = false>(x, parameters...)` runs `statements` and returns `text`. Every value is an
+/// `X`.
 struct Expression {
   std::string text;
+  std::vector<std::string> parameters{};
+  std::string statements{};
 };
 
 struct Constant {

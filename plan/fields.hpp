@@ -39,10 +39,9 @@ void check_enum(std::string_view field, Enum value, Enum last) {
     reject_field(field, "has the value {}, which has no name", static_cast<int>(value));
 }
 
-inline void check_float_dtype(DType dtype) {
-  check_enum("dtype", dtype, DType::i64);
-  if (dtype == DType::i32 || dtype == DType::i64)
-    reject_field("dtype", "is {}, but must be f16, bf16, f32 or f64", to_string(dtype));
+inline void check_float_dtype(DType dtype, std::string_view field = "dtype") {
+  check_enum(field, dtype, dtype_table.back().dtype);
+  if (is_integer(dtype)) reject_field(field, "is {}, but must be f16, bf16, f32 or f64", to_string(dtype));
 }
 
 /// One way to write an enum value. The first spelling of a value is the one that is written.
@@ -54,6 +53,15 @@ struct Spelling {
   std::string_view word;
   int value;
 };
+
+/// The spellings of the floating-point types of `dtype_table`, and those of its integer types.
+std::span<const Spelling> float_spellings();
+std::span<const Spelling> integer_spellings();
+
+inline constexpr Spelling broadcast_spellings[] = {{"scalar", Broadcast::scalar},
+                                                   {"channel", Broadcast::channel},
+                                                   {"image_channel", Broadcast::image_channel},
+                                                   {"element", Broadcast::element}};
 
 /// An op calls one method per field. A reader fills the member in, and leaves it alone where an optional
 /// field is absent; a writer takes the member's value.
@@ -74,6 +82,7 @@ class Fields {
   virtual void choice(std::string_view name, std::optional<int>& value, std::span<const Spelling> spellings,
                       Need need) = 0;
   virtual void epilogue(std::vector<EpilogueStep>& value) = 0;
+  virtual void operands(EpilogueOperands& value) = 0;
   /// `strategy`, `tile` and `tensors`, which every op has.
   virtual void common(std::string& strategy, Tile& tile, TensorLayouts& tensors) = 0;
 
@@ -84,15 +93,16 @@ class Fields {
     if (chosen) value = static_cast<Enum>(*chosen);
   }
 
-  void dtype(DType& value) { one_of("dtype", value, float_spellings, required); }
+  void dtype(DType& value) { one_of("dtype", value, float_spellings(), required); }
+  void dtype(std::string_view name, std::optional<DType>& value) {
+    std::optional<int> chosen;
+    if (value) chosen = static_cast<int>(*value);
+    choice(name, chosen, float_spellings(), optional);
+    if (chosen) value = static_cast<DType>(*chosen);
+  }
   void layout(Layout& value, Need need) { one_of("layout", value, layout_spellings, need); }
 
  private:
-  static constexpr Spelling float_spellings[] = {
-      {"f16", DType::f16},   {"float16", DType::f16},   {"half", DType::f16}, {"fp16", DType::f16},
-      {"bf16", DType::bf16}, {"bfloat16", DType::bf16}, {"f32", DType::f32},  {"float32", DType::f32},
-      {"float", DType::f32}, {"fp32", DType::f32},      {"f64", DType::f64},  {"float64", DType::f64},
-      {"fp64", DType::f64},  {"double", DType::f64}};
   static constexpr Spelling layout_spellings[] = {{"channels_last", Layout::channels_last},
                                                   {"channels_first", Layout::channels_first}};
 };

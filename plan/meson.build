@@ -1,6 +1,9 @@
 library_sources += files(
   'call.cpp',
   'epilogue.cpp',
+  'expression.cpp',
+  'fields.cpp',
+  'functions.cpp',
   'plan_state.cpp',
   'problem.cpp',
   'recipe.cpp',

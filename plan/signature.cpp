@@ -102,7 +102,7 @@ i64 Slot::stride_multiple(std::size_t axis) const {
 }
 
 void Signature::add(std::string_view name, Role role, DType dtype, const std::vector<Axis>& shape) {
-  Slot slot{.name = name, .used = true};
+  Slot slot{.name = std::string(name), .used = true};
   slot.argument = {.name = std::string(name), .dtype = dtype, .is_output = role == output};
   for (const Axis& axis : shape) {
     slot.size_of_axis[slot.argument.shape.size()] = axis.size;
@@ -112,7 +112,7 @@ void Signature::add(std::string_view name, Role role, DType dtype, const std::ve
   slots_.push_back(std::move(slot));
 }
 
-void Signature::add_unused(std::string_view name) { slots_.push_back({.name = name}); }
+void Signature::add_unused(std::string_view name) { slots_.push_back({.name = std::string(name)}); }
 
 void Signature::finish(const TensorLayouts& layouts) {
   std::vector<std::string> names;

@@ -12,7 +12,7 @@
 
 namespace kstamp::detail {
 
-inline constexpr std::size_t max_slots = 8;
+inline constexpr std::size_t max_slots = 24;
 inline constexpr std::size_t max_sizes = 8;
 
 /// The extents that change from call to call, indexed by an enum of the op's own.
@@ -39,7 +39,7 @@ struct SizeSpec {
 
 /// A member of the op's arguments struct. One that this problem does not take has a name and nothing else.
 struct Slot {
-  std::string_view name{};
+  std::string name{};
   bool used = false;
   Argument argument{};
   std::array<int, Dims::max_rank> size_of_axis{};  ///< -1 where the extent is fixed.

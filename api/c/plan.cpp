@@ -8,13 +8,9 @@
 namespace kstamp::c {
 namespace {
 
-/// In the order of their codes, from KSTAMP_F16.
-constexpr std::array dtypes{DType::f16, DType::bf16, DType::f32, DType::f64, DType::i32, DType::i64};
-
-kstamp_dtype code_of(DType dtype) {
-  return KSTAMP_F16 +
-         static_cast<kstamp_dtype>(std::find(dtypes.begin(), dtypes.end(), dtype) - dtypes.begin());
-}
+/// The C codes count from KSTAMP_F16, in the order of `dtype_table`.
+constexpr kstamp_dtype code_of(DType dtype) { return KSTAMP_F16 + static_cast<kstamp_dtype>(dtype); }
+static_assert(code_of(dtype_table.back().dtype) == KSTAMP_I64);
 
 Preference read_preference(const kstamp_plan_options* theirs) {
   if (theirs == nullptr) return {};
@@ -30,7 +26,7 @@ Preference read_preference(const kstamp_plan_options* theirs) {
 }
 
 void read_tensor(const kstamp_tensor& given, const Argument& argument, Tensor& tensor) {
-  if (given.dtype < KSTAMP_F16 || given.dtype >= KSTAMP_F16 + std::ssize(dtypes)) {
+  if (given.dtype < KSTAMP_F16 || given.dtype >= KSTAMP_F16 + std::ssize(dtype_table)) {
     fail(ErrorKind::invalid_problem, "the dtype of {} is {}, which is no kstamp_dtype. The plan takes {}.",
          argument.name, given.dtype, to_string(argument.dtype));
   }
@@ -42,7 +38,7 @@ void read_tensor(const kstamp_tensor& given, const Argument& argument, Tensor& t
     fail(ErrorKind::invalid_problem, "the shape of {} must not be null", argument.name);
 
   tensor.data = given.data;
-  tensor.dtype = dtypes[static_cast<std::size_t>(given.dtype - KSTAMP_F16)];
+  tensor.dtype = static_cast<DType>(given.dtype - KSTAMP_F16);
   for (int axis = 0; axis < given.rank; ++axis) {
     tensor.shape.push_back(given.shape[axis]);
     if (given.strides != nullptr) tensor.strides.push_back(given.strides[axis]);

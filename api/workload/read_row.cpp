@@ -6,6 +6,7 @@
 #include "api/workload/row.hpp"
 #include "base/printable.hpp"
 #include "ops/custom/row.hpp"
+#include "plan/epilogue.hpp"
 #include "plan/op.hpp"
 
 namespace kstamp::detail {
@@ -111,35 +112,49 @@ class Field {
   std::string path_;
 };
 
-/// Indexed by kind.
-const Names& step_names() {
-  static const Names names = [] {
-    Names all;
-    for (int kind = 0; kind <= static_cast<int>(EpilogueStep::Kind::expr); ++kind) {
-      all.push_back(step_name(static_cast<EpilogueStep::Kind>(kind)));
-    }
-    return all;
-  }();
-  return names;
-}
-
 EpilogueStep read_step(const Field& step) {
-  using Kind = EpilogueStep::Kind;
+  static const Names names = step_names();
   const Value& value = step.value();
-  const bool has_operand = value.type == Type::object && value.items.size() == 1;
-  if (!has_operand && value.type != Type::string) {
+  const bool has_argument = value.type == Type::object && value.items.size() == 1;
+  if (!has_argument && value.type != Type::string) {
     step.must_be(R"(a list of steps, each a name such as "relu" or one pair such as {"leaky_relu": 0.1})");
   }
-  const auto kind =
-      static_cast<Kind>(step.index_of(has_operand ? value.items.front().key : value.string, step_names()));
-  if (!has_operand) {
-    if (kind == Kind::expr) step.must_be(R"({"expr": "..."}, with an expression in x)");
-    return kind == Kind::leaky_relu ? leaky_relu() : EpilogueStep{kind};
+  EpilogueStep read{names[step.index_of(has_argument ? value.items.front().key : value.string, names)]};
+  const Function* function = find_function(read.name);
+  if (!has_argument) {
+    if (function == nullptr) step.must_be(R"({"expr": "..."}, with an expression in x)");
+    if (function->default_constant) read.constants = {*function->default_constant};
+    if (read.constants.size() != function->constants)
+      step.must_be(text(R"({{"{}": [...]}}, with {} numbers)", read.name, function->constants));
+    return read;
   }
-  const Field operand = step.member(value.items.front());
-  if (kind == Kind::leaky_relu) return leaky_relu(operand.number());
-  if (kind == Kind::expr) return expr(operand.string());
-  reject_at(value, text(R"("epilogue" step "{0}" takes no value. Write "{0}" alone.)", step_name(kind)));
+  const Field argument = step.member(value.items.front());
+  if (function == nullptr) return expr(argument.string());
+  if (function->tensors.size() == 1) return read.of(argument.string());
+  if (function->constants == 0)
+    reject_at(value, text(R"("epilogue" step "{0}" takes no value. Write "{0}" alone.)", read.name));
+  for (const Field& constant : argument.items()) read.constants.push_back(constant.number());
+  return read;
+}
+
+int read_choice(const Field& field, std::span<const Spelling> spellings) {
+  Names valid;
+  for (const Spelling& spelling : spellings) valid.emplace_back(spelling.word);
+  return spellings[field.index_of(field.string(), valid)].value;
+}
+
+EpilogueOperand read_operand(const Field& tensor) {
+  EpilogueOperand operand;
+  for (const Field& field : tensor.members(R"(an object such as {"per": "channel", "dtype": "f32"})")) {
+    if (field.value().key == "per") {
+      operand.per = static_cast<Broadcast>(read_choice(field, broadcast_spellings));
+    } else if (field.value().key == "dtype") {
+      operand.dtype = static_cast<DType>(read_choice(field, float_spellings()));
+    } else {
+      field.reject_unknown({"per", "dtype"});
+    }
+  }
+  return operand;
 }
 
 TensorLayout read_tensor_layout(const Field& tensor) {
@@ -213,11 +228,7 @@ class RowReader final : public Fields {
 
   void choice(std::string_view name, std::optional<int>& value, std::span<const Spelling> spellings,
               Need need) override {
-    const auto field = take(name, need);
-    if (!field) return;
-    Names valid;
-    for (const Spelling& spelling : spellings) valid.emplace_back(spelling.word);
-    value = spellings[field->index_of(field->string(), valid)].value;
+    if (const auto field = take(name, need)) value = read_choice(*field, spellings);
   }
 
   void epilogue(std::vector<EpilogueStep>& value) override {
@@ -225,6 +236,13 @@ class RowReader final : public Fields {
     if (!field) return;
     value.clear();
     for (const Field& step : field->items()) value.push_back(read_step(step));
+  }
+
+  void operands(EpilogueOperands& value) override {
+    const auto field = take("operands");
+    if (!field) return;
+    for (const Field& tensor : field->members(R"(an object such as {"gamma": {"per": "channel"}})"))
+      value[tensor.value().key] = read_operand(tensor);
   }
 
   void common(std::string& strategy, Tile& tile, TensorLayouts& tensors) override {

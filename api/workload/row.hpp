@@ -7,19 +7,12 @@
 
 #include "api/workload/custom_row.hpp"
 #include "base/json.hpp"
-#include "kstamp/epilogue.hpp"
 #include "kstamp/workload.hpp"
 
 namespace kstamp::detail {
 
 /// The newest `version` that a row may state.
 inline constexpr i64 workload_version = 1;
-
-/// A step's name without its operand: `leaky_relu`.
-inline std::string step_name(EpilogueStep::Kind kind) {
-  const std::string words = to_string(EpilogueStep{kind});
-  return words.substr(0, words.find('('));
-}
 
 /// Throws `json::LineError` at the field that is wrong. `file` is left empty. A custom row gives one row for
 /// each combination of its lists, and its paths are relative to `folder`; any other gives one.

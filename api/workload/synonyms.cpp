@@ -53,10 +53,11 @@ constexpr Entry value_advice[] = {
      R"(Did you mean "conv"? Its "input" sets the number of axes.)"},
     {"op", "conv_transpose conv_transpose1d conv_transpose2d conv_transpose3d convtranspose2d deconv",
      R"(A transposed convolution is "conv_backward_data".)"},
+    {"epilogue", "hardtanh clip", R"(Write it as {"clamp": [-1, 1]}, with your bounds.)"},
     {"epilogue", "swish", R"(Did you mean "silu"?)"},
     {"epilogue", "batch_norm batchnorm batchnorm2d bn",
      R"(An inference batch-norm folds into "scale_shift".)"},
-    {"epilogue", "elu selu celu prelu rrelu glu tanh hardtanh hardsigmoid logsigmoid mish softplus",
+    {"epilogue", "elu selu celu rrelu glu tanh hardsigmoid logsigmoid softplus",
      R"(It is no built-in step. Write it as a CUDA expression in x: {"expr": "..."}.)"}};
 
 std::string_view look_up(std::span<const Entry> entries, std::string_view scope, std::string_view word) {

@@ -4,6 +4,7 @@
 #include "api/workload/row.hpp"
 #include "ops/custom/row.hpp"
 #include "plan/access.hpp"
+#include "plan/functions.hpp"
 #include "plan/op.hpp"
 
 namespace kstamp {
@@ -11,12 +12,16 @@ namespace detail {
 namespace {
 
 std::string step_text(const EpilogueStep& step) {
-  const std::string name = step_name(step.kind);
-  if (step.kind == EpilogueStep::Kind::expr) return json::Object().string(name, step.expression).text();
-  if (step.kind == EpilogueStep::Kind::leaky_relu && step.slope != leaky_relu().slope) {
-    return json::Object().number(name, step.slope).text();
+  const Function* function = find_function(step.name);
+  if (function == nullptr) return json::Object().string(step.name, step.expression).text();
+  if (!step.tensor.empty()) return json::Object().string(step.name, step.tensor).text();
+  if (step.constants.size() > 1) {
+    std::vector<std::string> numbers;
+    for (const double constant : step.constants) numbers.push_back(text("{}", constant));
+    return json::Object().raw(step.name, json::list(numbers)).text();
   }
-  return json::quoted(name);
+  if (step.constants.empty() || step.constants[0] == function->default_constant) return json::quoted(step.name);
+  return json::Object().number(step.name, step.constants[0]).text();
 }
 
 void add_unless_empty(json::Object& parent, std::string_view name, const json::Object& member) {
@@ -55,6 +60,17 @@ class RowWriter final : public Fields {
   }
 
   void epilogue(std::vector<EpilogueStep>& value) override { add_list("epilogue", value, step_text); }
+
+  void operands(EpilogueOperands& value) override {
+    json::Object all;
+    for (const auto& [name, operand] : value) {
+      json::Object declared;
+      if (operand.per) declared.string("per", broadcast_spellings[static_cast<int>(*operand.per)].word);
+      if (operand.dtype) declared.string("dtype", to_string(*operand.dtype));
+      add_unless_empty(all, name, declared);
+    }
+    add_unless_empty(row_, "operands", all);
+  }
 
   void common(std::string& strategy, Tile& tile, TensorLayouts& tensors) override {
     if (!strategy.empty()) row_.string("strategy", lower_case(strategy));

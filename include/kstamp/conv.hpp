@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,8 @@ struct ConvDescriptor {
   Math math = Math::exact;
   std::vector<std::string> dynamic{};  ///< `{"input"}` makes the spatial extents upper bounds too.
   std::vector<EpilogueStep> epilogue{};
+  EpilogueOperands operands{};          ///< Broadcasts and types of the epilogue's tensors.
+  std::optional<DType> output_dtype{};  ///< Default `dtype`.
   std::string strategy{};  ///< Forces a kernel family.
   Tile tile{};             ///< Pins tile constants.
   TensorLayouts tensors{};
@@ -40,14 +43,19 @@ struct ConvDescriptor {
 struct ConvArguments {
   Tensor input{};     ///< `[N, spatial..., C]`, or `[N, C, spatial...]` channels-first.
   Tensor weight{};    ///< `[K, kernel..., C/groups]`, or `[K, C/groups, kernel...]` channels-first.
-  Tensor bias{};      ///< `[K]`, of the tensors' type.
-  Tensor scale{};     ///< `[K]`, of the accumulator's type: f64 for f64, else f32.
+  Tensor bias{};      ///< `[K]`, by default of the input's type.
+  Tensor scale{};     ///< `[K]`, by default of the accumulator's type: f64 for f64, else f32.
   Tensor shift{};     ///< As `scale`.
   Tensor residual{};  ///< The output's shape. It may be the output itself.
   Tensor output{};
+  /// The epilogue's tensors that have other names than those above, in the order in which its steps first
+  /// read them. `Plan::arguments` lists them in that order, after the output.
+  std::array<Tensor, max_epilogue_operands> operands{};
 
-  std::array<const Tensor*, 7> slots() const {
-    return {&input, &weight, &bias, &scale, &shift, &residual, &output};
+  std::array<const Tensor*, 7 + max_epilogue_operands> slots() const {
+    std::array<const Tensor*, 7 + max_epilogue_operands> all{&input, &weight, &bias, &scale, &shift, &residual, &output};
+    for (std::size_t i = 0; i < operands.size(); ++i) all[7 + i] = &operands[i];
+    return all;
   }
 };
 

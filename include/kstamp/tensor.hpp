@@ -10,6 +10,8 @@
 #include <string>
 #include <string_view>
 
+#include "kstamp/error.hpp"
+
 struct CUstream_st;
 
 namespace kstamp {
@@ -21,6 +23,39 @@ using Stream = CUstream_st*;
 
 enum class DType { f16, bf16, f32, f64, i32, i64 };
 
+/// What kstamp knows of an element type.
+struct DTypeInfo {
+  enum class Format { ieee_float, brain_float, signed_integer };
+
+  DType dtype;
+  std::size_t bytes;
+  Format format;
+  /// Its name, then the other spellings that a workload row may use. The rest are empty.
+  std::array<std::string_view, 4> names;
+};
+
+/// Every element type, in the order of `DType`.
+inline constexpr std::array<DTypeInfo, 6> dtype_table{{
+    {DType::f16, 2, DTypeInfo::Format::ieee_float, {"f16", "float16", "half", "fp16"}},
+    {DType::bf16, 2, DTypeInfo::Format::brain_float, {"bf16", "bfloat16"}},
+    {DType::f32, 4, DTypeInfo::Format::ieee_float, {"f32", "float32", "float", "fp32"}},
+    {DType::f64, 8, DTypeInfo::Format::ieee_float, {"f64", "float64", "fp64", "double"}},
+    {DType::i32, 4, DTypeInfo::Format::signed_integer, {"i32", "int32"}},
+    {DType::i64, 8, DTypeInfo::Format::signed_integer, {"i64", "int64"}},
+}};
+
+/// Throws `Error` for a value that is no `DType`, as `size_of` and `is_integer` do.
+constexpr const DTypeInfo& info_of(DType dtype) {
+  const auto index = static_cast<std::size_t>(dtype);
+  if (index < dtype_table.size()) return dtype_table[index];
+  throw Error(ErrorKind::invalid_problem,
+              "a dtype has the value " + std::to_string(static_cast<int>(dtype)) + ", which has no name");
+}
+
+/// Bytes in one element.
+constexpr std::size_t size_of(DType dtype) { return info_of(dtype).bytes; }
+constexpr bool is_integer(DType dtype) { return info_of(dtype).format == DTypeInfo::Format::signed_integer; }
+
 /// The order of an image tensor's axes: `[N, spatial..., C]` or `[N, C, spatial...]`.
 enum class Layout { channels_last, channels_first };
 
@@ -30,12 +65,6 @@ enum class Math { exact, tf32 };
 std::string_view to_string(DType dtype);
 std::string_view to_string(Layout layout);
 std::string_view to_string(Math math);
-
-/// Bytes in one element.
-constexpr std::size_t size_of(DType dtype) {
-  if (dtype == DType::f16 || dtype == DType::bf16) return 2;
-  return dtype == DType::f32 || dtype == DType::i32 ? 4 : 8;
-}
 
 /// A short list of extents or strides that never allocates.
 class Dims {

@@ -6,7 +6,6 @@
 #include "ops/conv/reference.hpp"
 #include "ops/conv/strategies.hpp"
 #include "plan/access.hpp"
-#include "plan/epilogue.hpp"
 #include "plan/op.hpp"
 
 namespace kstamp {
@@ -17,6 +16,8 @@ namespace {
 void list_fields(Fields& fields, ConvDescriptor& d) {
   list_shape_fields(fields, d);
   fields.epilogue(d.epilogue);
+  fields.operands(d.operands);
+  fields.dtype("output_dtype", d.output_dtype);
   fields.common(d.strategy, d.tile, d.tensors);
 }
 
@@ -33,6 +34,7 @@ class ConvOp final : public Op {
     Sku sku{
         .category = "convolution", .op = "conv", .dtype = descriptor_.dtype, .layout = descriptor_.layout};
     for (const EpilogueStep& step : descriptor_.epilogue) sku.epilogue.push_back(to_string(step));
+    if (descriptor_.output_dtype) sku.epilogue.push_back(text("to({})", to_string(*descriptor_.output_dtype)));
     return sku;
   }
 
@@ -52,9 +54,8 @@ class ConvOp final : public Op {
            "output is the same memory as {}, but a convolution cannot work in place",
            output == call.data[input_slot] ? "input" : "weight");
     }
-    if (output == call.data[residual_slot] && geometry_.residual.stride != geometry_.output.stride) {
-      fail(ErrorKind::invalid_problem,
-           "residual is the same memory as output, so it must have the same strides");
+    for (std::size_t i = 0; i < geometry_.operands.size(); ++i) {
+      if (output == call.data[geometry_.operands[i].slot]) check_in_place(i);
     }
   }
 
@@ -78,21 +79,27 @@ class ConvOp final : public Op {
   }
 
   Launch reference(const PrecisionGuarantee& precision) const override {
-    jit::KernelSpec kernel{jit::Template::builtin("conv/reference.cu"), "conv_reference", {}};
-    std::vector<std::string> names;
-    for (const EpilogueStep& step : geometry_.epilogue) {
-      if (step.kind != EpilogueStep::Kind::expr) continue;
-      names.push_back(text("EXPRESSION_{}", names.size()));
-      kernel.constants.push_back({names.back(), jit::Expression{step.expression}});
-    }
-    kernel.constants.push_back({"EXPRESSIONS", jit::TypeName{text("step::List<{}>", join(names))}});
-    kernel.constants.push_back(
-        {"EXPRESSION_TYPE", type_of(names.empty() ? DType::f32 : precision.accumulator)});
-    return reference_launch(std::move(kernel), geometry_, descriptor_.layout, precision.math,
-                            [this](const ConvParams& p) { return pixels_of(p) * geometry_.out_channels; });
+    return forward_reference(descriptor_, geometry_, precision);
   }
 
  private:
+  /// A kernel reads an element of the epilogue's tensor before it writes that same element, and no other.
+  void check_in_place(std::size_t index) const {
+    const ExpressionOperand& tensor = geometry_.epilogue.operands()[index];
+    if (tensor.broadcast != Broadcast::element) {
+      fail(ErrorKind::invalid_problem,
+           "{} is the same memory as output, which only a tensor of the output's shape may be", tensor.name);
+    }
+    if (geometry_.operands[index].stride != geometry_.output.stride) {
+      fail(ErrorKind::invalid_problem, "{} is the same memory as output, so it must have the same strides",
+           tensor.name);
+    }
+    if (tensor.dtype != geometry_.output_dtype) {
+      fail(ErrorKind::invalid_problem, "{} is the same memory as output, so it must be {} too, but is {}",
+           tensor.name, to_string(geometry_.output_dtype), to_string(tensor.dtype));
+    }
+  }
+
   ConvDescriptor descriptor_;
   Geometry geometry_;
 };

@@ -41,7 +41,7 @@ struct Block {
   i64 warps;
   bool staged;
   i64 channels = 1;  ///< If staged.
-  i64 input_vector = 1, residual_vector = 1, output_vector = 1;
+  i64 input_vector = 1, operand_vector = 1, output_vector = 1;
   i64 shared_bytes = 0;
   i64 lines = 0;      ///< Input rows that a patch reads, for the filter rows in registers.
   i64 window = 0;     ///< Inputs that it reads of each,
@@ -147,7 +147,7 @@ class DepthwisePlanes final : public Strategy {
         spec.constants.end(),
         {int_constant("BLOCK_N", b.channels), int_constant("BLOCKS_PER_SM", b.blocks_per_sm),
          int_constant("FILTER_ROWS", filter_rows()), int_constant("INPUT_VECTOR", b.input_vector),
-         int_constant("RESIDUAL_VECTOR", b.residual_vector), int_constant("OUTPUT_VECTOR", b.output_vector),
+         int_constant("OPERAND_VECTOR", b.operand_vector), int_constant("OUTPUT_VECTOR", b.output_vector),
          int_constant("INPUT_COPY", copy_width(g_.input, b)),
          int_constant("OUTPUT_COPY", copy_width(g_.output, b))});
     const jit::LaunchShape shape{.block = {static_cast<std::uint32_t>(32 * b.warps)},
@@ -173,8 +173,10 @@ class DepthwisePlanes final : public Strategy {
   }
 
   /// A channel's output takes the place of its input in shared memory.
-  i64 staged_elements() const { return std::max(volume(g_.in), volume(g_.out)); }
-  i64 most_staged() const { return most_shared_bytes / g_.element_bytes() / staged_elements(); }
+  i64 staged_bytes() const {
+    return std::max(volume(g_.in) * g_.element_bytes(), volume(g_.out) * g_.output.element_bytes);
+  }
+  i64 most_staged() const { return most_shared_bytes / staged_bytes(); }
 
   bool can_stage() const {
     return !g_.dynamic && g_.group_out() == 1 && is_dense(g_.input) && is_dense(g_.output) &&
@@ -185,7 +187,7 @@ class DepthwisePlanes final : public Strategy {
   i64 copy_width(const Operand& operand, const Block& b) const {
     if (!b.staged) return 1;
     const i64 channel = operand.extent[depth_axis] * operand.extent[height_axis] * operand.extent[width_axis];
-    return lowest_bit(std::min<i64>(operand.align, 16) / g_.element_bytes() |
+    return lowest_bit(std::min<i64>(operand.align, 16) / operand.element_bytes |
                       operand.stride_multiple[outer_axis] | b.channels * channel | g_.out_channels * channel);
   }
 
@@ -199,8 +201,9 @@ class DepthwisePlanes final : public Strategy {
     };
     b.input_vector = vector(g_.input, columns * g_.stride[2]);
     b.output_vector = vector(g_.output, columns);
-    const bool has_residual = g_.has(EpilogueStep::Kind::residual);
-    if (has_residual) b.residual_vector = vector(g_.residual, columns);
+    if (!g_.pixel_operands().empty()) b.operand_vector = lowest_bit(columns | 8);
+    for (const Operand& operand : g_.element_operands())
+      b.operand_vector = std::min(b.operand_vector, vector(operand, columns));
 
     if (b.staged) {
       b.channels = std::min({32 * b.warps / patches_in_channel(b), most_staged(), g_.out_channels});
@@ -208,7 +211,7 @@ class DepthwisePlanes final : public Strategy {
       const i64 widest = 16 / g_.element_bytes();
       const i64 unit = widest / lowest_bit(widest | volume(g_.in) | volume(g_.out));
       if (b.channels > unit) b.channels -= b.channels % unit;
-      b.shared_bytes = b.channels * staged_elements() * g_.element_bytes();
+      b.shared_bytes = b.channels * staged_bytes();
     }
 
     b.lines = filter_rows() == 1 ? rows : Lattice(g_, 1).inputs(rows);
@@ -223,7 +226,7 @@ class DepthwisePlanes final : public Strategy {
     b.registers = 24 + (g_.dynamic ? 16 + 2 * b.lines : 0) + in_flight + (words() - 1) * 32 +
                   (filter_rows() > 7 ? 24 : 0) +
                   words() * (filter_rows() * g_.kernel[2] + rows * columns + b.window) +
-                  (has_residual ? 8 : 0);
+                  8 * std::ssize(g_.pixel_operands()) + words() * std::max<i64>(g_.channel_operands() - 3, 0);
     const i64 warps = std::min<i64>(4 * (512 / round_up(b.registers, 8)), 32);
     const i64 reserved = target_.shared_per_sm - target_.shared_per_block;
     b.blocks_per_sm = std::clamp<i64>(
@@ -241,7 +244,7 @@ class DepthwisePlanes final : public Strategy {
     i64 lines = 0;
     i64 last = -1;
     for (i64 lane = 0; lane < 32; ++lane) {
-      const i64 byte = g_.element_bytes() *
+      const i64 byte = operand.element_bytes *
                        (lane % across * b.patches.columns * step[2] * operand.stride[width_axis] +
                         lane / across % down * b.patches.rows * step[1] * operand.stride[height_axis] +
                         lane / across / down % g_.out[0] * step[0] * operand.stride[depth_axis] +
@@ -261,7 +264,7 @@ class DepthwisePlanes final : public Strategy {
     const double passes = real(g_.kernel[0] * g_.kernel[1] / filter_rows());
     const double loads = passes * real(b.lines * b.loads);
     const double stores = sums / real(b.output_vector);
-    const double residuals = g_.has(EpilogueStep::Kind::residual) ? sums / real(b.residual_vector) : 0;
+    const double loads_of_operand = sums / real(b.operand_vector);
     const double taps = real(g_.taps());
     const double conversions =
         g_.element_bytes() == 2 ? passes * real(b.lines * b.window) + taps + sums / 2 : 0;
@@ -270,14 +273,17 @@ class DepthwisePlanes final : public Strategy {
                                          real(32 * b.warps)
                                    : 0;
     const double instructions = (g_.dynamic ? 250 + 12 * real(b.lines) : 80) + taps + 3 * loads +
-                                conversions + 2 * stores + 3 * residuals + 4 * copies +
-                                sums * (taps + real(std::ssize(g_.epilogue))) * real(words());
+                                conversions + 2 * stores + 3 * loads_of_operand * real(std::ssize(g_.element_operands())) + 4 * copies +
+                                sums * (taps + real(g_.epilogue_nodes())) * real(words());
     // A store that fills part of a sector costs L2 as much as a whole one.
     const Triple ones{1, 1, 1};
+    double operand_accesses = 0;
+    for (const Operand& operand : g_.element_operands())
+      operand_accesses += loads_of_operand * access_cycles(b, operand, ones, false);
     const double accesses =
         loads * access_cycles(b, g_.input, g_.stride, b.staged) +
         stores * access_cycles(b, g_.output, ones, b.staged) * (b.staged ? 1 : 3) +
-        residuals * access_cycles(b, g_.residual, ones, false) + 8 * copies +
+        operand_accesses + 8 * copies +
         taps * (1 + real(g_.taps() * g_.element_bytes()) / real(4 * patches_in_channel(b)));
 
     // Batches within a factor of two share a tile, so that a server compiles few kernels.

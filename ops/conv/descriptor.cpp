@@ -48,21 +48,31 @@ std::vector<Axis> in_layout(Layout layout, Axis outer, std::vector<Axis> spatial
   return spatial;
 }
 
-/// For the argument of that name, or its gradient.
+/// The slot of the argument of that name, or else of its gradient; -1 if there is neither.
+int slot_named(const Signature& signature, const std::string& name) {
+  const std::vector<Slot>& slots = signature.slots();
+  for (const std::string& wanted : {name, "grad_" + name}) {
+    const auto found =
+        std::ranges::find_if(slots, [&](const Slot& slot) { return slot.used && slot.name == wanted; });
+    if (found != slots.end()) return static_cast<int>(found - slots.begin());
+  }
+  return -1;
+}
+
+/// Where the argument of that name, or its gradient, lies.
 Operand make_operand(const Signature& signature, const std::string& name, Layout layout, std::size_t rank) {
   Operand operand{.extent = {1, 1, 1, 1, 1}};
-  const std::vector<Slot>& slots = signature.slots();
-  const auto found = std::find_if(slots.begin(), slots.end(), [&](const Slot& slot) {
-    return slot.used && (slot.name == name || slot.name == "grad_" + name);
-  });
-  if (found == slots.end()) return operand;
-  const Slot& slot = *found;
-  operand.slot = static_cast<int>(found - slots.begin());
+  const int index = slot_named(signature, name);
+  if (index < 0) return operand;
+  operand.slot = index;
+  const Slot& slot = signature.slot(static_cast<std::size_t>(index));
   const Argument& argument = slot.argument;
   operand.align = argument.align;
   operand.element_bytes = static_cast<i64>(size_of(argument.dtype));
   const std::size_t first_spatial = layout == Layout::channels_last ? 1 : 2;
   const auto own_axis = [&](std::size_t axis) -> std::size_t {
+    // A broadcast tensor is [1], [K] or [N, K].
+    if (argument.shape.size() <= 2 && axis + 1 == argument.shape.size()) return channel_axis;
     if (axis == 0) return outer_axis;
     const bool is_spatial = axis >= first_spatial && axis < first_spatial + rank;
     return is_spatial ? width_axis + 1 + axis - first_spatial - rank : channel_axis;
@@ -80,8 +90,39 @@ Operand make_operand(const Signature& signature, const std::string& name, Layout
   return operand;
 }
 
-void add_arguments(const ConvDescriptor& d, const Geometry& g, Pass pass, Signature& signature) {
-  using Kind = EpilogueStep::Kind;
+std::vector<Axis> broadcast_shape(Broadcast broadcast, i64 channels, const std::vector<Axis>& whole) {
+  switch (broadcast) {
+  case Broadcast::scalar: return {fixed(1)};
+  case Broadcast::channel: return {fixed(channels)};
+  case Broadcast::image_channel: return {sized(batch_size), fixed(channels)};
+  case Broadcast::element: break;
+  }
+  return whole;
+}
+
+/// The slots after the weight: the four tensors that `ConvArguments` names, the output, and then the others.
+void add_forward_results(const Geometry& g, std::vector<ExpressionOperand> tensors,
+                         const std::vector<Axis>& output_shape, Signature& signature) {
+  const auto add = [&](const ExpressionOperand& tensor) {
+    signature.add(tensor.name, Signature::input, tensor.dtype,
+                  broadcast_shape(tensor.broadcast, g.out_channels, output_shape));
+  };
+  for (const std::string_view name : {"bias", "scale", "shift", "residual"}) {
+    const auto found = std::ranges::find(tensors, name, &ExpressionOperand::name);
+    if (found == tensors.end()) {
+      signature.add_unused(name);
+    } else {
+      add(*found);
+      tensors.erase(found);
+    }
+  }
+  signature.add("output", Signature::output, g.output_dtype, output_shape);
+  for (std::size_t i = 0; i < max_epilogue_operands; ++i)
+    i < tensors.size() ? add(tensors[i]) : signature.add_unused(text("operands[{}]", i));
+}
+
+void add_arguments(const ConvDescriptor& d, const Geometry& g, const Epilogue& epilogue, Pass pass,
+                   Signature& signature) {
   const std::size_t first_axis = 3 - g.rank;
   const std::size_t first_spatial = d.layout == Layout::channels_last ? 1 : 2;
   // Several inputs can give one output, so sizes are read from the input, even where it is what is written.
@@ -104,23 +145,17 @@ void add_arguments(const ConvDescriptor& d, const Geometry& g, Pass pass, Signat
     taps.push_back(fixed(g.kernel[axis]));
   }
   const std::vector<Axis> output_shape = in_layout(d.layout, sized(batch_size), out, g.out_channels);
-  const auto add_for = [&](Kind kind, std::string_view name, DType dtype, const std::vector<Axis>& shape) {
-    g.has(kind) ? signature.add(name, Signature::input, dtype, shape) : signature.add_unused(name);
-  };
   const std::vector<Axis> input_shape = in_layout(d.layout, sized(batch_size), in, g.in_channels);
   const std::vector<Axis> weight_shape = in_layout(d.layout, fixed(g.out_channels), taps, g.group_in());
   if (pass == Pass::forward) {
     signature.add("input", Signature::input, g.dtype, input_shape);
     signature.add("weight", Signature::input, g.dtype, weight_shape);
-    add_for(Kind::bias, "bias", g.dtype, {fixed(g.out_channels)});
-    add_for(Kind::scale_shift, "scale", accumulator_of(g.dtype), {fixed(g.out_channels)});
-    add_for(Kind::scale_shift, "shift", accumulator_of(g.dtype), {fixed(g.out_channels)});
-    add_for(Kind::residual, "residual", g.dtype, output_shape);
-    signature.add("output", Signature::output, g.dtype, output_shape);
+    add_forward_results(g, epilogue.tensors(), output_shape, signature);
   } else if (pass == Pass::data_gradient) {
     signature.add("grad_output", Signature::input, g.dtype, output_shape);
     signature.add("weight", Signature::input, g.dtype, weight_shape);
-    add_for(Kind::bias, "bias", g.dtype, {fixed(g.in_channels)});
+    d.epilogue.empty() ? signature.add_unused("bias")
+                       : signature.add("bias", Signature::input, g.dtype, {fixed(g.in_channels)});
     signature.add("grad_input", Signature::output, g.dtype, input_shape);
   } else if (pass == Pass::pooling) {
     signature.add("input", Signature::input, g.dtype, input_shape);
@@ -136,7 +171,7 @@ void add_arguments(const ConvDescriptor& d, const Geometry& g, Pass pass, Signat
   const bool helps_weight = d.layout == Layout::channels_last && g.groups == 1;
   for (std::size_t i = 0; i < signature.slots().size(); ++i) {
     const Slot& slot = signature.slot(i);
-    if (slot.argument.shape.size() > 1 && (helps_weight || !slot.name.ends_with("weight")))
+    if (slot.argument.shape.size() > 2 && (helps_weight || !slot.name.ends_with("weight")))
       signature.prefer_pitch(i, g.rank + 1, 16);
   }
 }
@@ -217,7 +252,14 @@ ConvDescriptor normalised(ConvDescriptor d) {
     }
   }
   if (!d.dynamic.empty()) d.dynamic = {"input"};
-  check_epilogue(d.epilogue);
+  if (d.output_dtype == d.dtype) d.output_dtype.reset();
+  if (d.output_dtype) {
+    check_mixed_dtype("output_dtype", *d.output_dtype, d.dtype);
+    if (d.dtype == DType::f64) {
+      reject_field("output_dtype", "is {}, but an f64 convolution writes only f64. Leave it out.",
+                   to_string(*d.output_dtype));
+    }
+  }
   return d;
 }
 
@@ -248,7 +290,9 @@ void check_extents(const Geometry& g, const Call& call) {
 }
 
 Geometry make_geometry(const ConvDescriptor& d, Pass pass, Signature& signature) {
+  const Epilogue epilogue(d.epilogue, d.operands, d.dtype);
   Geometry g{.dtype = d.dtype,
+.output_dtype = d.output_dtype.value_or(d.dtype),
              .math = d.math,
              .rank = d.input.size(),
              .dynamic = !d.dynamic.empty(),
@@ -262,27 +306,21 @@ Geometry make_geometry(const ConvDescriptor& d, Pass pass, Signature& signature)
              .padding = to_triple(d.padding, 0),
              .padding_end = to_triple(d.padding_end, 0),
              .dilation = to_triple(d.dilation, 1),
-             .epilogue = d.epilogue};
+             .epilogue = epilogue.expression()};
   for (std::size_t axis = 0; axis < 3; ++axis) {
     g.out[axis] = output_extent(g, axis, g.in[axis]);
     // A value that nothing depends on must not make another kernel.
     if (g.kernel[axis] == 1) g.dilation[axis] = 1;
   }
-  add_arguments(d, g, pass, signature);
+  add_arguments(d, g, epilogue, pass, signature);
 
   g.input = make_operand(signature, "input", d.layout, g.rank);
   g.weight = make_operand(signature, "weight", d.layout, g.rank);
-  g.residual = make_operand(signature, "residual", d.layout, g.rank);
   g.output = make_operand(signature, "output", d.layout, g.rank);
-  const auto vector_stride = [&](std::string_view name) -> i64 {
-    for (const Argument& argument : signature.arguments()) {
-      if (argument.name == name) return argument.strides[0];
-    }
-    return 0;
-  };
-  g.bias_stride = vector_stride("bias");
-  g.scale_stride = vector_stride("scale");
-  g.shift_stride = vector_stride("shift");
+  for (const ExpressionOperand& tensor : g.epilogue.operands()) {
+    Operand& operand = g.operands.emplace_back(make_operand(signature, tensor.name, d.layout, g.rank));
+    if (tensor.broadcast == Broadcast::scalar) operand.stride = operand.stride_multiple = {};
+  }
   return g;
 }
 

@@ -60,6 +60,7 @@ i64 pixels_per_access(const Operand& operand, bool dynamic) {
 DirectAccess::DirectAccess(const Geometry& g, const Target& target)
     : reduction(g.taps() * g.group_in()),
       taps(g.taps()),
+      channel_lanes(g.channel_lanes()),
       sum_bytes(static_cast<i64>(size_of(accumulator_of(g.dtype)))) {
   const auto& stride = g.weight.stride;
   taps_innermost = g.taps() > 1 && stride[channel_axis] > std::max({stride[depth_axis], stride[height_axis],
@@ -83,8 +84,10 @@ DirectAccess::DirectAccess(const Geometry& g, const Target& target)
   const auto widest = [&](const Operand& operand) {
     return along_channels ? operand.vector_width() | g.group_out() : pixels_per_access(operand, g.dynamic);
   };
-  output_vector =
-      lowest_bit(widest(g.output) | (g.has(EpilogueStep::Kind::residual) ? widest(g.residual) : 0));
+  // An operand of an image and channel is one value along the pixels, so it limits no access there.
+  i64 widths = widest(g.output);
+  for (const Operand& operand : along_channels ? g.pixel_operands() : g.element_operands()) widths |= widest(operand);
+  output_vector = lowest_bit(widths);
 }
 
 }  // namespace kstamp::detail::conv

@@ -111,7 +111,7 @@ i64 DirectTile::shared_bytes(const DirectAccess& a) const {
       round_up(block_k * block_ow, quad) + block_n * round_up(block_k, quad) + block_n / thread_n * quad;
   const i64 gaps = a.along_channels ? block_ow / std::min(thread_ow, quad) : 4 * block_n / thread_n;
   const i64 part = round_up(block_n * block_ow, quad) + gaps * quad;
-  const i64 notes_bytes = 24 + round_up(3 * block_n * a.sum_bytes, 8);
+  const i64 notes_bytes = 24 + round_up(a.channel_lanes * block_n * a.sum_bytes, 8);
   return std::max(stages * stage, slices * part) * a.sum_bytes + notes_bytes;
 }
 
@@ -130,8 +130,9 @@ i64 DirectTile::registers(const Geometry& g, const DirectAccess& a) const {
   if (g.dynamic) count += 8 + 2 * run;
   if (!a.flat_weights) count += 5 * weights;
   if (a.padded) count += 4 * inputs.items();
-  // The epilogue holds a vector of sums, residuals and terms, and f64 functions need room of their own.
-  return std::max(count, words * (40 + 5 * output_vector(a)));
+  // The epilogue holds a vector of sums and one of each operand, and f64 functions need room of their own.
+  const i64 vectors = 1 + a.channel_lanes + std::max<i64>(std::ssize(g.pixel_operands()), 1);
+  return std::max(count, std::min<i64>(words * (40 + vectors * output_vector(a)), 200));
 }
 
 i64 cheapest_run(const DirectAccess& a, DirectTile t) {

@@ -14,7 +14,7 @@ struct DirectAccess {
   DirectAccess(const Geometry& geometry, const Target& target);
 
   i64 reduction;  ///< Terms of one sum.
-  i64 taps, sum_bytes;
+  i64 taps, channel_lanes, sum_bytes;
   bool taps_innermost, padded, flat_weights, along_channels, async;
   i64 pixel_vector, channel_vector, weight_vector, output_vector;
   std::vector<i64> runs;  ///< Every possible RUN, rising.

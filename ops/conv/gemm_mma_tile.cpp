@@ -61,12 +61,14 @@ i64 MmaTile::warps_n() const {
 i64 MmaTile::shared_bytes() const {
   const bool by_tma = policy.loader == MmaLoader::tma;
   const i64 stage = (block_m + block_n) * row_bytes() + (policy.cmma && !by_tma ? 128 : 0);
-  const i64 slab = (16 * (warp_n() + 8) + 3 * warp_n()) * 4;
+  const i64 slab = (16 * (warp_n() + 8) + g.channel_lanes() * warp_n()) * 4;
   return std::max(std::min(stages, steps()) * stage, warps * slab) + (by_tma ? 8 * stages : 0);
 }
 
 i64 MmaTile::registers() const {
-  constexpr i64 for_epilogue = 88;
+  // Each operand beyond a bias, a scale, a shift and a residual needs more.
+  const i64 for_epilogue = 88 + 16 * std::max<i64>(g.live_pixel_operands() - 1, 0) +
+                           8 * std::clamp<i64>(g.channel_operands() - 3, 0, 4);
   const i64 sums = warp_m() * warp_n() / 32;
   i64 loop = (warp_m() + warp_n()) / 2 + 36;  // Two slices' fragments, counters and addresses.
   if (policy.loader != MmaLoader::tma) {

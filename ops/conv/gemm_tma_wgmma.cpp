@@ -11,7 +11,7 @@ class GemmTmaWgmma final : public Strategy {
   GemmTmaWgmma(const Geometry& geometry, const Target& target)
       : g_(geometry),
         target_(target),
-        staged_output_(geometry.element_bytes() == 2 && tma_can_store(geometry)),
+        staged_output_(tma_can_store(geometry)),
         is_pointwise_(is_pointwise(geometry)),
         repack_microseconds_(repack_microseconds(geometry, tma_repack(geometry))) {}
 
@@ -65,6 +65,7 @@ class GemmTmaWgmma final : public Strategy {
                    .empty_rows = real(t.block_n * row_bytes) / 128 * empty_share(g_.out_channels, t.block_n),
                    .common_bytes = (t.channel_tiles(g_) > 1 ? t.block_m : t.block_n) * row_bytes,
                    .staged_output = staged_output_,
+                   .channel_lanes = g_.channel_lanes(),
                    .product_share = std::min(
                        1.0, real(round_up(g_.in_channels * g_.element_bytes(), 32)) / real(row_bytes))};
     feed.count_flaws(feed.tma_rows, row_bytes, g_.in_channels * g_.element_bytes());
@@ -76,19 +77,19 @@ class GemmTmaWgmma final : public Strategy {
     const Box output_box{t.block_m / t.consumers, t.panel(), 2 * t.panel()};
     const jit::TensorMapSpec weight = weight_map(geometry, channel_rows(geometry, t.block_n, t.block_k));
     const bool stores = staged_output_;
-    const bool loads_residual = stores && geometry.has(EpilogueStep::Kind::residual);
     const i64 sm_count = target_.sm_count;
     return [=, g = std::move(geometry)](const Call& call, Binding& binding) {
       const ConvParams params = g.params(call);
-      const auto pass_if = [&](bool is_used, const Operand& operand, const void* address) {
-        is_used ? binding.pass_map(output_map(g, operand, params, output_box), address)
-                : binding.pass(jit::TensorMap{});
-      };
-      binding.set_grid(t.blocks(ceil_div(pixels_of(params), t.block_m) * t.channel_tiles(g), sm_count));
+      const auto pass_staged = [&](const Operand* operand) {
+      stores && operand != nullptr
+          ? binding.pass_map(output_map(g, *operand, params, output_box), operand->address(call))
+          : binding.pass(jit::TensorMap{});
+    };
+    binding.set_grid(t.blocks(ceil_div(pixels_of(params), t.block_m) * t.channel_tiles(g), sm_count));
       binding.pass_map(input_map(g, params, input_box), params.input);
       binding.pass_map(weight, params.weight);
-      pass_if(loads_residual, g.residual, params.residual);
-      pass_if(stores, g.output, params.output);
+      pass_staged(g.staged_operand());
+      pass_staged(&g.output);
       binding.pass(params);
     };
   }

@@ -3,12 +3,11 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "plan/epilogue.hpp"
 
 namespace kstamp::detail::conv {
 namespace {
 
-/// `Strides<...>` of templates/conv/vocabulary.cuh. An image stride is never stamped: the bound on the batch
+/// `Strides<...>` of templates/common/strides.cuh. An image stride is never stamped: the bound on the batch
 /// can change it, and must not change the kernel.
 jit::TypeName strides_type(const Operand& operand, bool is_weight, bool dynamic) {
   std::array<i64, 5> stamped = operand.stride;
@@ -20,14 +19,13 @@ jit::TypeName strides_type(const Operand& operand, bool is_weight, bool dynamic)
                stamped[4], operand.vector_width(), operand.pixel_stride(!is_weight, dynamic && !is_weight))};
 }
 
-void fill_strides(const Operand& operand, const int (&extents)[3], long long (&strides)[5]) {
-  for (std::size_t axis = 0; axis < operand.stride.size(); ++axis) {
-    strides[axis] = operand.stride_multiple[axis];
-    if (operand.follows[axis] == 0) continue;
-    for (unsigned spatial = 0; spatial < 3; ++spatial) {
-      if ((operand.follows[axis] >> spatial & 1U) != 0) strides[axis] *= extents[spatial];
-    }
+/// An operand's stride in a call with those spatial extents.
+i64 stride_at(const Operand& operand, std::size_t axis, const int (&extents)[3]) {
+  i64 stride = operand.stride_multiple[axis];
+  for (unsigned spatial = 0; spatial < 3 && operand.follows[axis] != 0; ++spatial) {
+    if ((operand.follows[axis] >> spatial & 1U) != 0) stride *= extents[spatial];
   }
+  return stride;
 }
 
 /// How many positions along one axis some tap reads; a stride wider than the filter skips the rest.
@@ -64,7 +62,15 @@ i64 Operand::pixel_stride(bool over_outer, bool dynamic) const {
   return step;
 }
 
-bool Geometry::has(EpilogueStep::Kind kind) const { return has_step(epilogue, kind); }
+std::span<const Operand> Geometry::element_operands() const {
+  const auto count = std::ranges::count(epilogue.operands(), Broadcast::element, &ExpressionOperand::broadcast);
+  return std::span(operands).last(static_cast<std::size_t>(count));
+}
+
+bool Geometry::types_allow_tma_store() const {
+  return element_bytes() == 2 && pixel_operands().size() <= std::min<std::size_t>(element_operands().size(), 1) &&
+         output_and_elements([](const Operand& operand) { return operand.element_bytes == 2; });
+}
 
 double Geometry::operations() const {
   return 2.0 * static_cast<double>(pixels() * out_channels) * static_cast<double>(taps() * group_in());
@@ -73,12 +79,15 @@ double Geometry::operations() const {
 double Geometry::least_bytes() const {
   const i64 read =
       batch * in_channels * positions_read(*this, 0) * positions_read(*this, 1) * positions_read(*this, 2);
-  const i64 written = pixels() * out_channels * (has(EpilogueStep::Kind::residual) ? 2 : 1);
-  return static_cast<double>((read + written + out_channels * taps() * group_in()) * element_bytes());
+  auto result_bytes = static_cast<i64>(size_of(output_dtype));
+  for (const Operand& operand : element_operands()) result_bytes += operand.element_bytes;
+  return static_cast<double>((read + out_channels * taps() * group_in()) * element_bytes() +
+                             pixels() * out_channels * result_bytes);
 }
 
 std::vector<jit::Constant> Geometry::constants() const {
   std::vector<jit::Constant> all{{"T", type_of(dtype)},
+{"OUTPUT_T", type_of(output_dtype)},
                                  {"TF32", math == Math::tf32},
                                  int_constant("RANK", static_cast<i64>(rank)),
                                  int_constant("IN_CHANNELS", in_channels),
@@ -96,36 +105,34 @@ std::vector<jit::Constant> Geometry::constants() const {
   }
   all.push_back({"INPUT", strides_type(input, false, dynamic)});
   all.push_back({"WEIGHT", strides_type(weight, true, dynamic)});
-  all.push_back({"RESIDUAL", strides_type(residual, false, dynamic)});
   all.push_back({"OUTPUT", strides_type(output, false, dynamic)});
-  all.push_back({"BIAS_STRIDE", bias_stride});
-  all.push_back({"SCALE_STRIDE", scale_stride});
-  all.push_back({"SHIFT_STRIDE", shift_stride});
-  stamp_epilogue(epilogue, all);
+  std::vector<std::string> strides;
+  for (const Operand& operand : operands) strides.push_back(strides_type(operand, false, dynamic).text);
+  epilogue.stamp("EPILOGUE", accumulator_of(dtype), strides, all);
   return all;
 }
 
 ConvParams Geometry::params(const Call& call) const {
-  const auto address = [&](const Operand& operand) -> void* {
-    return operand.workspace_offset ? call.workspace + *operand.workspace_offset : call.data[operand.slot];
-  };
   ConvParams p;
-  p.input = address(input);
-  p.weight = address(weight);
-  p.bias = call.data[bias_slot];
-  p.scale = call.data[scale_slot];
-  p.shift = call.data[shift_slot];
-  p.residual = call.data[residual_slot];
-  p.output = address(output);
+  p.input = input.address(call);
+  p.weight = weight.address(call);
+  p.output = output.address(call);
   p.parts = 1;
   p.batch = call.sizes[batch_size];
   for (std::size_t axis = 0; axis < 3; ++axis) {
     p.in[axis] = static_cast<int>(dynamic ? call.sizes[in_sizes + axis] : in[axis]);
     p.out[axis] = static_cast<int>(dynamic ? call.sizes[out_sizes + axis] : out[axis]);
   }
-  fill_strides(input, p.in, p.input_strides);
-  fill_strides(residual, p.out, p.residual_strides);
-  fill_strides(output, p.out, p.output_strides);
+  for (std::size_t axis = 0; axis <= channel_axis; ++axis) {
+    p.input_strides[axis] = stride_at(input, axis, p.in);
+    p.output_strides[axis] = stride_at(output, axis, p.out);
+  }
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    OperandWord* words = p.operands + epilogue.first_word(i);
+    words[0].address = operands[i].address(call);
+    for (std::size_t axis = 0; axis <= channel_axis && i >= epilogue.channel_operands(); ++axis)
+      words[1 + axis].stride = stride_at(operands[i], axis, p.out);
+  }
   return p;
 }
 

@@ -2,15 +2,21 @@
 // layout.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "kstamp/conv.hpp"
+#include "plan/expression.hpp"
 #include "plan/recipe.hpp"
 #include "templates/conv/params.cuh"
+#include "templates/expression/words.cuh"
 
 namespace kstamp::detail::conv {
+
+using ConvParams = ConvParamsWith<OperandWord, max_operand_words>;
 
 /// As `ConvArguments::slots`. A gradient has other slots, but its bias is in the same one.
 enum SlotIndex : int {
@@ -20,8 +26,11 @@ enum SlotIndex : int {
   scale_slot,
   shift_slot,
   residual_slot,
-  output_slot
+  output_slot,
+  first_operand_slot
 };
+static_assert(first_operand_slot + max_epilogue_operands <= max_slots);
+
 /// The batch, then the input's and the output's depth, height and width.
 enum SizeIndex : int { batch_size, first_in_size, first_out_size = first_in_size + 3 };
 /// A weight's outer axis is its output channel.
@@ -32,7 +41,8 @@ using Triple = std::array<i64, 3>;
 
 inline i64 volume(const Triple& extents) { return extents[0] * extents[1] * extents[2]; }
 
-/// Where one of the input, weight, residual and output lies. Arrays are indexed by `OperandAxis`.
+/// Where the input, the weight, the output or a tensor of the epilogue lies. Arrays are indexed by
+/// `OperandAxis`. An axis along which the tensor is broadcast has an extent of 1 and a stride of 0.
 struct Operand {
   std::array<i64, 5> extent{};  ///< At the largest sizes, as `stride` is.
   std::array<i64, 5> stride{};  ///< In elements; 0 for a spatial axis of one element.
@@ -51,10 +61,15 @@ struct Operand {
   /// The stride from each pixel to the next over rows and planes, and over the outer axis too if asked; 0
   /// where that is no one number.
   i64 pixel_stride(bool over_outer, bool dynamic) const;
+
+  void* address(const Call& call) const {
+    return workspace_offset ? call.workspace + *workspace_offset : call.data[slot];
+  }
 };
 
 struct Geometry {
-  DType dtype = DType::f16;
+  DType dtype = DType::f16;  ///< Of the input and the weight.
+  DType output_dtype = DType::f16;
   Math math = Math::exact;
   std::size_t rank = 2;
   bool dynamic = false;  ///< Whether `in` and `out`, like `batch`, are only upper bounds.
@@ -63,9 +78,9 @@ struct Geometry {
   i64 out_channels = 0;
   i64 groups = 1;
   Triple in{}, out{}, kernel{}, stride{}, padding{}, padding_end{}, dilation{};
-  Operand input{}, weight{}, residual{}, output{};
-  i64 bias_stride = 0, scale_stride = 0, shift_stride = 0;
-  std::vector<EpilogueStep> epilogue{};
+  Operand input{}, weight{}, output{};
+  Expression epilogue{};
+  std::vector<Operand> operands{};  ///< Where each of `epilogue.operands()` lies.
   /// Where a call's sizes have the extents of `input` and of `output`.
   int in_sizes = first_in_size, out_sizes = first_out_size;
 
@@ -79,7 +94,30 @@ struct Geometry {
   bool maps_pixels_one_to_one() const {
     return taps() == 1 && stride == Triple{1, 1, 1} && padding == Triple{} && padding_end == Triple{};
   }
-  bool has(EpilogueStep::Kind kind) const;
+
+  i64 epilogue_nodes() const { return static_cast<i64>(epilogue.node_count()); }
+  i64 channel_operands() const { return static_cast<i64>(epilogue.channel_operands()); }
+  i64 channel_lanes() const { return static_cast<i64>(epilogue.channel_lanes()); }
+  /// The epilogue's tensors that are loaded with each result: those of an image and channel, then those of an
+  /// element.
+  std::span<const Operand> pixel_operands() const {
+    return std::span(operands).subspan(epilogue.channel_operands());
+  }
+  /// How many pixel operands a register estimate counts. The compiler loads any more in turns.
+  i64 live_pixel_operands() const { return std::min<i64>(std::ssize(pixel_operands()), 3); }
+  /// The epilogue's tensors that have the output's shape.
+  std::span<const Operand> element_operands() const;
+  /// Whether `holds(operand)` is true of the output, and of each of `element_operands()`.
+  template <class Predicate>
+  bool output_and_elements(const Predicate& holds) const {
+    return holds(output) && std::ranges::all_of(element_operands(), holds);
+  }
+  /// The operand that a TMA store's buffer brings in, or null: see `types_allow_tma_store`.
+  const Operand* staged_operand() const { return pixel_operands().empty() ? nullptr : &operands.back(); }
+  /// Whether results can leave through a 16-bit buffer in shared memory. That buffer first holds the pixel
+  /// operand, so there can be only one, of 16 bits and of the output's shape.
+  bool types_allow_tma_store() const;
+
   /// Floating-point operations, and the least bytes moved, of the largest call.
   double operations() const;
   double least_bytes() const;

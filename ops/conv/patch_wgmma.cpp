@@ -16,15 +16,15 @@ constexpr i64 unit = 4;      // Elements in 16 bytes.
 
 /// A 1x1 filter over dense planes sees each plane as one long row, which tiles without waste.
 Geometry with_planes_as_rows(Geometry g) {
-  const bool has_residual = g.has(EpilogueStep::Kind::residual);
   const auto is_flat = [](const Operand& operand) { return operand.pixel_stride(false, false) > 0; };
   if (g.dynamic || !g.maps_pixels_one_to_one() || volume(g.in) > max_int32 / 2 || !is_flat(g.input) ||
-      !is_flat(g.output) || (has_residual && !is_flat(g.residual))) {
+      !g.output_and_elements(is_flat)) {
     return g;
   }
   g.in = g.out = {1, 1, volume(g.in)};
-  for (Operand* operand : {&g.input, &g.residual, &g.output}) {
-    if (operand == &g.residual && !has_residual) continue;
+  std::vector<Operand*> planes{&g.input, &g.output};
+  for (Operand& operand : std::span(g.operands).last(g.element_operands().size())) planes.push_back(&operand);
+  for (Operand* operand : planes) {
     operand->stride[width_axis] = operand->stride_multiple[width_axis] = operand->pixel_stride(false, false);
     operand->extent[width_axis] = g.in[2];
     for (const std::size_t axis : {depth_axis, height_axis}) {
@@ -107,7 +107,7 @@ class PatchWgmma final : public Strategy {
     if (whole[consumers_axis] == 0) whole[consumers_axis] = std::max(1, whole[0] / 64);
     const WgmmaTile t(whole);
     // Two groups of operands, and the offsets of each tap for two pixels.
-    if (t.spare_registers() < 48 + t.block_k + 5 * g_.taps()) return false;
+    if (t.spare_registers() < 48 + t.block_k + 5 * g_.taps() + 16 * std::max<i64>(g_.live_pixel_operands() - 1, 0)) return false;
     if (t.blocks_per_sm > 2 && g_.taps() > 1) return false;
     if (t.block_n == 16 && g_.out_channels > 16) return false;
     return t.split_k == 1 || (t.block_m <= 128 && ceil_div(g_.in_channels, t.block_k) >= 2 * t.split_k);
@@ -188,7 +188,8 @@ class PatchWgmma final : public Strategy {
         .loaded_bytes = (t.block_n * terms + t.block_k * patch.height * patch.width) * g_.element_bytes(),
         .tma_rows = t.block_n * terms / panel_terms(t) + t.block_k * patch.height * ceil_div(patch.width, 32),
         .empty_rows = real(t.block_n * terms) / 32 * empty_share(g_.out_channels, t.block_n),
-        .operand_in_registers = true};
+        .operand_in_registers = true,
+        .channel_lanes = g_.channel_lanes()};
   }
 
   Geometry g_;

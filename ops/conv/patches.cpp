@@ -11,8 +11,8 @@ std::string patches_refusal(const Geometry& g, i64 max_stride) {
 }
 
 bool tma_can_store_patches(const Geometry& g) {
-  return g.element_bytes() == 2 && g.out_channels % 8 == 0 && tma_can_address(g.output) &&
-         (!g.has(EpilogueStep::Kind::residual) || tma_can_address(g.residual));
+  return g.types_allow_tma_store() && g.out_channels % 8 == 0 &&
+         g.output_and_elements([](const Operand& operand) { return tma_can_address(operand); });
 }
 
 SlicedStrategy::Maps PatchTiling::maps(i64 store_width) const {

@@ -13,8 +13,7 @@ bool has_whole_planes(const Operand& operand) {
 }
 
 bool tma_can_store_planes(const Geometry& g) {
-  return volume(g.out) % 8 == 0 && has_whole_planes(g.output) &&
-         (!g.has(EpilogueStep::Kind::residual) || has_whole_planes(g.residual));
+  return g.types_allow_tma_store() && volume(g.out) % 8 == 0 && g.output_and_elements(has_whole_planes);
 }
 
 class PlanarWgmma final : public SwappedStrategy {

@@ -10,4 +10,8 @@ namespace kstamp::detail::conv {
 Launch reference_launch(jit::KernelSpec kernel, const Geometry& geometry, Layout layout, Math math,
                         std::function<i64(const ConvParams&)> work_items);
 
+/// The launch of templates/conv/reference.cu. It refers to `geometry`.
+Launch forward_reference(const ConvDescriptor& descriptor, const Geometry& geometry,
+                         const PrecisionGuarantee& precision);
+
 }  // namespace kstamp::detail::conv

@@ -37,6 +37,7 @@ WgmmaFeed SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& sourc
       .empty_rows = real(step_rows) * empty_share(g_.out_channels, weight_rows(t)),
       .common_bytes = (channel_tiles(t) > 1 ? source.loaded_rows / slice_steps : step_rows) * row_bytes,
       .staged_output = staged_output_,
+      .channel_lanes = g_.channel_lanes(),
       .product_share = real(round_up(channel_bytes, 32)) / real(round_up(channel_bytes, row_bytes)),
       .sliced = WgmmaFeed::Sliced{
           .stage_bytes = source.keeps_filter ? slice_bytes : round_up(step_rows * row_bytes, 1024),
@@ -81,21 +82,21 @@ Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSourc
       is_flipped ? weight_map(reversed(g), {t.block_k, flipped_panel, 2 * flipped_panel})
                  : weight_map(g, channel_rows(g, weight_rows(t), t.block_k));
   const bool stores = staged_output_;
-  const bool loads_residual = stores && g.has(EpilogueStep::Kind::residual);
   const i64 across = channel_tiles(t);
   const i64 multiple = source.keeps_filter ? across : 1;
   recipe.launches.back().bind = [=, g = std::move(g), maps = std::move(maps), sm_count = target_.sm_count](
                                     const Call& call, Binding& binding) {
     const ConvParams params = g.params(call);
-    const auto pass_if = [&](bool is_used, const Operand& operand, const void* address) {
-      is_used ? binding.pass_map(maps.output(g, operand, params, output_box), address)
-              : binding.pass(jit::TensorMap{});
+    const auto pass_staged = [&](const Operand* operand) {
+      stores && operand != nullptr
+          ? binding.pass_map(maps.output(g, *operand, params, output_box), operand->address(call))
+          : binding.pass(jit::TensorMap{});
     };
     binding.set_grid(t.blocks(maps.tiles(params) * across, sm_count) / multiple * multiple);
     binding.pass_map(maps.input(g, params, input_box), params.input);
     binding.pass_map(weight, params.weight);
-    pass_if(loads_residual, g.residual, params.residual);
-    pass_if(stores, g.output, params.output);
+    pass_staged(g.staged_operand());
+    pass_staged(&g.output);
     binding.pass(params);
   };
   return recipe;

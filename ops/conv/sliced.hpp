@@ -29,7 +29,7 @@ class SlicedStrategy : public Strategy {
   std::string_view cost_model() const final { return wgmma_cost_model; }
   using Constants = std::function<std::vector<jit::Constant>(const Geometry&)>;
 
-  /// One call's maps of the input and of the output or residual, and its tiles of pixels.
+  /// One call's maps of the input and of the output or its staged operand, and its tiles of pixels.
   struct Maps {
     std::function<jit::TensorMapSpec(const Geometry&, const ConvParams&, const Box&)> input;
     std::function<jit::TensorMapSpec(const Geometry&, const Operand&, const ConvParams&, const Box&)> output;

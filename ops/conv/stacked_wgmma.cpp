@@ -60,8 +60,8 @@ class StackedWgmma final : public SlicedStrategy {
 
   bool worth_trying(const TileValues& values) const override {
     const WgmmaTile t(values);
-    // Results that threads store themselves need their addresses, and the residual's.
-    const i64 for_sites = staged_output_ ? 0 : slabs(t) * (g_.has(EpilogueStep::Kind::residual) ? 12 : 4);
+    // Results that threads store themselves need their addresses, and those of the pixel operands.
+    const i64 for_sites = staged_output_ ? 0 : slabs(t) * (4 + 8 * g_.live_pixel_operands());
     if (t.spare_registers() < row_registers(t) + other_registers + for_sites) return false;
     // A lone warpgroup would leave the tensor cores idle while it adds.
     const i64 together = t.consumers * t.blocks_per_sm;

@@ -210,19 +210,18 @@ class Stem final : public Strategy {
   }
 
   bool has_pixel_pairs() const {
-    return !g_.dynamic && g_.out[2] % 2 == 0 && g_.output.vector_width(width_axis) >= 2 &&
-           (!g_.has(EpilogueStep::Kind::residual) || g_.residual.vector_width(width_axis) >= 2);
+    return !g_.dynamic && g_.out[2] % 2 == 0 &&
+           g_.output_and_elements([](const Operand& operand) { return operand.vector_width(width_axis) >= 2; });
   }
 
   static i64 burst(const Reading& reading) { return ceil_div(reading.steps, ceil_div(reading.steps, 11)); }
 
   /// Of a thread; an estimate on the high side.
   i64 registers(const Reading& reading, const StemTile& t) const {
-    using Kind = EpilogueStep::Kind;
-    const i64 terms = (g_.has(Kind::bias) ? 1 : 0) + (g_.has(Kind::scale_shift) ? 2 : 0);
-    const i64 for_results = g_.has(Kind::residual) ? t.block_n / 2 + 8 : 16;
+    const i64 operands = g_.live_pixel_operands();
+    const i64 for_results = operands > 0 ? (1 + operands) * (t.block_n / 4 + 4) : 16;
     const i64 for_strides = g_.dynamic || (g_.output.vector_width() == 1 && !has_pixel_pairs()) ? 16 : 0;
-    return t.block_n / 2 + terms * t.block_n / 4 + reading.offsets +
+    return t.block_n / 2 + g_.channel_operands() * t.block_n / 4 + reading.offsets +
            std::max(4 * burst(reading), for_results) + for_strides + 28;
   }
 
@@ -244,7 +243,7 @@ class Stem final : public Strategy {
     const double tensor = real(reading.steps * t.block_n) / 2;
     const double shared = 10 * real(reading.offsets) + tensor / 2;
     const double issue =
-        30 + real(4 * reading.offsets) + real(t.block_n) * (1 + real(std::ssize(g_.epilogue)));
+        30 + real(4 * reading.offsets) + real(t.block_n) * (1 + real(g_.epilogue_nodes()));
     const double patch = 60 * real(t.warpgroups) +
                          real(footprint.lines) * (5 + 1.5 * real(ceil_div(footprint.line_pieces, 32)));
     const double filter = real(ceil_div(reading.steps, 4) * t.block_n) * 2.5;

@@ -25,13 +25,6 @@ constexpr double memory_latency_cycles = 1200;
 constexpr double barrier_cycles = 100;
 constexpr i64 wanted_bytes_in_flight = 64 << 10;
 
-/// Whether a step is more than an instruction or two.
-bool is_costly(const EpilogueStep& step) {
-  using enum EpilogueStep::Kind;
-  return step.kind == silu || step.kind == gelu || step.kind == gelu_tanh || step.kind == sigmoid ||
-         step.kind == expr;
-}
-
 void add_once(std::vector<int>& values, i64 value) {
   if (std::find(values.begin(), values.end(), value) == values.end())
     values.push_back(static_cast<int>(value));
@@ -139,13 +132,11 @@ i64 StripStrategy::copy_width(i64 block_n) const {
 }
 
 i64 StripStrategy::common_registers(i64 channels) const {
-  using Kind = EpilogueStep::Kind;
   const i64 words = g_.dtype == DType::f64 ? 2 : 1;
-  i64 registers =
-      24 + channels * words * ((g_.has(Kind::bias) ? 1 : 0) + (g_.has(Kind::scale_shift) ? 2 : 0));
-  if (g_.has(Kind::residual)) registers += 4 + channels * words;
+  i64 registers = 24 + channels * words * g_.channel_operands() +
+                  std::ssize(g_.pixel_operands()) * (4 + channels * words);
   if (g_.dynamic) registers += 8;
-  if (std::any_of(g_.epilogue.begin(), g_.epilogue.end(), is_costly)) registers += 12 * words * words;
+  if (g_.epilogue.transcendental_nodes() > 0) registers += 12 * words * words;
   // Narrow copies are many, and each has its address and its bounds.
   if (copy_width(g_.in_channels) * g_.element_bytes() < 16) registers += 16;
   return registers;
@@ -153,7 +144,7 @@ i64 StripStrategy::common_registers(i64 channels) const {
 
 double StripStrategy::epilogue_cycles() const {
   return 0.5 +
-         real(std::ssize(g_.epilogue) + 6 * std::count_if(g_.epilogue.begin(), g_.epilogue.end(), is_costly));
+         real(g_.epilogue_nodes() + 6 * static_cast<i64>(g_.epilogue.transcendental_nodes()));
 }
 
 StripBlock StripStrategy::block_of(const TileValues& tile) const {

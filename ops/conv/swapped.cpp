@@ -11,11 +11,12 @@ constexpr i64 least_bytes_in_flight = 64 << 10;
 
 i64 panel_of(const Geometry& g) { return g.out_channels <= 16 ? 16 : g.out_channels <= 32 ? 32 : 64; }
 
-/// `RelayedOutput::Buffer` of each consumer: a piece's padded lines, its sites, and the channels' terms.
+/// `RelayedOutput::Buffer` of each consumer: a piece's padded lines, its pixels' offsets, and the channel operands.
 i64 relay_bytes(const Geometry& g, const WgmmaTile& t) {
   const i64 channels = g.out_channels <= 8 ? 8 : panel_of(g);
   const i64 sums = has_pixels_innermost(g.output) ? channels * (64 + 8) : 64 * (channels + 4);
-  return t.consumers * (4 * sums + 16 * 64) + 16 * t.block_m;
+  const i64 offsets = 1 + std::max<i64>(std::ssize(g.pixel_operands()), 1);
+  return t.consumers * (4 * sums + 8 * offsets * 64) + 4 * round_up(g.channel_lanes(), 4) * t.block_m;
 }
 
 /// PIXEL_RUN of templates/conv/relayed_output.cuh.
@@ -25,7 +26,9 @@ i64 output_run(const Geometry& g, const SlicedSource& source) {
     return source.row_run ? std::min(*source.row_run, pixel_run(g, operand))
                           : pixel_run(g, with_rows_joined(operand));
   };
-  return std::min(run_of(g.output), run_of(g.has(EpilogueStep::Kind::residual) ? g.residual : g.output));
+  i64 run = run_of(g.output);
+  for (const Operand& operand : g.element_operands()) run = std::min(run, run_of(operand));
+  return run;
 }
 
 }  // namespace
@@ -55,7 +58,11 @@ std::vector<TileAxis> SwappedStrategy::axes_with(std::vector<int> widths) const 
 
 bool SwappedStrategy::is_sound(const WgmmaTile& t) const {
   if (t.block_m % (64 * t.consumers) != 0 || t.block_m > 128 * t.consumers) return false;
-  if (t.spare_registers() < (staged_output_ ? 40 : 64)) return false;
+  // A thread that stages the output keeps the channel operands of two channels of each 64.
+  const i64 needed = staged_output_ ? 40 + t.block_m / t.consumers / 32 * std::max<i64>(g_.channel_operands() - 3, 0)
+                                    : 64 + 4 * std::clamp<i64>(g_.channel_operands() - 3, 0, 8) +
+                                          16 * std::max<i64>(g_.live_pixel_operands() - 1, 0);
+  if (t.spare_registers() < needed) return false;
   if (t.split_k > 1)
     return t.teams == 1 && t.block_m == 64 * t.consumers && t.consumers <= 2 &&
            (t.block_m * t.block_n <= 64 * 64 || t.blocks_per_sm == 1);

@@ -7,7 +7,7 @@ namespace {
 class SwappedWgmma final : public SwappedStrategy {
  public:
   SwappedWgmma(const Geometry& geometry, const Target& target, Filter filter)
-      : SwappedStrategy(geometry, target, filter, geometry.element_bytes() == 2 && tma_can_store(geometry)),
+      : SwappedStrategy(geometry, target, filter, tma_can_store(geometry)),
         is_pointwise_(is_pointwise(geometry)) {}
 
   std::string_view name() const override { return "swapped_wgmma"; }

@@ -95,12 +95,12 @@ bool is_matrix(const Geometry& g, const Operand& operand) {
 }
 
 bool tma_can_store(const Geometry& g) {
-  return g.out_channels * g.element_bytes() % unit_bytes == 0 && is_matrix(g, g.output) &&
-         (!g.has(EpilogueStep::Kind::residual) || is_matrix(g, g.residual));
+  return g.types_allow_tma_store() && g.out_channels * g.element_bytes() % unit_bytes == 0 &&
+         g.output_and_elements([&](const Operand& operand) { return is_matrix(g, operand); });
 }
 
 bool fragments_fill_sectors(const Geometry& g) {
-  return lowest_bit(g.output.vector_width() | g.out_channels) >= (g.element_bytes() == 2 ? 8 : 2);
+  return lowest_bit(g.output.vector_width() | g.out_channels) >= (g.output.element_bytes == 2 ? 8 : 2);
 }
 
 Box channel_rows(const Geometry& g, i64 rows, i64 block_k) {

@@ -34,7 +34,7 @@ bool is_pointwise(const Geometry& geometry);
 /// Whether TMA can address the operand as a matrix of (channel, pixel).
 bool is_matrix(const Geometry& geometry, const Operand& operand);
 
-/// Whether TMA can write the output, and read the residual, as matrices of (channel, pixel). A store writes
+/// Whether TMA can write the output, and read its staged operand, as matrices of (channel, pixel). A store writes
 /// whole 16 bytes, so a pixel's channels must end on them.
 bool tma_can_store(const Geometry& geometry);
 
@@ -70,7 +70,7 @@ jit::TensorMapSpec patches_map(const Geometry& geometry, const Operand& operand,
 jit::TensorMapSpec spans_map(const Geometry& geometry, const Operand& operand, i64 batch, const Box& box);
 /// Dense channels-first filters as a matrix of (channel and tap, output channel).
 jit::TensorMapSpec filter_rows_map(const Geometry& geometry, const Box& box);
-/// For the output or the residual, where it `is_matrix`.
+/// For the output or its staged operand, where it `is_matrix`.
 jit::TensorMapSpec output_map(const Geometry& geometry, const Operand& operand, const ConvParams& params,
                               const Box& box);
 

@@ -84,15 +84,7 @@ double soft_max(std::initializer_list<double> limits) {
   return std::pow(sum, 1.0 / power);
 }
 
-double smooth_activations(const Geometry& g) {
-  using Kind = EpilogueStep::Kind;
-  double count = 0;
-  for (const EpilogueStep& step : g.epilogue) {
-    if (step.kind == Kind::silu || step.kind == Kind::sigmoid || step.kind == Kind::expr) count += 1;
-    if (step.kind == Kind::gelu || step.kind == Kind::gelu_tanh) count += 2;
-  }
-  return count;
-}
+double smooth_activations(const Geometry& g) { return g.epilogue.transcendental_cost(); }
 
 class Model {
  public:
@@ -197,7 +189,7 @@ class Model {
     if (feed_.staged_output) return 0;
     if (feed_.is_swapped) return per_relayed_store * std::min(1.0, real(g_.out_channels) / real(t_.block_m));
     return (scatters() ? per_scattered_store : 0) +
-           (g_.has(EpilogueStep::Kind::residual) ? per_direct_residual : 0);
+           real(std::ssize(g_.pixel_operands())) * per_direct_residual;
   }
 
   double busiest_sm_cycles() const {
@@ -208,7 +200,7 @@ class Model {
         results * ((feed_.is_swapped ? per_lone_swapped_result : per_lone_result) +
                    per_lone_activation * smooth_activations(g_) + lone_store_weight * per_store());
     double first_tile = reduction + real(feed_.passes) * epilogue_latency + alone / real(t_.consumers);
-    if (g_.has(EpilogueStep::Kind::residual)) first_tile += residual_latency * std::exp(-reduction / 1000);
+    if (!g_.pixel_operands().empty()) first_tile += residual_latency * std::exp(-reduction / 1000);
     const double later_tile =
         soft_max<4>({reduction, epilogue,
                      tma_store_cycles() + loads_beside_stores * real(feed_.steps) * tma_load_cycles(),

@@ -9,7 +9,7 @@ namespace {
 
 constexpr i64 max_stages = 12;
 constexpr i64 max_cluster = 8;
-// Beside its sums, a thread holds addresses and the epilogue's terms.
+// Beside its sums, a thread holds addresses and the epilogue's channel operands.
 constexpr i64 least_spare_registers = 40;
 
 /// Room of their own spares the parts of a split reduction a barrier across the cluster.
@@ -36,7 +36,7 @@ i64 wgmma_shared_bytes(const WgmmaTile& t, const WgmmaFeed& feed, i64 stages) {
     loads = stages * own->stage_bytes + own->filter_bytes + slots * own->slot_bytes;
     buffer = own->buffer_bytes;
   }
-  if (!feed.is_swapped) control += t.warpgroups() * 12 * t.block_n;  // The epilogue's terms.
+  if (!feed.is_swapped) control += t.warpgroups() * 4 * feed.channel_lanes * t.block_n;
   const i64 parts = t.gathered_results() * 4;
   return (parts_reuse_stages(t) ? std::max(loads, parts) : loads + parts) + t.teams * buffer + control;
 }
@@ -89,9 +89,10 @@ std::vector<TileAxis> wgmma_axes(const Geometry& g) {
 
 bool is_promising(const Geometry& g, const WgmmaTile& t, bool staged_output) {
   // The least room for registers serves only the plainest epilogue without a spill.
-  const i64 for_residual = !g.has(EpilogueStep::Kind::residual) ? 0 : staged_output ? 8 : 32;
-  const i64 for_stores = staged_output ? 0 : g.epilogue.empty() && g.element_bytes() == 2 ? 8 : 32;
-  if (t.spare_registers() < least_spare_registers + for_stores + for_residual) return false;
+  const i64 for_operands = g.live_pixel_operands() * (staged_output ? 8 : 32) +
+ 4 * std::clamp<i64>(g.channel_operands() - 3, 0, 6);
+  const i64 for_stores = staged_output ? 0 : g.epilogue_nodes() == 0 && g.output.element_bytes == 2 ? 8 : 32;
+  if (t.spare_registers() < least_spare_registers + for_stores + for_operands) return false;
   // Narrow tiles are for problems too small to fill the GPU, or for few channels.
   const bool is_narrow = t.block_n <= 32 && t.block_n < g.out_channels;
   const bool is_plain = t.consumers == 1 && t.teams == 1;

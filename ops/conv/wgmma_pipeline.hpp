@@ -62,6 +62,7 @@ struct WgmmaFeed {
   i64 common_bytes = 0;   ///< That the next block loads too.
   bool operand_in_registers = false;
   bool staged_output = false;
+  i64 channel_lanes = 3;  ///< `Expression::channel_lanes` of the epilogue.
 
   bool is_swapped = false;   ///< Its rows are channels.
   double product_share = 1;  ///< Of the products that a step has room for, those that are made.

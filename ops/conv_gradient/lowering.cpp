@@ -99,8 +99,8 @@ void Lowering::place_operands() {
   bias_at_ = phases_at_ = rest_at_ = room_for(f.weight);
   if (!scatters_) return;
 
-  if (f.has(EpilogueStep::Kind::bias)) {
-    f.bias_stride = 1;
+  if (!f.operands.empty()) {
+    f.operands[0].stride[channel_axis] = 1;
     phases_at_ += static_cast<std::size_t>(round_up(f.out_channels * f.element_bytes(), workspace_alignment));
   }
   f.output.extent = {f.batch, f.out[0], f.out[1], f.out[2], f.out_channels};
@@ -141,7 +141,8 @@ Launch Lowering::filter_launch() const {
                                  {{"TAPS_INNERMOST", taps_innermost},
                                   {"PITCH", pitch},
                                   int_constant("WIDTH", width),
-                                  {"COPIES_BIAS", scatters_ && f.has(EpilogueStep::Kind::bias)}});
+                                  {"BIAS_STRIDE", f.operands.empty() ? 0 : gradient_.operands[0].stride[channel_axis]},
+                                  {"COPIES_BIAS", scatters_ && !f.operands.empty()}});
   const i64 blocks = ceil_div(round_up(f.out_channels, 32) * (pitch / width), threads);
   launch.bind = [self = shared_from_this(), blocks](const Call& call, Binding& binding) {
     binding.set_grid(blocks);

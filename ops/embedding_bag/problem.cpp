@@ -10,16 +10,12 @@ namespace {
 constexpr i64 max_embedding_dim = i64{1} << 30;
 constexpr i64 max_count = i64{1} << 48;
 
-constexpr Spelling index_spellings[] = {
-    {"i32", DType::i32}, {"int32", DType::i32}, {"i64", DType::i64}, {"int64", DType::i64}};
 constexpr Spelling offset_spellings[] = {{"i32", BagOffset::i32},
                                          {"int32", BagOffset::i32},
                                          {"i64", BagOffset::i64},
                                          {"int64", BagOffset::i64},
                                          {"none", BagOffset::none}};
 constexpr Spelling mode_spellings[] = {{"sum", BagMode::sum}, {"mean", BagMode::mean}, {"max", BagMode::max}};
-
-bool is_integer(DType dtype) { return dtype == DType::i32 || dtype == DType::i64; }
 
 template <class Enum>
 std::string_view word_of(std::string_view field, Enum value, std::span<const Spelling> spellings) {
@@ -82,7 +78,7 @@ i64 within(DType dtype, i64 value) { return dtype == DType::i32 ? std::min(value
 
 void list_bag_fields(Fields& fields, EmbeddingBagDescriptor& bag) {
   fields.dtype(bag.dtype);
-  fields.one_of("index", bag.index, index_spellings, Fields::optional);
+  fields.one_of("index", bag.index, integer_spellings(), Fields::optional);
   std::optional<int> offset;
   if (bag.offset) offset = static_cast<int>(*bag.offset);
   fields.choice("offset", offset, offset_spellings, Fields::optional);

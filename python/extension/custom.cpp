@@ -152,8 +152,8 @@ TuneArgument read_buffer(nb::handle buffer) {
   argument.tolerance = {nb::cast<double>(buffer.attr("atol")), nb::cast<double>(buffer.attr("rtol"))};
   argument.scratch_bytes = nb::cast<std::size_t>(buffer.attr("scratch_bytes"));
   const auto name = nb::cast<std::string>(buffer.attr("_compared_as")());
-  for (const DType dtype : {DType::f16, DType::bf16, DType::f32, DType::f64, DType::i32, DType::i64}) {
-    if (name == to_string(dtype)) argument.dtype = dtype;
+  for (const DTypeInfo& info : dtype_table) {
+    if (name == to_string(info.dtype)) argument.dtype = info.dtype;
   }
   return argument;
 }

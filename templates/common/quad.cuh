@@ -3,13 +3,13 @@
 
 #include "common/numeric.cuh"
 
-// `sums` is this lane's pair of columns in the first of four groups of eight columns, which lie four sums
+// `acc` is this lane's pair of columns in the first of four groups of eight columns, which lie four sums
 // apart. Returns all eight columns of group `lane % 4`, rounded. The whole warp calls it.
 template <class Half>
-__device__ __forceinline__ Vector<u32, 4> gather_group(const f32* sums) {
+__device__ __forceinline__ Vector<u32, 4> gather_group(const f32* acc) {
   Vector<u32, 4> words;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) words.at[i] = narrow_pair<Half>(sums[4 * i], sums[4 * i + 1]);
+  for (int i = 0; i < 4; ++i) words.at[i] = narrow_pair<Half>(acc[4 * i], acc[4 * i + 1]);
 #pragma unroll
   for (int bit = 1; bit <= 2; bit *= 2) {
     const bool is_upper = threadIdx.x & bit;

@@ -6,18 +6,18 @@
 template <int STAGES>
 struct Ring {
   u32 stage = 0;
-  u32 lap = 0;  // Modulo 2.
+  u32 phase = 0;  // Modulo 2.
 
   __device__ __forceinline__ void advance() {
     if (++stage == STAGES) {
       stage = 0;
-      lap ^= 1;
+      phase ^= 1;
     }
   }
 
   __device__ __forceinline__ void skip(u32 steps) {
     stage += steps;
-    lap = (lap + stage / STAGES) & 1;
+    phase = (phase + stage / STAGES) & 1;
     stage %= STAGES;
   }
 };

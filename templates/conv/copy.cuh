@@ -6,8 +6,8 @@
 constexpr bool HAS_ASYNC_COPY = __CUDA_ARCH__ >= 800;
 
 // N elements that move as one access, in whole registers.
-template <int N>
-using Bits = Choose<(sizeof(T) > 2), Vector<T, N>, Choose<N == 1, u16, Vector<u32, ceil_div(N, 2)>>>;
+template <int N, class Element = T>
+using Bits = Choose<(sizeof(Element) > 2), Vector<Element, N>, Choose<N == 1, u16, Vector<u32, ceil_div(N, 2)>>>;
 
 // N elements, or zeros, to shared memory; asynchronously where the GPU and the size allow.
 template <int N>

@@ -20,11 +20,11 @@ static_assert(GROUP_IN == 1 && BLOCK_N % THREAD_N == 0 && THREADS == LANES * (PA
 
 using Channels = Vector<Acc, THREAD_N>;
 
-struct RowSums {
+struct RowAccumulators {
   Channels column[THREAD_OW];
 };
 
-__device__ __forceinline__ void add_lines(RowSums& sums, int ahead, const Channels (&filter)[TAPS],
+__device__ __forceinline__ void add_lines(RowAccumulators& acc, int ahead, const Channels (&filter)[TAPS],
                                           const Channels (&window)[LINES][WINDOW]) {
 #pragma unroll
   for (int line = 0; line < LINES; ++line) {
@@ -36,7 +36,7 @@ __device__ __forceinline__ void add_lines(RowSums& sums, int ahead, const Channe
       for (int c = 0; c < THREAD_N; ++c) {
 #pragma unroll
         for (int i = 0; i < THREAD_OW; ++i) {
-          sums.column[i].at[c] += filter[row * KW + kw].at[c] * window[line][i * Columns::FRESH + kw].at[c];
+          acc.column[i].at[c] += filter[row * KW + kw].at[c] * window[line][i * Columns::FRESH + kw].at[c];
         }
       }
     }
@@ -52,19 +52,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   const int own_column = threadIdx.x / LANES * THREAD_OW;
   const int channel = strip.channel + own_channel;
   if constexpr (OUT_CHANNELS % BLOCK_N == 0) __builtin_assume(channel <= OUT_CHANNELS - THREAD_N);
-  Site site = conv.site(strip.pixel(0, own_column));
+  ResultOffsets offsets = conv.offsets(strip.pixel(0, own_column));
 
   StripLoader loader(conv, strip, grid);
-  ChannelTerms terms[THREAD_N];
+  ChannelValues per_channel[THREAD_N];
 #pragma unroll
-  for (int c = 0; c < THREAD_N; ++c) terms[c] = load_terms(conv, channel + c);
+  for (int c = 0; c < THREAD_N; ++c) per_channel[c] = load_channel_values(conv, channel + c);
   const T* const weights = loader.filter() + own_channel * TAPS;
   Channels filter[TAPS];
 #pragma unroll
   for (int i = 0; i < THREAD_N * TAPS; ++i) filter[i % TAPS].at[i / TAPS] = widen(weights[i]);
 
   // The sums of the next rows to finish; the last stays zero.
-  RowSums open[OPEN_ROWS] = {};
+  RowAccumulators open[OPEN_ROWS] = {};
 #pragma unroll 1
   for (int step = strip.first_step; step < strip.steps; ++step) {
     const u8* const stage =
@@ -80,15 +80,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     }
 
     if (step >= 0) {
-      RowSums finished = open[0];
+      RowAccumulators finished = open[0];
       add_lines(finished, 0, filter, window);
       const int columns = strip.columns(step) - own_column;
 #pragma unroll
       for (int i = 0; i < THREAD_OW; ++i) {
         if (i % COLUMN_UNIT == 0 && i >= columns) break;
-        store_channels<THREAD_N>(conv, moved(conv, site, 0, i), channel, finished.column[i].at, terms);
+        store_channels<THREAD_N>(conv, moved(conv, offsets, 0, i), channel, finished.column[i].at, per_channel);
       }
-      site = moved(conv, site, 1, 0);
+      offsets = moved(conv, offsets, 1, 0);
     }
 
     // A row's first product moves it one place up, so the loop needs neither copies nor unrolling.

@@ -9,8 +9,8 @@
 //   STAGES       1: threads use the tensors directly. 2: a block takes BLOCK_N dense channels, which are one
 //                run of memory, through shared memory both ways; so short rows still move in whole sectors
 //   FILTER_ROWS  in registers at once: KH, or 1 for a large filter
-//   INPUT_VECTOR, RESIDUAL_VECTOR, OUTPUT_VECTOR  columns in a thread's access; each divides its rows' length
-//   INPUT_COPY, OUTPUT_COPY                       elements in an access to a block's run
+//   INPUT_VECTOR, OPERAND_VECTOR, OUTPUT_VECTOR  columns in a thread's access; each divides its rows' length
+//   INPUT_COPY, OUTPUT_COPY                      elements in an access to a block's run
 #include <conv/vocabulary.cuh>
 
 #include "conv/copy.cuh"
@@ -24,10 +24,10 @@ constexpr int IN_VOLUME = STAGED ? IN_D * IN_H * IN_W : 0;
 constexpr int OUT_VOLUME = STAGED ? OUT_D * OUT_H * OUT_W : 0;
 
 using Lines = Lattice<FILTER_ROWS, STRIDE_H, DILATION_H>;
-using Sums = Acc[THREAD_OH][THREAD_OW];
+using Accumulators = Acc[THREAD_OH][THREAD_OW];
 
 static_assert(GROUP_IN == 1 && KH % FILTER_ROWS == 0 && (!STAGED || (GROUP_OUT == 1 && IN_W > 0)));
-static_assert(THREAD_OW % OUTPUT_VECTOR == 0 && THREAD_OW % RESIDUAL_VECTOR == 0);
+static_assert(THREAD_OW % OUTPUT_VECTOR == 0 && THREAD_OW % OPERAND_VECTOR == 0);
 
 struct Patch {
   Pixel first;  // In image 0.
@@ -78,7 +78,7 @@ struct Filter {
 };
 
 // `corner` is the input that the patch's first output reads at the filter's first tap.
-__device__ __forceinline__ void add_products(const Conv& conv, Sums& sums, const Filter& filter,
+__device__ __forceinline__ void add_products(const Conv& conv, Accumulators& acc, const Filter& filter,
                                              const T* plane, Pixel corner) {
   // Not by the column's stride, which is 0 in a row of one.
   const T* const from = plane + conv.input_offset({0, corner.d, corner.h, 0}) + corner.w;
@@ -96,33 +96,30 @@ __device__ __forceinline__ void add_products(const Conv& conv, Sums& sums, const
 #pragma unroll
       for (int kw = 0; kw < KW; ++kw) {
 #pragma unroll
-        for (int i = 0; i < THREAD_OW; ++i) sums[row][i] += filter.at[kh][kw] * window.at[kw][i];
+        for (int i = 0; i < THREAD_OW; ++i) acc[row][i] += filter.at[kh][kw] * window.at[kw][i];
       }
     }
   }
 }
 
-// The residual may be the output, so all of it is read before the first store.
-__device__ __forceinline__ void finish_patch(const Conv& conv, const Patch& patch, Sums& sums,
-                                             const ChannelTerms& terms, const T* residual) {
+// A pixel operand may be the output, so all of them are read before the first store.
+__device__ __forceinline__ void finish_patch(const Conv& conv, const Patch& patch, Accumulators& acc,
+                                             const ChannelValues& per_channel, PixelOperands::Pointers operands) {
 #pragma unroll
   for (int row = 0; row < THREAD_OH; ++row) {
 #pragma unroll
-    for (int column = 0; column < THREAD_OW; column += RESIDUAL_VECTOR) {
-      Vector<Acc, RESIDUAL_VECTOR> added{};
-      if constexpr (HAS_RESIDUAL) {
-        added = load_or_zero<RESIDUAL_VECTOR>(
-            residual + conv.site({0, 0, row * Rows::PHASES, column}).residual, patch.has(conv, row, column));
-      }
+    for (int column = 0; column < THREAD_OW; column += OPERAND_VECTOR) {
+      const auto pixels = (operands + conv.offsets({0, 0, row * Rows::PHASES, column}).operands)
+          .load<OPERAND_VECTOR, expression::PIXELS>(patch.has(conv, row, column));
 #pragma unroll
-      for (int i = 0; i < RESIDUAL_VECTOR; ++i)
-        sums[row][column + i] = finish(sums[row][column + i], terms, added.at[i]);
+      for (int i = 0; i < OPERAND_VECTOR; ++i)
+        acc[row][column + i] = finish(acc[row][column + i], per_channel, pixels, i);
     }
   }
 }
 
-__device__ __forceinline__ void store_patch(const Conv& conv, const Patch& patch, const Sums& results,
-                                            T* to) {
+__device__ __forceinline__ void store_patch(const Conv& conv, const Patch& patch, const Accumulators& results,
+                                            OUTPUT_T* to) {
 #pragma unroll
   for (int row = 0; row < THREAD_OH; ++row) {
 #pragma unroll
@@ -131,7 +128,7 @@ __device__ __forceinline__ void store_patch(const Conv& conv, const Patch& patch
 #pragma unroll
       for (int i = 0; i < OUTPUT_VECTOR; ++i) values.at[i] = results[row][column + i];
       if (patch.has(conv, row, column))
-        store_narrowed<OUTPUT_VECTOR>(to + conv.site({0, 0, row * Rows::PHASES, column}).output, values);
+        store_narrowed<OUTPUT_VECTOR>(to + conv.offsets({0, 0, row * Rows::PHASES, column}).output, values);
     }
   }
 }
@@ -154,7 +151,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   if (!STAGED && !patch.exists) return;
   const Pixel image{patch.image, 0, 0, 0};
   const T* input = conv.input() + conv.input_offset(image);
-  T* const output = conv.output() + conv.site(image).output;
+  OUTPUT_T* const output = conv.output() + conv.offsets(image).output;
   T* const stage = reinterpret_cast<T*>(dynamic_shared());  // The input's run, and then the output's.
 
   wait_for_prior_kernel();
@@ -166,7 +163,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     if constexpr (HAS_ASYNC_COPY) copy_async_commit();
   }
   const int channel = patch.exists ? patch.channel : 0;
-  const ChannelTerms terms = load_terms(conv, channel);
+  const ChannelValues per_channel = load_channel_values(conv, channel);
   Filter filter;
   filter.load(conv, channel, {0, 0, 0});
   if constexpr (STAGED) {
@@ -175,9 +172,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   }
 
   const int own = channel - patch.block_channel;
-  const Site in_plane = conv.site(patch.first);
-  const Site site = channels_on(conv, in_plane, channel);
-  Sums sums = {};
+  const ResultOffsets in_plane = conv.offsets(patch.first);
+  const ResultOffsets offsets = channels_on(conv, in_plane, channel);
+  Accumulators acc = {};
   if (patch.exists) {
     const T* const plane =
         STAGED ? stage + own * IN_VOLUME : input + channel / GROUP_OUT * conv.input_channel_stride();
@@ -185,21 +182,22 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     for (int row = 0; row < KD * KH; row += FILTER_ROWS) {
       const Tap tap = tap_at(row * KW);
       if (row > 0) filter.load(conv, channel, tap);
-      add_products(conv, sums, filter, plane, source_of(patch.first, tap));
+      add_products(conv, acc, filter, plane, source_of(patch.first, tap));
     }
-    finish_patch(conv, patch, sums, terms, conv.residual() + conv.site(image).residual + site.residual);
+    finish_patch(conv, patch, acc, per_channel, conv.operands() + conv.offsets(image).operands + offsets.operands);
   }
 
   if constexpr (!STAGED) {
-    store_patch(conv, patch, sums, output + site.output);
+    store_patch(conv, patch, acc, output + offsets.output);
   } else {
+    OUTPUT_T* const results = reinterpret_cast<OUTPUT_T*>(stage);
     __syncthreads();
-    if (patch.exists) store_patch(conv, patch, sums, stage + own * OUT_VOLUME + in_plane.output);
+    if (patch.exists) store_patch(conv, patch, acc, results + own * OUT_VOLUME + in_plane.output);
     __syncthreads();
-    T* const run = output + i64{patch.block_channel} * OUT_VOLUME;
+    OUTPUT_T* const run = output + i64{patch.block_channel} * OUT_VOLUME;
     for_each_piece<BLOCK_N * OUT_VOLUME, OUTPUT_COPY>(patch.channels() * OUT_VOLUME, [&](int i) {
-      using Piece = Bits<OUTPUT_COPY>;
-      *reinterpret_cast<Piece*>(opaque_global(run + i)) = *reinterpret_cast<const Piece*>(stage + i);
+      using Piece = Bits<OUTPUT_COPY, OUTPUT_T>;
+      *reinterpret_cast<Piece*>(opaque_global(run + i)) = *reinterpret_cast<const Piece*>(results + i);
     });
   }
   release_next_kernel();

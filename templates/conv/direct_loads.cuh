@@ -66,7 +66,7 @@ struct Transfer {
 
 // Gathers the inputs. A thread keeps its columns, and takes whole runs.
 class InputSource {
-  using Items = Deal<BLOCK_K / RUN, BLOCK_OW / PIXEL_VECTOR>;
+  using Items = ThreadMap<BLOCK_K / RUN, BLOCK_OW / PIXEL_VECTOR>;
   static constexpr int PER_RUN = RUN / CHANNEL_VECTOR;
 
  public:
@@ -128,7 +128,7 @@ class InputSource {
 
 // Reads the weights. At least four lanes share a filter, so that they use whole sectors.
 class WeightSource {
-  using Items = Deal<BLOCK_N, BLOCK_K / WEIGHT_VECTOR, larger(THREADS / BLOCK_N, 4)>;
+  using Items = ThreadMap<BLOCK_N, BLOCK_K / WEIGHT_VECTOR, larger(THREADS / BLOCK_N, 4)>;
 
  public:
   static constexpr int TRANSFERS = Items::ROW_TURNS * Items::COLUMN_TURNS;

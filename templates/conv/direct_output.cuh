@@ -4,7 +4,7 @@
 //
 // Constants:
 //   ALONG_CHANNELS   whether neighbours in the output are channels, or columns
-//   OUTPUT_VECTOR    neighbours in one access of the output and the residual
+//   OUTPUT_VECTOR    neighbours in one access of the output and of the pixel operands
 #pragma once
 
 #include "conv/direct_tile.cuh"
@@ -26,27 +26,27 @@ __device__ __forceinline__ int place_in_part(u32 row, int column) {
   return row * PART_COLUMNS + row / ROWS_PER_GAP * PART_GAP + column;
 }
 
-__device__ __forceinline__ void write_part(const Sums& sums, Acc* parts, Seat seat) {
-  Acc* const part = parts + seat.slice * PART_SIZE;
-  const int channel = seat.channel_set * THREAD_N;
+__device__ __forceinline__ void write_part(const Accumulators& acc, Acc* parts, ThreadTile thread_tile) {
+  Acc* const part = parts + thread_tile.slice * PART_SIZE;
+  const int channel = thread_tile.channel_set * THREAD_N;
 #pragma unroll
   for (int span = 0; span < SPANS; ++span) {
     if constexpr (ALONG_CHANNELS) {
-      Acc* const corner = part + place_in_part(seat.column(span), channel);
+      Acc* const corner = part + place_in_part(thread_tile.column(span), channel);
 #pragma unroll
       for (int i = 0; i < SPAN; ++i) {
         Vector<Acc, THREAD_N> row;
 #pragma unroll
-        for (int n = 0; n < THREAD_N; ++n) row.at[n] = sums[n][span * SPAN + i];
+        for (int n = 0; n < THREAD_N; ++n) row.at[n] = acc[n][span * SPAN + i];
         vector_at<THREAD_N>(corner + i * PART_COLUMNS) = row;
       }
     } else {
-      Acc* const corner = part + place_in_part(channel, seat.column(span));
+      Acc* const corner = part + place_in_part(channel, thread_tile.column(span));
 #pragma unroll
       for (int n = 0; n < THREAD_N; ++n) {
         Vector<Acc, SPAN> row;
 #pragma unroll
-        for (int i = 0; i < SPAN; ++i) row.at[i] = sums[n][span * SPAN + i];
+        for (int i = 0; i < SPAN; ++i) row.at[i] = acc[n][span * SPAN + i];
         vector_at<SPAN>(corner + n * PART_COLUMNS) = row;
       }
     }
@@ -72,7 +72,7 @@ __device__ __forceinline__ Vector<Acc, N> add_slices(const Acc* first) {
 }
 
 // A block stores every SPLIT_K-th row of the tile, and a thread keeps its place in the row.
-using Results = Deal<ceil_div(PART_ROWS, SPLIT_K), PART_COLUMNS / OUTPUT_VECTOR>;
+using Results = ThreadMap<ceil_div(PART_ROWS, SPLIT_K), PART_COLUMNS / OUTPUT_VECTOR>;
 
 // Adds the cluster's first parts into this block's, at the places that this thread stores. No other thread
 // reads those. All loads start before the first write, since one from another block is slow.
@@ -105,22 +105,20 @@ __device__ __forceinline__ Vector<Acc, OUTPUT_VECTOR> total_at(const Acc* first)
   return SPLIT_K > 1 ? vector_at<OUTPUT_VECTOR>(first) : add_slices<OUTPUT_VECTOR>(first);
 }
 
-// As `store_channels`, for N neighbouring columns of one channel that are one aligned access.
+// Finishes and stores N neighbouring columns of one channel, which are one aligned access.
 template <int N>
-__device__ __forceinline__ void store_columns(const Conv& conv, Site site, int channel, Vector<Acc, N> sums,
-                                              const ChannelTerms& terms) {
-  Vector<Acc, N> values{};
-  if constexpr (HAS_RESIDUAL) {
-    values = load_widened<N>(conv.residual() + site.residual + channel * conv.residual_channel_stride());
-  }
+__device__ __forceinline__ void store_columns(const Conv& conv, ResultOffsets offsets, int channel, Vector<Acc, N> acc,
+                                              const ChannelValues& per_channel) {
+  const auto pixels = (conv.operands() + offsets.operands + conv.channel_step(channel).operands).load<N, expression::PIXELS>();
+  Vector<Acc, N> values;
 #pragma unroll
-  for (int i = 0; i < N; ++i) values.at[i] = finish(sums.at[i], terms, values.at[i]);
-  store_narrowed<N>(opaque_global(conv.output() + site.output + channel * conv.output_channel_stride()),
+  for (int i = 0; i < N; ++i) values.at[i] = finish(acc.at[i], per_channel, pixels, i);
+  store_narrowed<N>(opaque_global(conv.output() + offsets.output + channel * conv.output_channel_stride()),
                     values);
 }
 
 __device__ __forceinline__ void store_rows(const Conv& conv, const Block& block, const Acc* parts,
-                                           const ChannelTerms* terms) {
+                                           const ChannelValues* per_channel) {
   const int pixels = static_cast<int>(smaller<u64>(conv.pixels() - block.first_pixel, BLOCK_OW));
   const int channels = smaller(GROUP_OUT - block.first_in_group, BLOCK_N);
   const int first_row = Results::row(0) * SPLIT_K + block.rank;
@@ -129,21 +127,21 @@ __device__ __forceinline__ void store_rows(const Conv& conv, const Block& block,
     const int column = Results::column(turn) * OUTPUT_VECTOR;
     if (!Results::has_column(turn) || column >= (ALONG_CHANNELS ? channels : pixels)) break;
     if constexpr (ALONG_CHANNELS) {
-      ChannelTerms own[OUTPUT_VECTOR];
+      ChannelValues own[OUTPUT_VECTOR];
 #pragma unroll
-      for (int i = 0; i < OUTPUT_VECTOR; ++i) own[i] = terms[column + i];
+      for (int i = 0; i < OUTPUT_VECTOR; ++i) own[i] = per_channel[column + i];
 #pragma unroll 1
       for (int row = first_row; row < pixels; row += Results::DOWN * SPLIT_K) {
-        store_channels<OUTPUT_VECTOR>(conv, conv.site_at(block.first_pixel + row),
+        store_channels<OUTPUT_VECTOR>(conv, conv.offsets_at(block.first_pixel + row),
                                       block.first_channel() + column,
                                       total_at(parts + place_in_part(row, column)).at, own);
       }
     } else {
-      const Site site = conv.site_at(block.first_pixel + column);
+      const ResultOffsets offsets = conv.offsets_at(block.first_pixel + column);
 #pragma unroll 1
       for (int row = first_row; row < channels; row += Results::DOWN * SPLIT_K) {
-        store_columns<OUTPUT_VECTOR>(conv, site, block.first_channel() + row,
-                                     total_at(parts + place_in_part(row, column)), terms[row]);
+        store_columns<OUTPUT_VECTOR>(conv, offsets, block.first_channel() + row,
+                                     total_at(parts + place_in_part(row, column)), per_channel[row]);
       }
     }
   }
@@ -151,7 +149,7 @@ __device__ __forceinline__ void store_rows(const Conv& conv, const Block& block,
 
 // Every thread calls this once all the block's parts are written.
 __device__ __forceinline__ void store_tile(const Conv& conv, Block block, Acc* parts,
-                                           const ChannelTerms* terms) {
+                                           const ChannelValues* per_channel) {
   if constexpr (SPLIT_K > 1) {
     // Reads from another block are slow, so each block first adds its slices into its first part.
     if constexpr (SLICES > 1) {
@@ -165,7 +163,7 @@ __device__ __forceinline__ void store_tile(const Conv& conv, Block block, Acc* p
     collect_from_cluster(block, parts);
     cluster_arrive_relaxed();
   }
-  store_rows(conv, block, parts, terms);
+  store_rows(conv, block, parts, per_channel);
   // A block's shared memory must outlast the others' reads.
   if constexpr (SPLIT_K > 1) cluster_wait();
 }

@@ -25,7 +25,7 @@ static_assert(BLOCK_N % THREAD_N == 0 && BLOCK_OW % THREAD_OW == 0 && BLOCK_K % 
 static_assert((THREAD_N & (THREAD_N - 1)) == 0 && (THREAD_OW & (THREAD_OW - 1)) == 0);
 static_assert(SPLIT_K == 1 || SPLIT_K <= STEPS);
 
-using Sums = Acc[THREAD_N][THREAD_OW];
+using Accumulators = Acc[THREAD_N][THREAD_OW];
 
 // Where the stages start, and later the parts.
 __device__ __forceinline__ Acc* shared_sums() { return reinterpret_cast<Acc*>(dynamic_shared()); }
@@ -56,11 +56,11 @@ struct Block {
 };
 
 // Which sums this thread adds.
-struct Seat {
+struct ThreadTile {
   int slice = SLICES == 1 ? 0 : threadIdx.x / SLICE_THREADS;
   int channel_set, column_set;
 
-  __device__ __forceinline__ Seat() {
+  __device__ __forceinline__ ThreadTile() {
     const u32 index = threadIdx.x % SLICE_THREADS;
     if constexpr (CHANNEL_SETS % 2 == 0 && COLUMN_SETS % 2 == 0) {
       // Four lanes make a square: a wide shared load takes half the cycles where pairs of them read the same.
@@ -79,7 +79,7 @@ struct Seat {
 // Deals a grid of ROWS x COLUMNS items to the block's threads, at most WIDTH of them side by side. A thread's
 // items are a fixed distance apart, so their addresses differ by constants.
 template <int ROWS, int COLUMNS, int WIDTH = THREADS>
-struct Deal {
+struct ThreadMap {
   static constexpr int ACROSS = smaller(smaller(WIDTH, COLUMNS), THREADS);
   static constexpr int DOWN = THREADS / ACROSS;
   static constexpr int ROW_TURNS = ceil_div(ROWS, DOWN);

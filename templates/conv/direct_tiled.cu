@@ -15,14 +15,14 @@
 #include "conv/direct_output.cuh"
 
 // What the end of a tile needs. It waits in shared memory, since the products leave no register to spare.
-struct Notes {
+struct EpilogueState {
   Block block;
-  ChannelTerms terms[BLOCK_N];
+  ChannelValues per_channel[BLOCK_N];
 };
 
-// Shared memory holds the stages, which the parts later overwrite, and then the notes.
-constexpr int NOTES_AT = sizeof(Acc) * larger(STAGES * STAGE_SIZE, PARTS_SIZE);
-static_assert(NOTES_AT + sizeof(Notes) <= SHARED_BYTES);
+// Shared memory holds the stages, which the parts later overwrite, and then the `EpilogueState`.
+constexpr int STATE_AT = sizeof(Acc) * larger(STAGES * STAGE_SIZE, PARTS_SIZE);
+static_assert(STATE_AT + sizeof(EpilogueState) <= SHARED_BYTES);
 
 constexpr int MOST_STEPS = ceil_div(STEPS, SPLIT_K);
 constexpr bool REUSES_STAGES = MOST_STEPS > STAGES;
@@ -39,13 +39,13 @@ struct Factors {
   const Acc* inputs;
   const Acc* weights;
 
-  __device__ __forceinline__ Factors(int stage, Seat seat)
-      : inputs(shared_sums() + stage * STAGE_SIZE + seat.slice * SLICE_K * BLOCK_OW + seat.column(0)),
-        weights(shared_sums() + stage * STAGE_SIZE + WEIGHTS_AT + seat.channel_set * WEIGHT_SET_SIZE +
-                seat.slice * SLICE_K) {}
+  __device__ __forceinline__ Factors(int stage, ThreadTile thread_tile)
+      : inputs(shared_sums() + stage * STAGE_SIZE + thread_tile.slice * SLICE_K * BLOCK_OW + thread_tile.column(0)),
+        weights(shared_sums() + stage * STAGE_SIZE + WEIGHTS_AT + thread_tile.channel_set * WEIGHT_SET_SIZE +
+                thread_tile.slice * SLICE_K) {}
 
   template <int TERMS>
-  __device__ __forceinline__ void add_chunk(Sums& sums, int first) const {
+  __device__ __forceinline__ void add_chunk(Accumulators& acc, int first) const {
     Vector<Acc, CHUNK> weight[THREAD_N];
 #pragma unroll
     for (int n = 0; n < THREAD_N; ++n) weight[n] = vector_at<CHUNK>(weights + n * WEIGHT_PITCH + first);
@@ -57,29 +57,29 @@ struct Factors {
 #pragma unroll
         for (int n = 0; n < THREAD_N; ++n) {
 #pragma unroll
-          for (int i = 0; i < SPAN; ++i) sums[n][span * SPAN + i] += weight[n].at[k] * input.at[i];
+          for (int i = 0; i < SPAN; ++i) acc[n][span * SPAN + i] += weight[n].at[k] * input.at[i];
         }
       }
     }
   }
 
   template <int TERMS>
-  __device__ __forceinline__ void add_terms(Sums& sums, int first) const {
+  __device__ __forceinline__ void add_terms(Accumulators& acc, int first) const {
 #pragma unroll
-    for (int chunk = 0; chunk < TERMS / CHUNK; ++chunk) add_chunk<CHUNK>(sums, first + chunk * CHUNK);
-    if constexpr (TERMS % CHUNK != 0) add_chunk<TERMS % CHUNK>(sums, first + TERMS / CHUNK * CHUNK);
+    for (int chunk = 0; chunk < TERMS / CHUNK; ++chunk) add_chunk<CHUNK>(acc, first + chunk * CHUNK);
+    if constexpr (TERMS % CHUNK != 0) add_chunk<TERMS % CHUNK>(acc, first + TERMS / CHUNK * CHUNK);
   }
 
   // Adds the slice's terms, and calls `pause` once, before the round `pause_at`.
   template <class Pause>
-  __device__ __forceinline__ void add_all(Sums& sums, int pause_at, Pause pause) const {
+  __device__ __forceinline__ void add_all(Accumulators& acc, int pause_at, Pause pause) const {
     if constexpr (ROUNDS == 0) pause();
 #pragma unroll 1
     for (int round = 0; round < ROUNDS; ++round) {
       if (round == pause_at) pause();
-      add_terms<ROUND>(sums, round * ROUND);
+      add_terms<ROUND>(acc, round * ROUND);
     }
-    add_terms<SLICE_K % ROUND>(sums, ROUNDS * ROUND);
+    add_terms<SLICE_K % ROUND>(acc, ROUNDS * ROUND);
   }
 };
 
@@ -87,7 +87,7 @@ struct Factors {
 
 // Loads wait in registers while the step before them is multiplied.
 template <class Meanwhile>
-__device__ __forceinline__ void reduce_through_registers(Sums& sums, const Loads& loads, Seat seat,
+__device__ __forceinline__ void reduce_through_registers(Accumulators& acc, const Loads& loads, ThreadTile thread_tile,
                                                          Meanwhile meanwhile) {
   Loads::Held held;
   if constexpr (STEPS > 0) loads.fetch(held, 0);
@@ -98,13 +98,13 @@ __device__ __forceinline__ void reduce_through_registers(Sums& sums, const Loads
     loads.deposit(held, stage);
     __syncthreads();
     if (MOST_STEPS > 1 && step + 1 < loads.steps()) loads.fetch(held, step + 1);
-    Factors(stage, seat).add_all(sums, 0, [] {});
+    Factors(stage, thread_tile).add_all(acc, 0, [] {});
   }
 }
 
 // Copies run STAGES - 1 steps ahead, or all start at once if each step has a stage of its own.
 template <class Meanwhile>
-__device__ __forceinline__ void reduce_with_copies(Sums& sums, const Loads& loads, Seat seat,
+__device__ __forceinline__ void reduce_with_copies(Accumulators& acc, const Loads& loads, ThreadTile thread_tile,
                                                    Meanwhile meanwhile) {
   constexpr int AHEAD = REUSES_STAGES ? STAGES - 1 : STAGES;
 #pragma unroll 1
@@ -124,7 +124,7 @@ __device__ __forceinline__ void reduce_with_copies(Sums& sums, const Loads& load
   for (int step = 0; step < loads.steps(); ++step) {
     copy_async_wait<AHEAD - 1>();
     __syncthreads();
-    Factors(stage, seat).add_all(sums, copy_round, [&] {
+    Factors(stage, thread_tile).add_all(acc, copy_round, [&] {
       if (REUSES_STAGES && step + AHEAD < loads.steps()) loads.copy(free_stage, step + AHEAD);
     });
     copy_async_commit();
@@ -139,29 +139,29 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   const Block block;
   if (block.first_pixel >= static_cast<u64>(conv.pixels())) return;
 
-  Notes& notes = *reinterpret_cast<Notes*>(dynamic_shared() + NOTES_AT);
-  const Seat seat;
+  EpilogueState& state = *reinterpret_cast<EpilogueState*>(dynamic_shared() + STATE_AT);
+  const ThreadTile thread_tile;
   const Loads loads(conv, block);
-  const auto take_notes = [&] {
-    if (threadIdx.x == 0) notes.block = block;
+  const auto save_epilogue_state = [&] {
+    if (threadIdx.x == 0) state.block = block;
 #pragma unroll 1
     for (int n = threadIdx.x; n < BLOCK_N; n += THREADS) {
-      notes.terms[n] = load_terms(conv, block.first_channel() + n);
+      state.per_channel[n] = load_channel_values(conv, block.first_channel() + n);
     }
   };
 
-  Sums sums = {};
+  Accumulators acc = {};
   wait_for_prior_kernel();
   if constexpr (ASYNC) {
-    reduce_with_copies(sums, loads, seat, take_notes);
+    reduce_with_copies(acc, loads, thread_tile, save_epilogue_state);
   } else {
-    reduce_through_registers(sums, loads, seat, take_notes);
+    reduce_through_registers(acc, loads, thread_tile, save_epilogue_state);
   }
 
   __syncthreads();
-  write_part(sums, shared_sums(), seat);
+  write_part(acc, shared_sums(), thread_tile);
   __syncthreads();
   // Not sooner: blocks that wait beside these would crowd onto the SMs that happen to be idle.
   release_next_kernel();
-  store_tile(conv, notes.block, shared_sums(), notes.terms);
+  store_tile(conv, state.block, shared_sums(), state.per_channel);
 }

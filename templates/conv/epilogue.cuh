@@ -1,67 +1,58 @@
-// From a finished sum to its one store.
+// From an accumulator to its one store: a convolution's use of expression/operands.cuh.
 #pragma once
 
 #include "common/numeric.cuh"
 #include "conv/geometry.cuh"
 #include "ptx/opaque.cuh"
 
-constexpr bool HAS_BIAS = EPILOGUE::has<step::bias>;
-constexpr bool HAS_SCALE_SHIFT = EPILOGUE::has<step::scale_shift>;
-constexpr bool HAS_RESIDUAL = EPILOGUE::has<step::residual>;
+using ChannelValues = EPILOGUE_CHANNEL_OPERANDS;
+constexpr bool HAS_PIXEL_OPERANDS = PixelOperands::COUNT > 0;
 
-// What the epilogue needs of one output channel.
-struct ChannelTerms {
-  Acc bias, scale, shift;
-};
-
-// Zeros past the last channel.
-__device__ __forceinline__ ChannelTerms load_terms(const Conv& conv, int channel) {
-  ChannelTerms terms{0, 0, 0};
-  if (channel >= OUT_CHANNELS) return terms;
-  if constexpr (HAS_BIAS) terms.bias = widen(static_cast<const T*>(conv.params.bias)[channel * BIAS_STRIDE]);
-  if constexpr (HAS_SCALE_SHIFT) {
-    terms.scale = static_cast<const Acc*>(conv.params.scale)[channel * SCALE_STRIDE];
-    terms.shift = static_cast<const Acc*>(conv.params.shift)[channel * SHIFT_STRIDE];
-  }
-  return terms;
+// The channel operands of one output channel; zeros past the last channel.
+__device__ __forceinline__ ChannelValues load_channel_values(const Conv& conv, int channel) {
+  ChannelValues values{};
+  if (channel >= OUT_CHANNELS) return values;
+  values.load(conv.params.operands, channel);
+  return values;
 }
 
-__device__ __forceinline__ Acc finish(Acc sum, const ChannelTerms& terms, Acc residual) {
-  constexpr bool FAST = sizeof(T) == 2 || TF32;
-  return EPILOGUE::apply<FAST>(sum, step::Operands<Acc>{terms.bias, terms.scale, terms.shift, residual});
+// The epilogue of the i-th of the neighbouring results that `pixels` was loaded for.
+template <class PixelValues>
+__device__ __forceinline__ Acc finish(Acc sum, const ChannelValues& channel, const PixelValues& pixels, int i) {
+  constexpr bool FAST = sizeof(OUTPUT_T) == 2 || TF32;
+  return expression::evaluate<EPILOGUE, FAST>(sum, channel, pixels, i);
 }
 
-// The three below work on N neighbouring channels of one pixel, with the widest accesses that the tensors
-// allow. N is a power of two, `channel` a multiple of it, and channels past the last are left out. A caller
-// that knows there are none says so with WHOLE.
+// The widest access, of at most N neighbouring channels, that `Tensor` allows: a `Strides` or `PixelOperands`.
 template <class Tensor, int N>
 constexpr int ACCESS_WIDTH = smaller(smaller(N, Tensor::VECTOR), OUT_CHANNELS & -OUT_CHANNELS);
 
-__device__ __forceinline__ Site channels_on(const Conv& conv, Site site, int channels) {
-  return {site.output + channels * conv.output_channel_stride(),
-          site.residual + channels * conv.residual_channel_stride()};
+__device__ __forceinline__ ResultOffsets channels_on(const Conv& conv, ResultOffsets offsets, int channels) {
+  return offsets + conv.channel_step(channels);
 }
 
-// Turns sums into results, in place. Here and in `write_channels`, `site` is that of `channel` itself.
+// Turns the accumulators of N neighbouring channels of one pixel into results, in place. N is a power of two,
+// `channel` is a multiple of it, and `offsets` is where that channel lies. Channels past the last are left out; a
+// caller that knows there are none says so with WHOLE.
 template <int N, bool WHOLE = false>
-__device__ __forceinline__ void finish_channels(const Conv& conv, Site site, int channel, Acc* values,
-                                                const ChannelTerms* terms) {
-  constexpr int WIDTH = ACCESS_WIDTH<RESIDUAL, N>;
+__device__ __forceinline__ void finish_channels(const Conv& conv, ResultOffsets offsets, int channel, Acc* values,
+                                                const ChannelValues* per_channel) {
+  constexpr int WIDTH = ACCESS_WIDTH<PixelOperands, HAS_PIXEL_OPERANDS ? N : 1>;
 #pragma unroll
   for (int first = 0; first < N; first += WIDTH) {
-    Vector<Acc, WIDTH> residual{};
-    if (HAS_RESIDUAL && (WHOLE || channel + first < OUT_CHANNELS)) {
-      residual =
-          load_widened<WIDTH>(conv.residual() + site.residual + first * conv.residual_channel_stride());
+    PixelOperands::Values<WIDTH> pixels{};
+    if (HAS_PIXEL_OPERANDS && (WHOLE || channel + first < OUT_CHANNELS)) {
+      pixels = (conv.operands() + offsets.operands + conv.channel_step(first).operands).load<WIDTH, expression::CHANNELS>();
     }
 #pragma unroll
     for (int i = 0; i < WIDTH; ++i)
-      values[first + i] = finish(values[first + i], terms[first + i], residual.at[i]);
+      values[first + i] = finish(values[first + i], per_channel[first + i], pixels, i);
   }
 }
 
+// Rounds and stores what `finish_channels` made, with the same arguments.
 template <int N, bool WHOLE = false>
-__device__ __forceinline__ void write_channels(const Conv& conv, Site site, int channel, const Acc* results) {
+__device__ __forceinline__ void write_channels(const Conv& conv, ResultOffsets offsets, int channel, const Acc* results) {
   constexpr int WIDTH = ACCESS_WIDTH<OUTPUT, N>;
 #pragma unroll
   for (int first = 0; first < N; first += WIDTH) {
@@ -69,19 +60,19 @@ __device__ __forceinline__ void write_channels(const Conv& conv, Site site, int 
     Vector<Acc, WIDTH> values;
 #pragma unroll
     for (int i = 0; i < WIDTH; ++i) values.at[i] = results[first + i];
-    T* to = conv.output() + site.output + first * conv.output_channel_stride();
-    store_narrowed<WIDTH>(sizeof(T) * WIDTH > 4 ? opaque_global(to) : to, values);
+    OUTPUT_T* to = conv.output() + offsets.output + first * conv.output_channel_stride();
+    store_narrowed<WIDTH>(sizeof(OUTPUT_T) * WIDTH > 4 ? opaque_global(to) : to, values);
   }
 }
 
-// Both in one.
+// `finish_channels` and then `write_channels`, where `offsets` is that of channel 0.
 template <int N>
-__device__ __forceinline__ void store_channels(const Conv& conv, Site site, int channel, const Acc* sums,
-                                               const ChannelTerms* terms) {
+__device__ __forceinline__ void store_channels(const Conv& conv, ResultOffsets offsets, int channel, const Acc* acc,
+                                               const ChannelValues* per_channel) {
   Acc values[N];
 #pragma unroll
-  for (int i = 0; i < N; ++i) values[i] = sums[i];
-  site = channels_on(conv, site, channel);
-  finish_channels<N>(conv, site, channel, values, terms);
-  write_channels<N>(conv, site, channel, values);
+  for (int i = 0; i < N; ++i) values[i] = acc[i];
+  offsets = channels_on(conv, offsets, channel);
+  finish_channels<N>(conv, offsets, channel, values, per_channel);
+  write_channels<N>(conv, offsets, channel, values);
 }

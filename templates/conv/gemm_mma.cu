@@ -19,7 +19,7 @@ using Loader = Choose<TMA_LOADS, TmaLoader<Tile>, Choose<ASYNC_LOADS, AsyncLoade
 
 // The output passes through the stages once they are spent. The loader's barriers come last.
 constexpr int BARRIERS_AT =
-    larger<int>(smaller(STAGES, Loader::STEPS) * Tile::STAGE_BYTES, WARPS * sizeof(Slab));
+    larger<int>(smaller(STAGES, Loader::STEPS) * Tile::STAGE_BYTES, WARPS * sizeof(EpilogueBuffer));
 static_assert(BARRIERS_AT + Loader::BARRIER_BYTES <= SHARED_BYTES);
 
 // One slice of a warp's rows and columns, in registers.
@@ -28,7 +28,7 @@ struct Fragments {
   Tile::Fragment weight[WARP_N / 16];
 };
 
-using Sums = Tile::Sums[WARP_M / 16][WARP_N / 16];
+using Accumulators = Tile::Accumulators[WARP_M / 16][WARP_N / 16];
 
 __device__ __forceinline__ Fragments load_fragments(const u8* stage, const Share& share, int slice) {
   Fragments fragments;
@@ -54,16 +54,16 @@ __device__ __forceinline__ Fragments rounded(Fragments fragments) {
   return fragments;
 }
 
-__device__ __forceinline__ void multiply(Sums& sums, const Fragments& fragments) {
+__device__ __forceinline__ void multiply(Accumulators& acc, const Fragments& fragments) {
 #pragma unroll
   for (int j = 0; j < WARP_N / 16; ++j) {
 #pragma unroll
-    for (int i = 0; i < WARP_M / 16; ++i) Tile::multiply(sums[i][j], fragments.input[i], fragments.weight[j]);
+    for (int i = 0; i < WARP_M / 16; ++i) Tile::multiply(acc[i][j], fragments.input[i], fragments.weight[j]);
   }
 }
 
 // Each slice is multiplied while the next is read, across the steps' barriers too.
-__device__ __forceinline__ void reduce(Sums& sums, Loader& loader, const Share& share, const u8* stages) {
+__device__ __forceinline__ void reduce(Accumulators& acc, Loader& loader, const Share& share, const u8* stages) {
 #pragma unroll 1
   for (u32 step = 0; step < STAGES - 1; ++step) {
 #pragma unroll
@@ -80,13 +80,13 @@ __device__ __forceinline__ void reduce(Sums& sums, Loader& loader, const Share& 
     for (int slice = 0; slice < SLICES; ++slice) {
       const Fragments next = load_fragments(stages + ring.stage * Tile::STAGE_BYTES, share, slice);
       loader.fetch(step + STAGES - 1, spent, slice);
-      if (slice > 0 || step > 0) multiply(sums, held);
+      if (slice > 0 || step > 0) multiply(acc, held);
       held = rounded(next);
     }
     spent = ring.stage;
     ring.advance();
   }
-  multiply(sums, held);
+  multiply(acc, held);
   loader.drain();
 }
 
@@ -100,8 +100,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   wait_for_prior_kernel();
   release_next_kernel();
 
-  Sums sums{};
-  reduce(sums, loader, share, shared);
+  Accumulators acc{};
+  reduce(acc, loader, share, shared);
   __syncthreads();
-  store_warp_tile<Tile>(conv, share, sums, reinterpret_cast<Slab*>(shared)[threadIdx.x / 32]);
+  store_warp_tile<Tile>(conv, share, acc, reinterpret_cast<EpilogueBuffer*>(shared)[threadIdx.x / 32]);
 }

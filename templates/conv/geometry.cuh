@@ -1,15 +1,14 @@
 // A convolution's extents and addresses, whether stamped or passed at launch.
 //
 // The constants of every convolution template:
-//   T                          the element type
+//   T, OUTPUT_T                the element type of the input and the weight, and that of the output
 //   TF32                       whether f32 operands may be rounded to TF32
 //   RANK                       spatial axes, 1 to 3
 //   IN_CHANNELS, OUT_CHANNELS  over all GROUPS
 //   IN_D/H/W, OUT_D/H/W        extents, or -1 where they come with the launch
 //   KD, KH, KW, STRIDE_D/H/W, PAD_D/H/W, DILATION_D/H/W
-//   INPUT, WEIGHT, RESIDUAL, OUTPUT      their `Strides`
-//   EPILOGUE                             a `step::List`
-//   BIAS_STRIDE, SCALE_STRIDE, SHIFT_STRIDE
+//   INPUT, WEIGHT, OUTPUT      their `Strides`
+//   EPILOGUE, EPILOGUE_*       the epilogue's code and operands, from `Expression::stamp` of plan/expression.hpp
 // A padded extent, and so every coordinate, fits an int. Offsets and pixel counts may not.
 #pragma once
 
@@ -17,6 +16,8 @@
 #include "conv/vocabulary.cuh"
 
 using Acc = Accumulator<T>;
+using ConvParams = ConvParamsWith<OperandWord, larger(EPILOGUE_WORDS, 1)>;
+using PixelOperands = EPILOGUE_PIXEL_OPERANDS;
 
 constexpr int TAPS = KD * KH * KW;
 constexpr int GROUP_IN = IN_CHANNELS / GROUPS;
@@ -59,9 +60,14 @@ __device__ __forceinline__ Pixel pixel_in(Index index, Index depth, Index height
           static_cast<int>(row - plane * height), static_cast<int>(index - row * width)};
 }
 
-// Where channel 0 of an output pixel lies, in elements.
-struct Site {
-  i64 output, residual;
+// Where a result lies in the output and in the epilogue's pixel operands, in elements.
+struct ResultOffsets {
+  i64 output;
+  PixelOperands::Offsets operands;
+
+  __device__ __forceinline__ ResultOffsets operator+(const ResultOffsets& other) const {
+    return {output + other.output, operands + other.operands};
+  }
 };
 
 struct Conv {
@@ -76,10 +82,10 @@ struct Conv {
 
   __device__ const T* input() const { return static_cast<const T*>(params.input); }
   __device__ const T* weight() const { return static_cast<const T*>(params.weight); }
-  __device__ const T* residual() const { return static_cast<const T*>(params.residual); }
-  __device__ T* output() const { return static_cast<T*>(params.output); }
+  __device__ PixelOperands::Pointers operands() const { return PixelOperands::start(params.operands); }
+  __device__ OUTPUT_T* output() const { return static_cast<OUTPUT_T*>(params.output); }
 
-  // Of the output.
+  // The number of output pixels, and the one at an index.
   __device__ i64 pixels() const { return params.batch * out_d() * out_h() * out_w(); }
   template <class Index>
   __device__ Pixel pixel(Index index) const {
@@ -94,18 +100,23 @@ struct Conv {
 
   __device__ i64 input_offset(Pixel at) const { return offset<INPUT>(params.input_strides, at); }
   __device__ i64 input_channel_stride() const { return stride<INPUT::C>(params.input_strides[4]); }
-  __device__ i64 residual_channel_stride() const { return stride<RESIDUAL::C>(params.residual_strides[4]); }
   __device__ i64 output_channel_stride() const { return stride<OUTPUT::C>(params.output_strides[4]); }
 
-  __device__ Site site(Pixel at) const {
-    return {offset<OUTPUT>(params.output_strides, at), offset<RESIDUAL>(params.residual_strides, at)};
+  // From a result to the one so many channels on.
+  __device__ ResultOffsets channel_step(i64 channels) const {
+    return {channels * output_channel_stride(), PixelOperands::of_channels(params.operands, channels)};
+  }
+
+  // Of channel 0 of an output pixel.
+  __device__ ResultOffsets offsets(Pixel at) const {
+    return {offset<OUTPUT>(params.output_strides, at), PixelOperands::of_pixel(params.operands, at.n, at.d, at.h, at.w)};
   }
 
   template <class Index>
-  __device__ Site site_at(Index index) const {
-    const Site general = site(pixel(index));
+  __device__ ResultOffsets offsets_at(Index index) const {
+    const ResultOffsets general = offsets(pixel(index));
     return {OUTPUT::PIXEL > 0 ? static_cast<i64>(index) * OUTPUT::PIXEL : general.output,
-            RESIDUAL::PIXEL > 0 ? static_cast<i64>(index) * RESIDUAL::PIXEL : general.residual};
+            PixelOperands::of_index(index, general.operands)};
   }
 
  private:

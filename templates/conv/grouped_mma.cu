@@ -59,7 +59,7 @@ class WarpProduct {
       for (int ahead = 0; ahead < OPEN_ROWS; ++ahead) {
 #pragma unroll
         for (int i = 0; i < 4; ++i)
-          sums_[tile][ahead][i] = ahead + 1 < OPEN_ROWS ? sums_[tile][ahead + 1][i] : 0;
+          acc_[tile][ahead][i] = ahead + 1 < OPEN_ROWS ? acc_[tile][ahead + 1][i] : 0;
       }
     }
 #pragma unroll
@@ -78,7 +78,7 @@ class WarpProduct {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         *reinterpret_cast<Vector<f32, 2>*>(buffer + output_ + half * 8 * SUM_PITCH + tile * 32) = {
-            {sums_[tile][0][2 * half], sums_[tile][0][2 * half + 1]}};
+            {acc_[tile][0][2 * half], acc_[tile][0][2 * half + 1]}};
       }
     }
   }
@@ -111,16 +111,16 @@ class WarpProduct {
         if (row < 0) continue;
         const u32* const weights = filter_[tile] + row * UNITS + unit;
         if (is_pair) {
-          mma<T>(sums_[tile][ahead], pixels, weights[0], weights[1]);
+          mma<T>(acc_[tile][ahead], pixels, weights[0], weights[1]);
         } else {
-          mma_half<T>(sums_[tile][ahead], pixels.at[0], pixels.at[1], weights[0]);
+          mma_half<T>(acc_[tile][ahead], pixels.at[0], pixels.at[1], weights[0]);
         }
       }
     }
   }
 
   u32 filter_[TILES][TAPS * OCTETS];
-  f32 sums_[TILES][OPEN_ROWS][4] = {};
+  f32 acc_[TILES][OPEN_ROWS][4] = {};
   u32 input_, odd_input_, output_;  // This lane's byte offsets.
 };
 
@@ -147,24 +147,24 @@ class RowWriter {
         column_(threadIdx.x / LANES),
         channel_(strip.channel + threadIdx.x % LANES * 4),
         offset_(column_ * SUM_PITCH + threadIdx.x % LANES * 16),
-        site_(conv.site(strip.pixel(0, column_))) {
+        offsets_(conv.offsets(strip.pixel(0, column_))) {
     if constexpr (OUT_CHANNELS % BLOCK_N == 0) __builtin_assume(channel_ <= OUT_CHANNELS - 4);
 #pragma unroll
-    for (int c = 0; c < 4; ++c) terms_[c] = load_terms(conv, channel_ + c);
+    for (int c = 0; c < 4; ++c) per_channel_[c] = load_channel_values(conv, channel_ + c);
   }
 
   // Rows come in order.
   __device__ __forceinline__ void store(const u8* buffer, int row) {
     const int columns = strip_.columns(row) - column_;
-    Vector<f32, 4> sums[TILES];
+    Vector<f32, 4> acc[TILES];
     f32 total = 0;
 #pragma unroll
     for (int i = 0; i < TILES; ++i) {
-      sums[i] = *reinterpret_cast<const Vector<f32, 4>*>(buffer + offset_ + i * SPREAD * SUM_PITCH);
+      acc[i] = *reinterpret_cast<const Vector<f32, 4>*>(buffer + offset_ + i * SPREAD * SUM_PITCH);
       // The channels of one group are spoilt together.
 #pragma unroll
       for (int c = 0; c < 4; c += GROUP_IN) {
-        if (i * SPREAD < columns) total += sums[i].at[c];
+        if (i * SPREAD < columns) total += acc[i].at[c];
       }
     }
     if (GROUPS_MIX && total != total) {
@@ -173,10 +173,10 @@ class RowWriter {
 #pragma unroll
       for (int i = 0; i < TILES; ++i) {
         if (i * SPREAD >= columns) break;
-        store_channels<4>(conv_, moved(conv_, site_, 0, i * SPREAD), channel_, sums[i].at, terms_);
+        store_channels<4>(conv_, moved(conv_, offsets_, 0, i * SPREAD), channel_, acc[i].at, per_channel_);
       }
     }
-    site_ = moved(conv_, site_, 1, 0);
+    offsets_ = moved(conv_, offsets_, 1, 0);
   }
 
  private:
@@ -192,8 +192,8 @@ class RowWriter {
       if (channel >= OUT_CHANNELS) continue;
       f32 sum = reinterpret_cast<const f32*>(buffer + offset_ + column * SUM_PITCH)[i % 4];
       if (sum != sum) sum = sum_alone(conv_, strip_.pixel(row, column_ + column), channel);
-      const ChannelTerms terms = load_terms(conv_, channel);
-      store_channels<1>(conv_, moved(conv_, site_, 0, column), channel, &sum, &terms);
+      const ChannelValues per_channel = load_channel_values(conv_, channel);
+      store_channels<1>(conv_, moved(conv_, offsets_, 0, column), channel, &sum, &per_channel);
     }
   }
 
@@ -201,8 +201,8 @@ class RowWriter {
   const Strip& strip_;
   int column_, channel_;
   u32 offset_;
-  Site site_;
-  ChannelTerms terms_[4];
+  ResultOffsets offsets_;
+  ChannelValues per_channel_[4];
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)

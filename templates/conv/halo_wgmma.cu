@@ -3,17 +3,17 @@
 // A tile that is 8 wide takes 8 columns from each row of its patch. In any other the columns run on over the
 // halo, and those that fall there are thrown away.
 //
-// Constants: those of conv/geometry.cuh, conv/patch_source.cuh and conv/swapped_feed.cuh.
+// Constants: those of conv/geometry.cuh, conv/patch_source.cuh and conv/swapped_mainloop.cuh.
 #include <conv/vocabulary.cuh>
 
 #include "conv/patch_source.cuh"
-#include "conv/swapped_feed.cuh"
+#include "conv/swapped_mainloop.cuh"
 
 constexpr int ROW_COLUMNS = BLOCK_OW == 8 ? 8 : PATCH_W;
 static_assert((BLOCK_OH - 1) * ROW_COLUMNS + BLOCK_OW <= BLOCK_N);
 
 struct HaloSource : PatchSource {
-  using Layout = TermsInnermost<BLOCK_N, ROW_BYTES, BLOCK_OW == 8 ? PATCH_W : 8>;
+  using Layout = KMajor<BLOCK_N, ROW_BYTES, BLOCK_OW == 8 ? PATCH_W : 8>;
   using PatchSource::PatchSource;
 
   static __device__ constexpr u32 tap_rows(u32 tap) {
@@ -37,13 +37,13 @@ struct HaloSource : PatchSource {
     __device__ bool holds(u32 column) const {
       return place(column) < PIXELS && pixel(column).h < OUT_H && pixel(column).w < OUT_W;
     }
-    __device__ Site site(u32 column) const { return conv.site(pixel(column)); }
+    __device__ ResultOffsets offsets(u32 column) const { return conv.offsets(pixel(column)); }
   };
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     conv_halo_wgmma(const __grid_constant__ TensorMap input_map, const __grid_constant__ TensorMap weight_map,
-                    const __grid_constant__ TensorMap residual_map,
+                    const __grid_constant__ TensorMap operand_map,
                     const __grid_constant__ TensorMap output_map, const __grid_constant__ ConvParams params) {
-  WgmmaPipeline<SwappedFeed<HaloSource>>{{params}, {input_map, weight_map, residual_map, output_map}}.run();
+  WgmmaPipeline<SwappedMainloop<HaloSource>>{{params}, {input_map, weight_map, operand_map, output_map}}.run();
 }

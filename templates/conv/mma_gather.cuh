@@ -37,7 +37,7 @@ __device__ __forceinline__ Position position_at(u32 step, u32 column) {
 
 // This thread's place among ROWS rows. Neighbouring lanes go along a row, or else DOWN the rows.
 template <int ROWS, bool DOWN>
-struct Seat {
+struct ThreadTile {
   static constexpr int PASSES = ceil_div(ROWS, PASS_ROWS);
 
   u32 piece = (DOWN ? threadIdx.x / PASS_ROWS : threadIdx.x) % PIECES;
@@ -97,7 +97,7 @@ __device__ __forceinline__ const u8* moved(const void* address, i64 elements) {
 }
 
 // Channels-first input is read down the rows, where its neighbours in memory are.
-struct InputRows : Seat<BLOCK_M, INPUT::C != 1 && (GROUP_IN > 1)> {
+struct InputRows : ThreadTile<BLOCK_M, INPUT::C != 1 && (GROUP_IN > 1)> {
   static constexpr int WIDTH = INPUT_WIDTH;
   static constexpr int FIRST_ROW = 0;
 
@@ -124,7 +124,7 @@ struct InputRows : Seat<BLOCK_M, INPUT::C != 1 && (GROUP_IN > 1)> {
   }
 };
 
-struct WeightRows : Seat<BLOCK_N, false> {
+struct WeightRows : ThreadTile<BLOCK_N, false> {
   static constexpr int WIDTH = WEIGHT_WIDTH;
   static constexpr int FIRST_ROW = BLOCK_M;
 

@@ -135,18 +135,18 @@ struct TmaLoader {
 
   TmaLoads loads;
   u8* stages;
-  Mbarrier* filled;
+  Mbarrier* full;
   // Through a shuffle, so that the compiler knows that it is the same in the whole warp.
   bool in_first_warp = __shfl_sync(0xffffffff, threadIdx.x / 32, 0) == 0;
 
   __device__ __forceinline__ TmaLoader(const LoaderSetting& setting, const Map& input, const Map& weight)
       : loads(setting.conv, input, weight, setting.share.first_pixel, setting.share.first_in_group),
         stages(setting.stages),
-        filled(reinterpret_cast<Mbarrier*>(setting.barriers)) {
+        full(reinterpret_cast<Mbarrier*>(setting.barriers)) {
     if (in_first_warp && elect_one()) {
       tma_prefetch_map(input);
       tma_prefetch_map(weight);
-      for (int stage = 0; stage < STAGES; ++stage) mbarrier_init(&filled[stage], 1);
+      for (int stage = 0; stage < STAGES; ++stage) mbarrier_init(&full[stage], 1);
       fence_async_shared();
     }
     __syncthreads();
@@ -155,17 +155,17 @@ struct TmaLoader {
   __device__ __forceinline__ void fetch(u32 step, u32 stage, int slice) const {
     if (slice > 0) return;
     if (in_first_warp && step < STEPS && elect_one()) {
-      mbarrier_expect(&filled[stage], Tile::STAGE_BYTES);
+      mbarrier_expect(&full[stage], Tile::STAGE_BYTES);
       ReductionStep at(step);
 #pragma unroll
       for (int box = 0; box < Tile::BOXES; ++box, at.channel += BLOCK_K / Tile::BOXES) {
         u8* rows = stages + stage * Tile::STAGE_BYTES + box * (Tile::STAGE_BYTES / Tile::BOXES);
-        loads.issue(at, rows, rows + BLOCK_M * Tile::ROW_PITCH, &filled[stage]);
+        loads.issue(at, rows, rows + BLOCK_M * Tile::ROW_PITCH, &full[stage]);
       }
     }
     __syncwarp();
   }
 
-  __device__ void land(Ring<STAGES> ring) const { mbarrier_wait(&filled[ring.stage], ring.lap); }
+  __device__ void land(Ring<STAGES> ring) const { mbarrier_wait(&full[ring.stage], ring.phase); }
   __device__ void drain() const {}
 };

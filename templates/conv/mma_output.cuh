@@ -6,18 +6,17 @@
 #include "conv/mma_shape.cuh"
 
 // One warp's part of shared memory.
-struct alignas(32) Slab {
+struct alignas(32) EpilogueBuffer {
   static constexpr int PITCH = WARP_N + 8;  // Four rows' fragments fall on different banks.
-  f32 sums[16 * PITCH];
-  f32 bias[WARP_N], scale[WARP_N], shift[WARP_N];
+  f32 acc[16 * PITCH];
+  f32 channel_lanes[ChannelValues::LANES][WARP_N];
 };
 
-// The channels of one access to the output or the residual.
-constexpr int STORE_WIDTH = smaller(smaller(OUTPUT::VECTOR, HAS_RESIDUAL ? RESIDUAL::VECTOR : OUTPUT::VECTOR),
-                                    GROUP_OUT & -GROUP_OUT);
+// The channels of one access to the output or a pixel operand.
+constexpr int STORE_WIDTH = smaller(smaller(OUTPUT::VECTOR, PixelOperands::VECTOR), GROUP_OUT & -GROUP_OUT);
 
 // Finishes and stores the slab whose first pixel is `first_pixel`.
-__device__ __forceinline__ void store_slab(const Conv& conv, const Share& share, const Slab& slab,
+__device__ __forceinline__ void store_slab(const Conv& conv, const Share& share, const EpilogueBuffer& slab,
                                            u32 first_pixel) {
   // A lane takes a run of one pixel's channels at a turn. Lanes go down the pixels of a channels-first
   // output.
@@ -27,8 +26,8 @@ __device__ __forceinline__ void store_slab(const Conv& conv, const Share& share,
   constexpr int ACROSS = DOWN ? 2 : smaller(WARP_N / RUN, 32);
   constexpr int ROW_TURNS = ACROSS / 2;
   constexpr int TURNS = 16 * WARP_N / RUN / 32;
-  // The residual may be the output, so the compiler would not start a load before an earlier store.
-  constexpr int BATCH = smaller(TURNS, DOWN ? 2 : 4);
+  // A pixel operand may be the output, so the compiler would not start a load before an earlier store.
+  constexpr int BATCH = smaller(TURNS, PixelOperands::COUNT > 2 ? 1 : DOWN || PixelOperands::COUNT > 1 ? 2 : 4);
   using Run = Vector<f32, RUN>;
 
   const u32 lane = threadIdx.x % 32;
@@ -42,22 +41,21 @@ __device__ __forceinline__ void store_slab(const Conv& conv, const Share& share,
     return first_pixel + row_at(turn) < share.pixels &&
            share.has_column(share.warp_column + column_at(turn) + access * STORE_WIDTH);
   };
-  const auto site_of = [&](u32 turn, int access) {
-    const Site pixel = conv.site_at(first_pixel + row_at(turn));
+  const auto offsets_of = [&](u32 turn, int access) {
+    const ResultOffsets pixel = conv.offsets_at(first_pixel + row_at(turn));
     const i64 channel = i64{share.channel(share.warp_column + column_at(turn))} + access * STORE_WIDTH;
-    return Site{pixel.output + channel * conv.output_channel_stride(),
-                pixel.residual + channel * conv.residual_channel_stride()};
+    return pixel + conv.channel_step(channel);
   };
 
 #pragma unroll 1
   for (u32 first = 0; first < TURNS; first += BATCH) {
-    Bits<STORE_WIDTH> residual[BATCH][ACCESSES]{};
-    if constexpr (HAS_RESIDUAL) {
+    PixelOperands::Loaded<STORE_WIDTH, expression::CHANNELS> loaded[BATCH][ACCESSES];
+    if constexpr (HAS_PIXEL_OPERANDS) {
 #pragma unroll
       for (int i = 0; i < BATCH * ACCESSES; ++i) {
         const u32 turn = first + i / ACCESSES;
-        residual[i / ACCESSES][i % ACCESSES] = bits_or_zeros<STORE_WIDTH>(
-            conv.residual() + site_of(turn, i % ACCESSES).residual, is_stored(turn, i % ACCESSES));
+        loaded[i / ACCESSES][i % ACCESSES] = (conv.operands() + offsets_of(turn, i % ACCESSES).operands)
+            .start_load<STORE_WIDTH, expression::CHANNELS>(is_stored(turn, i % ACCESSES));
       }
     }
 #pragma unroll
@@ -66,19 +64,23 @@ __device__ __forceinline__ void store_slab(const Conv& conv, const Share& share,
       const auto run_of = [&](const f32* row) {
         return *reinterpret_cast<const Run*>(row + column_at(turn));
       };
-      const Run sums = run_of(slab.sums + row_at(turn) * Slab::PITCH);
-      const Run bias = HAS_BIAS ? run_of(slab.bias) : Run{};
-      const Run scale = HAS_SCALE_SHIFT ? run_of(slab.scale) : Run{};
-      const Run shift = HAS_SCALE_SHIFT ? run_of(slab.shift) : Run{};
+      const Run acc = run_of(slab.acc + row_at(turn) * EpilogueBuffer::PITCH);
+      Run lanes[ChannelValues::LANES];
+#pragma unroll
+      for (int k = ChannelValues::FIRST; k < ChannelValues::END; ++k) lanes[k] = run_of(slab.channel_lanes[k]);
 #pragma unroll
       for (int access = 0; access < ACCESSES; ++access) {
-        auto values = load_widened<STORE_WIDTH>(reinterpret_cast<const T*>(&residual[i][access]));
+        const auto pixels = loaded[i][access].widened();
+        Vector<f32, STORE_WIDTH> values;
 #pragma unroll
         for (int j = 0; j < STORE_WIDTH; ++j) {
           const int at = access * STORE_WIDTH + j;
-          values.at[j] = finish(sums.at[at], {bias.at[at], scale.at[at], shift.at[at]}, values.at[j]);
+          ChannelValues per_channel{};
+#pragma unroll
+          for (int k = ChannelValues::FIRST; k < ChannelValues::END; ++k) per_channel.lanes[k] = lanes[k].at[at];
+          values.at[j] = finish(acc.at[at], per_channel, pixels, j);
         }
-        T* to = conv.output() + site_of(turn, access).output;
+        OUTPUT_T* to = conv.output() + offsets_of(turn, access).output;
         if (is_stored(turn, access)) store_narrowed<STORE_WIDTH>(to, values);
       }
     }
@@ -87,18 +89,15 @@ __device__ __forceinline__ void store_slab(const Conv& conv, const Share& share,
 
 template <class Tile>
 __device__ __forceinline__ void store_warp_tile(const Conv& conv, const Share& share,
-                                                const typename Tile::Sums (&sums)[WARP_M / 16][WARP_N / 16],
-                                                Slab& slab) {
+                                                const typename Tile::Accumulators (&acc)[WARP_M / 16][WARP_N / 16],
+                                                EpilogueBuffer& slab) {
 #pragma unroll
   for (int first = 0; first < WARP_N; first += 32) {
     const int column = first + threadIdx.x % 32;
     if (column >= WARP_N) break;
-    const ChannelTerms terms = load_terms(conv, share.channel(share.warp_column + column));
-    if constexpr (HAS_BIAS) slab.bias[column] = terms.bias;
-    if constexpr (HAS_SCALE_SHIFT) {
-      slab.scale[column] = terms.scale;
-      slab.shift[column] = terms.shift;
-    }
+    const ChannelValues per_channel = load_channel_values(conv, share.channel(share.warp_column + column));
+#pragma unroll
+    for (int k = ChannelValues::FIRST; k < ChannelValues::END; ++k) slab.channel_lanes[k][column] = per_channel.lanes[k];
   }
   // Not unrolled, so that the epilogue is compiled once; registers cannot be indexed, hence the inner loop.
 #pragma unroll 1
@@ -108,7 +107,7 @@ __device__ __forceinline__ void store_warp_tile(const Conv& conv, const Share& s
     for (int i = 0; i < WARP_M / 16; ++i) {
       if (i != current) continue;
 #pragma unroll
-      for (int j = 0; j < WARP_N / 16; ++j) Tile::template store<Slab::PITCH>(slab.sums + 16 * j, sums[i][j]);
+      for (int j = 0; j < WARP_N / 16; ++j) Tile::template store<EpilogueBuffer::PITCH>(slab.acc + 16 * j, acc[i][j]);
     }
     __syncwarp();
     store_slab(conv, share, slab, share.first_pixel + share.warp_row + 16 * current);

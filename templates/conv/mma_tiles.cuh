@@ -16,7 +16,7 @@ struct MmaTile {
   static constexpr int BOXES = 1;
 
   using Fragment = Vector<u32, 4>;
-  struct Sums {
+  struct Accumulators {
     f32 half[2][4];
   };
 
@@ -35,18 +35,18 @@ struct MmaTile {
     return load_matrices(rows + (offset(first + lane / 16 * 8 + lane % 8, lane / 8 % 2) ^ 32 * slice));
   }
 
-  static __device__ __forceinline__ void multiply(Sums& sums, const Fragment& input, const Fragment& weight) {
-    mma<T>(sums.half[0], input, weight.at[0], weight.at[1]);
-    mma<T>(sums.half[1], input, weight.at[2], weight.at[3]);
+  static __device__ __forceinline__ void multiply(Accumulators& acc, const Fragment& input, const Fragment& weight) {
+    mma<T>(acc.half[0], input, weight.at[0], weight.at[1]);
+    mma<T>(acc.half[1], input, weight.at[2], weight.at[3]);
   }
 
   template <int PITCH>
-  static __device__ __forceinline__ void store(f32* to, const Sums& sums) {
+  static __device__ __forceinline__ void store(f32* to, const Accumulators& acc) {
     const u32 lane = threadIdx.x % 32;
     f32* mine = to + lane / 4 * PITCH + lane % 4 * 2;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const f32* pair = &sums.half[i / 2][i % 2 * 2];
+      const f32* pair = &acc.half[i / 2][i % 2 * 2];
       *reinterpret_cast<Vector<f32, 2>*>(mine + i % 2 * 8 * PITCH + i / 2 * 8) = {{pair[0], pair[1]}};
     }
   }
@@ -63,7 +63,7 @@ struct CmmaTile {
   static constexpr int BOXES = SLICES;
 
   using Fragment = WmmaOperand<T>;
-  using Sums = WmmaSums;
+  using Accumulators = WmmaSums;
 
   static __device__ __forceinline__ u32 offset(u32 row, u32 piece) {
     return piece / 2 * SLICE_BYTES + row * ROW_PITCH + piece % 2 * 16;
@@ -77,12 +77,12 @@ struct CmmaTile {
     return wmma_load_b<T>(rows + offset(first, 2 * slice));
   }
 
-  static __device__ __forceinline__ void multiply(Sums& sums, const Fragment& input, const Fragment& weight) {
-    wmma<T>(sums, input, weight);
+  static __device__ __forceinline__ void multiply(Accumulators& acc, const Fragment& input, const Fragment& weight) {
+    wmma<T>(acc, input, weight);
   }
 
   template <int PITCH>
-  static __device__ __forceinline__ void store(f32* to, const Sums& sums) {
-    wmma_store<T, PITCH>(to, sums);
+  static __device__ __forceinline__ void store(f32* to, const Accumulators& acc) {
+    wmma_store<T, PITCH>(to, acc);
   }
 };

@@ -1,6 +1,6 @@
 // A warpgroup's results on their way out by TMA: PANELS swizzled panels of PANEL channels, a pixel to a row.
-// The residual arrives in the same buffer while the sums are still being made. Without STAGED_OUTPUT it does
-// nothing.
+// The epilogue's one pixel operand, if it has one, arrives in the same buffer while the mainloop runs. Without
+// STAGED_OUTPUT it does nothing.
 //
 // `Pixels` moves one panel: `load(to, map, barrier, channel)` and `store(map, from, channel)`.
 #pragma once
@@ -8,11 +8,11 @@
 #include "conv/epilogue.cuh"
 #include "ptx/tma.cuh"
 
-// The last two are only read with STAGED_OUTPUT.
+// A kernel's tensor maps. `operand` and `output` are read only with STAGED_OUTPUT.
 struct Maps {
   const TensorMap& input;
   const TensorMap& weight;
-  const TensorMap& residual;
+  const TensorMap& operand;
   const TensorMap& output;
 };
 
@@ -29,43 +29,43 @@ struct PixelRun {
     tma_store(map, from, channel, first_pixel);
   }
   __device__ bool holds(int index) const { return first_pixel + index < static_cast<u32>(conv.pixels()); }
-  __device__ Site site(int index) const { return conv.site_at(holds(index) ? first_pixel + index : 0); }
+  __device__ ResultOffsets offsets(int index) const { return conv.offsets_at(holds(index) ? first_pixel + index : 0); }
 };
 
 template <int PANELS, int PANEL, int PIXELS, int PANEL_BYTES = PIXELS* PANEL * 2>
 struct OutputBuffer {
   static constexpr int BYTES = STAGED_OUTPUT ? PANELS * PANEL_BYTES : 0;
-  static_assert(!STAGED_OUTPUT || sizeof(T) == 2);
+  static_assert(!STAGED_OUTPUT || (sizeof(OUTPUT_T) == 2 && PixelOperands::COUNT <= 1));
 
   const Maps& maps;
   u8* start;
-  Mbarrier& residual_arrived;
+  Mbarrier& operand_arrived;
   bool is_first;  // Whether this is the warpgroup's first warp.
-  u32 residual_lap = 0;
+  u32 operand_phase = 0;
 
   template <class Pixels>
-  __device__ __forceinline__ void fetch_residual([[maybe_unused]] const Pixels& pixels,
+  __device__ __forceinline__ void fetch_operand([[maybe_unused]] const Pixels& pixels,
                                                  [[maybe_unused]] int channel) const {
-    if constexpr (STAGED_OUTPUT && HAS_RESIDUAL) {
+    if constexpr (STAGED_OUTPUT && HAS_PIXEL_OPERANDS) {
       if (is_first && elect_one()) {
         tma_store_wait_read<0>();
-        mbarrier_expect(&residual_arrived, PANELS * PIXELS * PANEL * 2);
+        mbarrier_expect(&operand_arrived, PANELS * PIXELS * PANEL * 2);
 #pragma unroll
         for (int panel = 0; panel < PANELS; ++panel)
-          pixels.load(start + panel * PANEL_BYTES, maps.residual, &residual_arrived, channel + panel * PANEL);
+          pixels.load(start + panel * PANEL_BYTES, maps.operand, &operand_arrived, channel + panel * PANEL);
       }
     }
   }
 
-  // The whole warpgroup calls this. `fill` writes the results, between two of its named barrier.
+  // The whole warpgroup calls this. `fill` writes the results, between two waits at the warpgroup's named `barrier`.
   template <class Pixels, class Fill>
   __device__ __forceinline__ void send([[maybe_unused]] const Pixels& pixels, [[maybe_unused]] int channel,
                                        int barrier, const Fill& fill) {
-    if constexpr (!HAS_RESIDUAL) drain();
+    if constexpr (!HAS_PIXEL_OPERANDS) drain();
     named_barrier_wait(barrier, 128);
-    if constexpr (STAGED_OUTPUT && HAS_RESIDUAL) {
-      mbarrier_wait(&residual_arrived, residual_lap);
-      residual_lap ^= 1;
+    if constexpr (STAGED_OUTPUT && HAS_PIXEL_OPERANDS) {
+      mbarrier_wait(&operand_arrived, operand_phase);
+      operand_phase ^= 1;
     }
     fill();
     STAGED_OUTPUT ? fence_async_shared() : __syncwarp();

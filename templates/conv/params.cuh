@@ -2,19 +2,19 @@
 #pragma once
 
 // Every problem has three spatial axes here: one of lower rank has a depth, then a height, of 1.
-struct ConvParams {
+//
+// The host fills in a struct with room for any epilogue. A kernel declares only the words that its own
+// epilogue has, so a launch copies only that start of the host's struct.
+template <class Word, int OPERAND_WORDS>
+struct ConvParamsWith {
   const void* input;
   const void* weight;
-  const void* bias;
-  const void* scale;
-  const void* shift;
-  const void* residual;
   void* output;
   long long batch;
   int in[3];  // Depth, height, width.
   int out[3];
   long long input_strides[5];  // Image, depth, height, width, channel.
-  long long residual_strides[5];
   long long output_strides[5];
-  int parts;  // Into which a weight gradient splits the pixels.
+  int parts;  // The parts into which a weight gradient splits the pixels.
+  Word operands[OPERAND_WORDS];  // The `OperandWord`s of expression/words.cuh.
 };

@@ -1,4 +1,4 @@
-// A `Source` of conv/sliced_feed.cuh. A tile is BLOCK_OH x BLOCK_OW pixels of one plane, and a slice the
+// A `Source` of conv/sliced_mainloop.cuh. A tile is BLOCK_OH x BLOCK_OW pixels of one plane, and a slice the
 // patch under it, halo and padding included. The swizzle follows the address, so wgmma can start at any
 // pixel, and a tap is only another start.
 //

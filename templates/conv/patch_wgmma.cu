@@ -8,14 +8,14 @@
 // With PAIRED, a thread's two rows are neighbouring pixels, which it reads and writes as one.
 //
 // Constants: those above; PATCH_H and PATCH_W, the extents of the patch; and those of conv/geometry.cuh and
-// conv/wgmma_pipeline.cuh.
+// conv/wgmma_mainloop.cuh.
 #include <conv/vocabulary.cuh>
 
 #include "common/swizzle.cuh"
-#include "conv/wgmma_pipeline.cuh"
+#include "conv/wgmma_mainloop.cuh"
 #include "ptx/wgmma_registers.cuh"
 
-struct PatchFeed : ConvFeed {
+struct PatchMainloop : ConvMainloop {
   // A box starts on 16 bytes, so the patch begins a little left of the padding.
   static constexpr int LEFT = ceil_div(PAD_W, 4) * 4;
   static constexpr int PLANE = PATCH_H * PATCH_W;
@@ -33,7 +33,7 @@ struct PatchFeed : ConvFeed {
   static_assert(BLOCK_OH * BLOCK_OW <= BLOCK_M && (TILES_ACROSS == 1 || BLOCK_OW * STRIDE_W % 4 == 0));
 
   static __device__ u32 row_tiles(const Conv& conv) { return conv.params.batch * TILES_DOWN * TILES_ACROSS; }
-  static __device__ u32 steps(const Conv&, const Job&) { return ceil_div(IN_CHANNELS, BLOCK_K); }
+  static __device__ u32 steps(const Conv&, const WorkTile&) { return ceil_div(IN_CHANNELS, BLOCK_K); }
 
   static __device__ Pixel first_pixel_of(u32 pixel_tile) {
     const Pixel tile = pixel_in<u32>(pixel_tile, 1, TILES_DOWN, TILES_ACROSS);
@@ -51,26 +51,26 @@ struct PatchFeed : ConvFeed {
     int out_channel;
     int channel;
 
-    __device__ Loader(const Conv&, const Maps& all_maps, const Job& job, u32 first_step)
+    __device__ Loader(const Conv&, const Maps& all_maps, const WorkTile& work, u32 first_step)
         : maps(all_maps),
-          corner(source_of(first_pixel_of(job.row_tile))),
-          out_channel(job.column),
+          corner(source_of(first_pixel_of(work.row_tile))),
+          out_channel(work.column),
           channel(first_step * BLOCK_K) {}
 
-    __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* filled) {
-      mbarrier_expect(filled, LOADED_BYTES);
-      tma_load(stage + WEIGHT_BYTES, maps.input, filled, corner.w + PAD_W - LEFT, corner.h, channel,
+    __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* full) {
+      mbarrier_expect(full, LOADED_BYTES);
+      tma_load(stage + WEIGHT_BYTES, maps.input, full, corner.w + PAD_W - LEFT, corner.h, channel,
                corner.n);
 #pragma unroll
       for (int panel = 0; panel < TERMS / PANEL_TERMS; ++panel) {
-        tma_load(stage + panel * PANEL_BYTES, maps.weight, filled, channel * TAPS + panel * PANEL_TERMS,
+        tma_load(stage + panel * PANEL_BYTES, maps.weight, full, channel * TAPS + panel * PANEL_TERMS,
                  out_channel);
       }
       channel += BLOCK_K;
     }
   };
 
-  struct Multiplier {
+  struct Mma {
     static constexpr int PENDING = 0;
     // One product takes 8 terms. The next group's operands are read while a group's products run.
     static constexpr int PRODUCTS = TERMS / 8;
@@ -82,7 +82,7 @@ struct PatchFeed : ConvFeed {
     int pixel_at[2];
     int term_at[2 * TAPS];
 
-    __device__ Multiplier(const u8* stages, int first_row)
+    __device__ Mma(const u8* stages, int first_row)
         : patches(stages + WEIGHT_BYTES), weight(Swizzled<4 * PANEL_TERMS>::descriptor(stages)) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
@@ -97,7 +97,7 @@ struct PatchFeed : ConvFeed {
       }
     }
 
-    __device__ __forceinline__ void issue(Sums& sums, const Step& step) const {
+    __device__ __forceinline__ void issue(Accumulators& acc, const Step& step) const {
       const u32 stage_offset = step.stage_offset;
       const u8* patch = patches + stage_offset;
 #pragma unroll
@@ -121,7 +121,7 @@ struct PatchFeed : ConvFeed {
         for (int i = 0; i < GROUP; ++i) {
           const int term = 8 * (first + i);
           const u32 at = stage_offset + term / PANEL_TERMS * PANEL_BYTES + term % PANEL_TERMS * 4;
-          wgmma<T, BLOCK_N>(sums[0], inputs[i], weight + at / 16, step.adds || term > 0);
+          wgmma<T, BLOCK_N>(acc[0], inputs[i], weight + at / 16, step.adds || term > 0);
         }
         wgmma_commit();
         if (first + GROUP < PRODUCTS) wgmma_wait<1>();
@@ -136,8 +136,8 @@ struct PatchFeed : ConvFeed {
     Pixel first;
     int first_row;
 
-    __device__ Rows(const Conv& problem, const Job& job, int first_tile_row)
-        : conv(problem), first(first_pixel_of(job.row_tile)), first_row(first_tile_row) {}
+    __device__ Rows(const Conv& problem, const WorkTile& work, int first_tile_row)
+        : conv(problem), first(first_pixel_of(work.row_tile)), first_row(first_tile_row) {}
 
     __device__ Pixel pixel(int row) const {
       const u32 index = pixel_index(first_row + row);
@@ -148,7 +148,7 @@ struct PatchFeed : ConvFeed {
       return pixel_index(first_row + row) < BLOCK_OH * BLOCK_OW && pixel(row).h < OUT_H &&
              pixel(row).w < OUT_W;
     }
-    __device__ Site site(int row) const { return conv.site(holds(row) ? pixel(row) : first); }
+    __device__ ResultOffsets offsets(int row) const { return conv.offsets(holds(row) ? pixel(row) : first); }
   };
 };
 
@@ -156,5 +156,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     conv_patch_wgmma(const __grid_constant__ TensorMap input_map,
                      const __grid_constant__ TensorMap weight_map,
                      const __grid_constant__ ConvParams params) {
-  WgmmaPipeline<PatchFeed>{{params}, {input_map, weight_map, input_map, input_map}}.run();
+  WgmmaPipeline<PatchMainloop>{{params}, {input_map, weight_map, input_map, input_map}}.run();
 }

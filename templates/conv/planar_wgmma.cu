@@ -4,10 +4,10 @@
 // Each image's pixels are cut into spans of 64, the last of which may be short. A tile's columns are
 // BLOCK_N / 64 spans, running on over images. The maps are (pixel, channel, image).
 //
-// Constants: those of conv/geometry.cuh and conv/swapped_feed.cuh.
+// Constants: those of conv/geometry.cuh and conv/swapped_mainloop.cuh.
 #include <conv/vocabulary.cuh>
 
-#include "conv/swapped_feed.cuh"
+#include "conv/swapped_mainloop.cuh"
 
 constexpr u32 SPAN = 64;
 constexpr u32 IMAGE_PIXELS = OUT_D * OUT_H * OUT_W;
@@ -36,7 +36,7 @@ struct Spans {
 };
 
 struct SpanSource {
-  using Layout = LinesInnermost<BLOCK_N, SPAN>;
+  using Layout = MnMajor<BLOCK_N, SPAN>;
   static constexpr int TAPS = 1;
   static constexpr int SLICES = 1;
   static constexpr int LOADED_BYTES = Layout::BYTES;
@@ -67,8 +67,8 @@ struct SpanSource {
     __device__ bool holds(u32 column) const {
       return image(column / SPAN) < conv.params.batch && pixel_of(column) < IMAGE_PIXELS;
     }
-    __device__ Site site(u32 column) const {
-      return conv.site_at(image(column / SPAN) * IMAGE_PIXELS + pixel_of(column));
+    __device__ ResultOffsets offsets(u32 column) const {
+      return conv.offsets_at(image(column / SPAN) * IMAGE_PIXELS + pixel_of(column));
     }
   };
 };
@@ -76,8 +76,8 @@ struct SpanSource {
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     conv_planar_wgmma(const __grid_constant__ TensorMap input_map,
                       const __grid_constant__ TensorMap weight_map,
-                      const __grid_constant__ TensorMap residual_map,
+                      const __grid_constant__ TensorMap operand_map,
                       const __grid_constant__ TensorMap output_map,
                       const __grid_constant__ ConvParams params) {
-  WgmmaPipeline<SwappedFeed<SpanSource>>{{params}, {input_map, weight_map, residual_map, output_map}}.run();
+  WgmmaPipeline<SwappedMainloop<SpanSource>>{{params}, {input_map, weight_map, operand_map, output_map}}.run();
 }

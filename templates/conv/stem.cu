@@ -24,10 +24,10 @@ constexpr int WINDOW_STEP_BYTES = STRIDE_W * PIXEL_ELEMENTS * sizeof(T);
 
 static_assert(BLOCK_OW % 16 == 0 && SEGMENTS % WARPS == 0 && BLOCK_N % WARPS == 0 && STAGES >= 2);
 
-using Sums = f32[BLOCK_N / 2];
+using Accumulators = f32[BLOCK_N / 2];
 
 // The whole warpgroup calls it.
-__device__ __forceinline__ void multiply(Sums& sums, const Windows& windows, const u8* window, u64 filter) {
+__device__ __forceinline__ void multiply(Accumulators& acc, const Windows& windows, const u8* window, u64 filter) {
 #pragma unroll
   for (int first = 0; first < STEPS; first += BURST) {
     Vector<u32, 4> fragments[BURST];
@@ -41,11 +41,11 @@ __device__ __forceinline__ void multiply(Sums& sums, const Windows& windows, con
     for (int i = 0; i < BURST; ++i) {
       const int step = first + i;
       if (step >= STEPS) break;
-      wgmma<T, BLOCK_N>(sums, fragments[i], filter + (step / 4 * PANEL_BYTES + step % 4 * 32) / 16, step > 0);
+      wgmma<T, BLOCK_N>(acc, fragments[i], filter + (step / 4 * PANEL_BYTES + step % 4 * 32) / 16, step > 0);
     }
     wgmma_commit();
     wgmma_wait<0>();
-    wgmma_pin(sums);
+    wgmma_pin(acc);
   }
 }
 
@@ -55,27 +55,26 @@ class SegmentWriter {
   __device__ __forceinline__ SegmentWriter(const Conv& conv, int first_channel)
       : conv_(conv), channel_(first_channel + threadIdx.x % 4 * CHANNEL_RUN) {
 #pragma unroll
-    for (int i = 0; i < OWN; ++i) terms_[i] = load_terms(conv, channel_ + distance(i));
+    for (int i = 0; i < OWN; ++i) per_channel_[i] = load_channel_values(conv, channel_ + distance(i));
   }
 
   // Where the lane's first channel lies.
-  __device__ __forceinline__ Site site(Pixel pixel) const {
-    return channels_on(conv_, conv_.site(pixel), channel_);
+  __device__ __forceinline__ ResultOffsets offsets(Pixel pixel) const {
+    return channels_on(conv_, conv_.offsets(pixel), channel_);
   }
 
-  // `site` is that of the first pixel, whose row has `columns` from there on.
-  __device__ __forceinline__ void store(const Sums& sums, Site site, int columns) const {
+  // `offsets` is that of the first pixel, whose row has `columns` from there on.
+  __device__ __forceinline__ void store(const Accumulators& acc, ResultOffsets offsets, int columns) const {
     if constexpr (PIXEL_PAIRS) {
-      if (columns > 0) store_pairs(sums, site);
+      if (columns > 0) store_pairs(acc, offsets);
     } else {
-      if (columns > 0) store_pixel(sums, 0, site);
-      if (columns > PIXELS_APART) store_pixel(sums, 1, moved(site, 0, PIXELS_APART));
+      if (columns > 0) store_pixel(acc, 0, offsets);
+      if (columns > PIXELS_APART) store_pixel(acc, 1, moved(offsets, 0, PIXELS_APART));
     }
   }
 
-  __device__ __forceinline__ Site moved(Site site, int rows, int columns) const {
-    const Site step = conv_.site({0, 0, rows, columns});
-    return {site.output + step.output, site.residual + step.residual};
+  __device__ __forceinline__ ResultOffsets moved(ResultOffsets offsets, int rows, int columns) const {
+    return offsets + conv_.offsets({0, 0, rows, columns});
   }
 
  private:
@@ -88,45 +87,45 @@ class SegmentWriter {
   }
   static __device__ constexpr int sum_index(int i, int pixel) { return i / 2 * 4 + pixel * 2 + i % 2; }
 
-  __device__ __forceinline__ void store_pixel(const Sums& sums, int pixel, Site site) const {
+  __device__ __forceinline__ void store_pixel(const Accumulators& acc, int pixel, ResultOffsets offsets) const {
     f32 values[OWN];
 #pragma unroll
-    for (int i = 0; i < OWN; ++i) values[i] = sums[sum_index(i, pixel)];
-      // The residual may be the output, so no load would start before an earlier store.
+    for (int i = 0; i < OWN; ++i) values[i] = acc[sum_index(i, pixel)];
+      // A pixel operand may be the output, so no load would start before an earlier store.
 #pragma unroll
     for (int i = 0; i < OWN; i += CHANNEL_RUN) {
-      finish_channels<CHANNEL_RUN, WHOLE>(conv_, channels_on(conv_, site, distance(i)),
-                                          channel_ + distance(i), values + i, terms_ + i);
+      finish_channels<CHANNEL_RUN, WHOLE>(conv_, channels_on(conv_, offsets, distance(i)),
+                                          channel_ + distance(i), values + i, per_channel_ + i);
     }
 #pragma unroll
     for (int i = 0; i < OWN; i += CHANNEL_RUN) {
-      write_channels<CHANNEL_RUN, WHOLE>(conv_, channels_on(conv_, site, distance(i)), channel_ + distance(i),
+      write_channels<CHANNEL_RUN, WHOLE>(conv_, channels_on(conv_, offsets, distance(i)), channel_ + distance(i),
                                          values + i);
     }
   }
 
-  __device__ __forceinline__ void store_pairs(const Sums& sums, Site site) const {
+  __device__ __forceinline__ void store_pairs(const Accumulators& acc, ResultOffsets offsets) const {
     const auto exists = [&](int i) { return WHOLE || channel_ + distance(i) < OUT_CHANNELS; };
     Vector<f32, 2> pairs[OWN];
 #pragma unroll
     for (int i = 0; i < OWN; ++i) {
-      Vector<f32, 2> residual{};
-      if (HAS_RESIDUAL && exists(i))
-        residual = load_widened<2>(conv_.residual() + channels_on(conv_, site, distance(i)).residual);
+      PixelOperands::Values<2> pixels{};
+      if (HAS_PIXEL_OPERANDS && exists(i))
+        pixels = (conv_.operands() + channels_on(conv_, offsets, distance(i)).operands).load<2, expression::PIXELS>();
 #pragma unroll
       for (int pixel = 0; pixel < 2; ++pixel)
-        pairs[i].at[pixel] = finish(sums[sum_index(i, pixel)], terms_[i], residual.at[pixel]);
+        pairs[i].at[pixel] = finish(acc[sum_index(i, pixel)], per_channel_[i], pixels, pixel);
     }
 #pragma unroll
     for (int i = 0; i < OWN; ++i) {
-      T* const to = conv_.output() + channels_on(conv_, site, distance(i)).output;
-      if (exists(i)) store_narrowed<2>(sizeof(T) > 2 ? opaque_global(to) : to, pairs[i]);
+      OUTPUT_T* const to = conv_.output() + channels_on(conv_, offsets, distance(i)).output;
+      if (exists(i)) store_narrowed<2>(sizeof(OUTPUT_T) > 2 ? opaque_global(to) : to, pairs[i]);
     }
   }
 
   const Conv& conv_;
   int channel_;
-  ChannelTerms terms_[OWN];
+  ChannelValues per_channel_[OWN];
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
@@ -155,7 +154,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 
   const u64 descriptor = Swizzled<128>::descriptor(filter);
   const int own_column = threadIdx.x % 32 / 4 * (PIXEL_PAIRS ? 2 : 1);
-  Sums sums = {};
+  Accumulators acc = {};
   u32 stage = 0;
 #pragma unroll 1
   for (u32 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
@@ -165,7 +164,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     prefetch(tile + (STAGES - 1) * gridDim.x, (stage == 0 ? STAGES : stage) - 1);
 
     const Pixel corner = corner_of(tile);
-    const Site site = writer.site({corner.n, corner.d, corner.h, corner.w + own_column});
+    const ResultOffsets offsets = writer.offsets({corner.n, corner.d, corner.h, corner.w + own_column});
     const int rows = conv.out_h() - corner.h;
     const int columns = conv.out_w() - corner.w - own_column;
     const u8* const first_window = patches + stage * PATCH_BYTES + own_column * WINDOW_STEP_BYTES;
@@ -176,10 +175,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
       const u32 segment = turn * WARPS + threadIdx.x / 32;
       const int row = segment / ROW_SEGMENTS;
       const int column = segment % ROW_SEGMENTS * 16;
-      multiply(sums, windows, first_window + row * STRIDE_H * LINE_BYTES + column * WINDOW_STEP_BYTES,
+      multiply(acc, windows, first_window + row * STRIDE_H * LINE_BYTES + column * WINDOW_STEP_BYTES,
                descriptor);
       if (FILLS_ROWS || row < rows)
-        writer.store(sums, writer.moved(site, row, column), FILLS_COLUMNS ? 16 : columns - column);
+        writer.store(acc, writer.moved(offsets, row, column), FILLS_COLUMNS ? 16 : columns - column);
     }
     stage = stage + 1 == STAGES ? 0 : stage + 1;
   }

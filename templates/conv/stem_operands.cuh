@@ -116,7 +116,7 @@ class Windows {
 
 // The right operand is panels of 32 words for each channel. The channels are so ordered that a lane's sums
 // are runs of CHANNEL_RUN neighbours, and the four lanes of a pixel hold neighbouring runs.
-constexpr int CHANNEL_RUN = smaller<int>(16 / sizeof(T), BLOCK_N / 4 & -(BLOCK_N / 4));
+constexpr int CHANNEL_RUN = smaller<int>(16 / sizeof(OUTPUT_T), BLOCK_N / 4 & -(BLOCK_N / 4));
 constexpr int PANELS = ceil_div(STEPS, 4);
 constexpr int PANEL_BYTES = BLOCK_N * 128;
 constexpr int FILTER_BYTES = PANELS * PANEL_BYTES;

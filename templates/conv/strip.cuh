@@ -78,13 +78,12 @@ struct Strip {
   }
 };
 
-// The site so many steps and columns on.
-__device__ __forceinline__ Site moved(const Conv& conv, Site site, int steps, int columns) {
-  const Site by = conv.site({0, 0, steps * STEP_H, steps * STEP_W + columns * Columns::PHASES});
-  return {site.output + by.output, site.residual + by.residual};
+// The offsets of the result that lies so many steps and columns on.
+__device__ __forceinline__ ResultOffsets moved(const Conv& conv, ResultOffsets offsets, int steps, int columns) {
+  return offsets + conv.offsets({0, 0, steps * STEP_H, steps * STEP_W + columns * Columns::PHASES});
 }
 
-// Feeds a block its strip's input. A stage is [LINES][Columns::inputs][BLOCK_N], with zeros for the padding
+// Loads the input of a block's strip. A stage is [LINES][Columns::inputs][BLOCK_N], with zeros for the padding
 // and past the last channel. All threads make every call.
 class StripLoader {
  public:

@@ -1,5 +1,5 @@
-// The epilogue of one warpgroup whose wgmma sums cover SLABS x 64 channels and BLOCK_N columns of pixels. A
-// thread has few channels, so their terms stay in registers.
+// The epilogue of one warpgroup whose accumulators cover SLABS x 64 channels and BLOCK_N columns of pixels. A
+// thread has few channels, so their channel operands stay in registers.
 //
 // The results are transposed into an `OutputBuffer` of `Columns::PIXELS` rows, where `place(column)` is a
 // column's row, or PIXELS if it is no pixel. With PLANAR a row is 64 columns of a channel instead.
@@ -10,7 +10,7 @@
 
 constexpr int OUTPUT_PANEL = OUT_CHANNELS <= 16 ? 16 : OUT_CHANNELS <= 32 ? 32 : 64;
 
-template <int SLABS, class Columns, bool PLANAR>
+template <class Columns, bool PLANAR>
 struct SwappedOutput {
   static constexpr int PANEL = OUTPUT_PANEL;
   static constexpr bool HAS_SPARE_ROW = Columns::PIXELS != BLOCK_N;
@@ -18,13 +18,12 @@ struct SwappedOutput {
   using Buffer = OutputBuffer<SLABS, PANEL, Columns::PIXELS, PANEL_BYTES>;
   static constexpr int BUFFER_BYTES = Buffer::BYTES;
 
-  using Half = Choose<sizeof(T) == 2, T, f16>;
-  using Sums = f32[SLABS][BLOCK_N / 2];
+  using Half = Choose<sizeof(OUTPUT_T) == 2, OUTPUT_T, f16>;
 
   struct Shared {
-    Mbarrier residual_arrived;
+    Mbarrier operand_arrived;
 
-    __device__ void set_up() { mbarrier_init(&residual_arrived, 1); }
+    __device__ void set_up() { mbarrier_init(&operand_arrived, 1); }
   };
 
   // A warpgroup's part of a tile.
@@ -36,33 +35,33 @@ struct SwappedOutput {
   const Conv& conv;
   Buffer buffer;
   int barrier;
-  int terms_channel = -1;
-  ChannelTerms terms[2 * SLABS];
+  int loaded_channel = -1;
+  ChannelValues per_channel[2 * SLABS];
 
   __device__ SwappedOutput(const Conv& problem, const Maps& maps, u8* start, Shared& shared, int own_barrier,
                            bool is_first)
-      : conv(problem), buffer{maps, start, shared.residual_arrived, is_first}, barrier(own_barrier) {}
+      : conv(problem), buffer{maps, start, shared.operand_arrived, is_first}, barrier(own_barrier) {}
 
   __device__ __forceinline__ void prepare(const Rows& rows, int channel) {
-    buffer.fetch_residual(rows.columns, channel + rows.first_row);
-    if (channel != terms_channel) {
-      terms_channel = channel;
+    buffer.fetch_operand(rows.columns, channel + rows.first_row);
+    if (channel != loaded_channel) {
+      loaded_channel = channel;
 #pragma unroll
       for (int half = 0; half < 2 * SLABS; ++half)
-        terms[half] = load_terms(conv, channel + rows.first_row + wgmma_row(half));
+        per_channel[half] = load_channel_values(conv, channel + rows.first_row + wgmma_row(half));
     }
     __syncwarp();
   }
 
-  __device__ __forceinline__ void store(Sums& sums, const Rows& rows, int channel) {
+  __device__ __forceinline__ void store(Accumulators& acc, const Rows& rows, int channel) {
     channel += rows.first_row;
-    buffer.send(rows.columns, channel, barrier, [&] { fill_buffer(sums, channel); });
+    buffer.send(rows.columns, channel, barrier, [&] { fill_buffer(acc, channel); });
   }
 
   __device__ __forceinline__ void drain() const { buffer.drain(); }
 
   // 16 x 16 results at a time: four matrices, of the upper and lower channels of two groups of columns.
-  __device__ __forceinline__ void fill_buffer(const Sums& sums, int channel) const {
+  __device__ __forceinline__ void fill_buffer(const Accumulators& acc, int channel) const {
     const u32 warp = threadIdx.x / 32 % 4;
     const u32 piece = 2 * warp + threadIdx.x / 8 % 2;
     const u32 own_column = threadIdx.x % 8 + threadIdx.x % 32 / 16 * 8;
@@ -82,7 +81,7 @@ struct SwappedOutput {
           place += Swizzled<2 * PANEL>::offset(row, piece);
         }
         Vector<u32, 4> matrices{};
-        if constexpr (HAS_RESIDUAL)
+        if constexpr (HAS_PIXEL_OPERANDS)
           matrices = PLANAR ? load_matrices(place) : load_matrices_transposed(place);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
@@ -90,11 +89,11 @@ struct SwappedOutput {
             matrices.at[i] = matrices.at[i - 2];
             continue;
           }
-          const Vector<f32, 2> residual = widen_pair<Half>(matrices.at[i]);
-          const f32* sum = &sums[slab][column / 2 + 2 * i];
-          const ChannelTerms& own = terms[2 * slab + i % 2];
+          const auto pixels = PixelOperands::from_pair(matrices.at[i]);
+          const f32* sum = &acc[slab][column / 2 + 2 * i];
+          const ChannelValues& own = per_channel[2 * slab + i % 2];
           matrices.at[i] =
-              narrow_pair<Half>(finish(sum[0], own, residual.at[0]), finish(sum[1], own, residual.at[1]));
+              narrow_pair<Half>(finish(sum[0], own, pixels, 0), finish(sum[1], own, pixels, 1));
         }
         PLANAR ? store_matrices(place, matrices) : store_matrices_transposed(place, matrices);
       }

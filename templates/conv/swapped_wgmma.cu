@@ -1,14 +1,14 @@
 // conv/gemm_tma_wgmma.cu with the operands swapped. A tile's columns are BLOCK_N neighbouring output pixels,
 // running on over rows and images, and a slice is their inputs at one tap.
 //
-// Constants: those of conv/geometry.cuh, conv/tma_loads.cuh and conv/swapped_feed.cuh.
+// Constants: those of conv/geometry.cuh, conv/tma_loads.cuh and conv/swapped_mainloop.cuh.
 #include <conv/vocabulary.cuh>
 
-#include "conv/swapped_feed.cuh"
+#include "conv/swapped_mainloop.cuh"
 #include "conv/tma_loads.cuh"
 
 struct RunSource : PixelLoads {
-  using Layout = TermsInnermost<BLOCK_N>;
+  using Layout = KMajor<BLOCK_N>;
   static constexpr int TAPS = 1;
   static constexpr int SLICES = ::TAPS;
   static constexpr int LOADED_BYTES = BLOCK_N * LOADED_ROW_BYTES;
@@ -35,8 +35,8 @@ struct RunSource : PixelLoads {
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     conv_swapped_wgmma(const __grid_constant__ TensorMap input_map,
                        const __grid_constant__ TensorMap weight_map,
-                       const __grid_constant__ TensorMap residual_map,
+                       const __grid_constant__ TensorMap operand_map,
                        const __grid_constant__ TensorMap output_map,
                        const __grid_constant__ ConvParams params) {
-  WgmmaPipeline<SwappedFeed<RunSource>>{{params}, {input_map, weight_map, residual_map, output_map}}.run();
+  WgmmaPipeline<SwappedMainloop<RunSource>>{{params}, {input_map, weight_map, operand_map, output_map}}.run();
 }

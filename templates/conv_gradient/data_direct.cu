@@ -66,7 +66,7 @@ __device__ __forceinline__ Channels weights_at(const Conv& conv, int channel, in
 // Adds up to ROW_TAPS of the `taps` that are left down a column. `reader` reads its first pixel through
 // `tap`.
 __device__ __forceinline__ void add_window(const Conv& conv, int channel, int k, Pixel reader, Tap tap,
-                                           int taps, Channels (&sums)[THREAD_OH]) {
+                                           int taps, Channels (&acc)[THREAD_OH]) {
   reader.h -= ROW_TAPS - 1;
   const i64 top = conv.input_offset(reader);
   const i64 row_stride = conv.input_offset({0, 0, 1, 0});
@@ -89,14 +89,14 @@ __device__ __forceinline__ void add_window(const Conv& conv, int channel, int k,
 #pragma unroll
       for (int c = 0; c < THREAD_N; ++c) {
         const Packed<WIDTH>& part = window[i + ROW_TAPS - 1 - j][c % SOURCES / WIDTH];
-        sums[i].at[c] += weights.at[c] * widen_packed<WIDTH>(part).at[c % WIDTH];
+        acc[i].at[c] += weights.at[c] * widen_packed<WIDTH>(part).at[c % WIDTH];
       }
     }
   }
 }
 
 __device__ __forceinline__ void gather(const Conv& conv, int channel, Pixel top,
-                                       Channels (&sums)[THREAD_OH]) {
+                                       Channels (&acc)[THREAD_OH]) {
   const Readers d = ALONG_D::readers_of(top.d);
   const Readers h = ALONG_H::readers_of(top.h);
   const Readers w = ALONG_W::readers_of(top.w);
@@ -112,7 +112,7 @@ __device__ __forceinline__ void gather(const Conv& conv, int channel, Pixel top,
         const Tap tap{d.tap + jd * ALONG_D::TAP_STEP, h.tap + jh * ALONG_H::TAP_STEP,
                       w.tap + jw * ALONG_W::TAP_STEP};
 #pragma unroll 1
-        for (int k = 0; k < GROUP_IN; ++k) add_window(conv, channel, k, reader, tap, h.count - jh, sums);
+        for (int k = 0; k < GROUP_IN; ++k) add_window(conv, channel, k, reader, tap, h.count - jh, acc);
       }
     }
   }
@@ -143,20 +143,20 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (row >= static_cast<u32>(conv.out_h())) continue;
     top.h = row;
 
-    Channels sums[THREAD_OH] = {};
-    gather(conv, channel, top, sums);
+    Channels acc[THREAD_OH] = {};
+    gather(conv, channel, top, acc);
 
-    ChannelTerms terms[THREAD_N];
+    ChannelValues per_channel[THREAD_N];
 #pragma unroll
-    for (int c = 0; c < THREAD_N; ++c) terms[c] = load_terms(conv, channel + c);
+    for (int c = 0; c < THREAD_N; ++c) per_channel[c] = load_channel_values(conv, channel + c);
     const int last = (conv.out_h() - 1 - row) / STRIDE_H;
-    const i64 first_offset = conv.site(top).output;
-    const i64 row_stride = conv.site({0, 0, 1, 0}).output;
+    const i64 first_offset = conv.offsets(top).output;
+    const i64 row_stride = conv.offsets({0, 0, 1, 0}).output;
 #pragma unroll
     for (int i = 0; i < THREAD_OH; ++i) {
       if (i > last) break;
-      store_channels<THREAD_N>(conv, {first_offset + i * row_stride * STRIDE_H, 0}, channel, sums[i].at,
-                               terms);
+      store_channels<THREAD_N>(conv, {first_offset + i * row_stride * STRIDE_H}, channel, acc[i].at,
+                               per_channel);
     }
   }
 }

@@ -6,11 +6,11 @@
 // cells, and it makes one pass for each phase. A step is BLOCK_K channels of one tap.
 //
 // Constants: POINTWISE, as in conv/tma_loads.cuh; those of conv_gradient/tap_phases.cuh and
-// conv/wgmma_pipeline.cuh.
+// conv/wgmma_mainloop.cuh.
 #include <conv_gradient/tap_phases.cuh>
 
 #include "conv/channel_rows.cuh"
-#include "conv/wgmma_operands.cuh"
+#include "conv/wgmma_mainloop.cuh"
 
 // How far past a cell the input lies that a tap reads.
 __device__ constexpr Spatial shift_of(Tap tap) {
@@ -32,15 +32,15 @@ struct Phase {
         w(ALONG_W::readers_of(at.w)) {}
 };
 
-struct PhaseFeed : ConvFeed {
+struct PhaseMainloop : ConvMainloop {
   static constexpr int PASSES = STRIDE_D * STRIDE_H * STRIDE_W;
   static constexpr bool MAY_HAVE_NO_STEPS = PASSES > 1;
   static constexpr int CHANNEL_STEPS = ceil_div(IN_CHANNELS, BLOCK_K);
   static constexpr int PANEL = Output::PANEL;
-  using Inputs = TermsInnermost<BLOCK_M>;
-  using Weights = LinesInnermost<BLOCK_N, PANEL>;
-  using Multiplier = SharedMultiplier<Inputs, Weights, ROW_PRODUCTS>;
-  static constexpr int STAGE_BYTES = ceil_div(Multiplier::BYTES, 1024) * 1024;
+  using Inputs = KMajor<BLOCK_M>;
+  using Weights = MnMajor<BLOCK_N, PANEL>;
+  using Mma = SharedMma<Inputs, Weights, ROW_PRODUCTS>;
+  static constexpr int STAGE_BYTES = ceil_div(Mma::BYTES, 1024) * 1024;
   static_assert(!STAGED_OUTPUT || PASSES == 1);
 
   static __device__ Tap cell_extents(const Conv& conv) {
@@ -58,8 +58,8 @@ struct PhaseFeed : ConvFeed {
 
   static __device__ void set_up(u8* stages) { pad_rows<STAGES * STAGE_BYTES, THREADS>(stages); }
   static __device__ u32 row_tiles(const Conv& conv) { return ceil_div(cells(conv), BLOCK_M); }
-  static __device__ u32 steps(const Conv&, const Job& job) {
-    const Phase phase(job.pass);
+  static __device__ u32 steps(const Conv&, const WorkTile& work) {
+    const Phase phase(work.pass);
     return phase.d.count * phase.h.count * phase.w.count * CHANNEL_STEPS;
   }
 
@@ -72,31 +72,31 @@ struct PhaseFeed : ConvFeed {
     int channel;
     Tap tap;
 
-    __device__ Loader(const Conv& conv, const Maps& all_maps, const Job& job, u32 first_step)
+    __device__ Loader(const Conv& conv, const Maps& all_maps, const WorkTile& work, u32 first_step)
         : maps(all_maps),
-          phase(job.pass),
-          first_cell(job.row_tile * BLOCK_M),
-          column(job.column),
+          phase(work.pass),
+          first_cell(work.row_tile * BLOCK_M),
+          column(work.column),
           cell(cell_at(conv, first_cell)),
           channel(first_step % CHANNEL_STEPS * BLOCK_K),
           tap(PASSES == 1 ? tap_at(first_step / CHANNEL_STEPS) : Tap{phase.d.tap, phase.h.tap, phase.w.tap}) {
     }
 
-    __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* filled) {
-      mbarrier_expect(filled,
+    __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* full) {
+      mbarrier_expect(full,
                       BLOCK_M * LOADED_ROW_BYTES + Weights::PANELS * Weights::loaded_bytes(OUT_CHANNELS));
       if constexpr (POINTWISE) {
-        tma_load(stage, maps.input, filled, channel, first_cell);
+        tma_load(stage, maps.input, full, channel, first_cell);
       } else {
         constexpr Spatial LOWEST = shift_of({KD - 1, KH - 1, KW - 1});
         const Spatial shift = shift_of(tap);
-        tma_load_im2col<RANK>(stage, maps.input, filled, channel, cell.n,
+        tma_load_im2col<RANK>(stage, maps.input, full, channel, cell.n,
                               {cell.d + LOWEST.d, cell.h + LOWEST.h, cell.w + LOWEST.w},
                               {shift.d - LOWEST.d, shift.h - LOWEST.h, shift.w - LOWEST.w});
       }
 #pragma unroll
       for (int panel = 0; panel < Weights::PANELS; ++panel) {
-        tma_load(stage + Inputs::BYTES + panel * Weights::PANEL_BYTES, maps.weight, filled,
+        tma_load(stage + Inputs::BYTES + panel * Weights::PANEL_BYTES, maps.weight, full,
                  column + panel * PANEL, (tap.d * KH + tap.h) * KW + tap.w, channel);
       }
       if ((channel += BLOCK_K) < IN_CHANNELS) return;
@@ -113,8 +113,8 @@ struct PhaseFeed : ConvFeed {
   struct Rows : PixelRun {
     Pixel phase;
 
-    __device__ Rows(const Conv& problem, const Job& job, int first_row)
-        : PixelRun{problem, job.row_tile * BLOCK_M + first_row}, phase(Phase(job.pass).at) {}
+    __device__ Rows(const Conv& problem, const WorkTile& work, int first_row)
+        : PixelRun{problem, work.row_tile * BLOCK_M + first_row}, phase(Phase(work.pass).at) {}
 
     __device__ Pixel pixel(int row) const {
       const Pixel cell = cell_at(conv, first_pixel + row);
@@ -124,8 +124,8 @@ struct PhaseFeed : ConvFeed {
       const Pixel at = pixel(row);
       return at.n < conv.params.batch && at.d < conv.out_d() && at.h < conv.out_h() && at.w < conv.out_w();
     }
-    // No residual is read, so a row that is not held needs no safe site.
-    __device__ Site site(int row) const { return conv.site(pixel(row)); }
+    // A gradient has no pixel operand, so nothing is read for a row that is not held.
+    __device__ ResultOffsets offsets(int row) const { return conv.offsets(pixel(row)); }
   };
 };
 
@@ -134,5 +134,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
                              const __grid_constant__ TensorMap weight_map,
                              const __grid_constant__ TensorMap output_map,
                              const __grid_constant__ ConvParams params) {
-  WgmmaPipeline<PhaseFeed>{{params}, {input_map, weight_map, output_map, output_map}}.run();
+  WgmmaPipeline<PhaseMainloop>{{params}, {input_map, weight_map, output_map, output_map}}.run();
 }

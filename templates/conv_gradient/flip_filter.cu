@@ -7,6 +7,7 @@
 //   TAPS_INNERMOST  the order within a row
 //   WIDTH           elements that a thread writes
 //   COPIES_BIAS     whether each row gets its channel's bias too
+//   BIAS_STRIDE     from one channel's bias to the next
 // A warp's lanes take neighbouring rows, and neighbouring warps neighbouring taps, since one or the other lie
 // together in the weight.
 #include <conv_gradient/tap_phases.cuh>

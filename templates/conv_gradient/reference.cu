@@ -1,8 +1,7 @@
 // A convolution's gradients by their definitions, in f64, with a bound on what a right kernel may differ by.
 // The parameters are the forward problem's, with each gradient in the place of the tensor that it is for.
 #include "check/products.cuh"
-#include "conv/params.cuh"
-#include "conv/reference_params.cuh"
+#include "conv/reference.cuh"
 
 __device__ f64 accumulator_roundoff(DType dtype) {
   return unit_roundoff(dtype == DType::f64 ? DType::f64 : DType::f32);
@@ -42,7 +41,7 @@ extern "C" __global__ void conv_backward_data_reference(const __grid_constant__ 
                      read_value(p.weight, dtype, w + k * r.weight_strides[0]));
       }
     }
-    if (r.steps > 0) products.add(read_value(p.bias, dtype, c * r.bias_stride));
+    if (r.has_bias) products.add(read_value(p.operands[0].address, dtype, c * r.bias_stride));
     const Bounded x = products.bounded(accumulator_roundoff(dtype), r.tf32);
     const i64 place = r.channels_first ? (n * r.in_channels + c) * area + pixel : index;
     static_cast<Expected*>(const_cast<void*>(p.input))[place] = rounded_once(dtype, x.value, x.error);

@@ -13,6 +13,7 @@
 #include "ptx/block.cuh"
 
 constexpr int PHASES = ALONG_D::COUNT * ALONG_H::COUNT * ALONG_W::COUNT;
+constexpr bool HAS_BIAS = ChannelValues::COUNT == 1;  // The only epilogue of a data gradient.
 constexpr int VECTORS = OUT_CHANNELS / WIDTH;
 constexpr int SLABS = ceil_div(i64{VECTORS}, LANES_ACROSS* UNROLL);
 constexpr bool HAS_ZERO_TAPS = ALONG_D::IS_RAGGED || ALONG_H::IS_RAGGED || ALONG_W::IS_RAGGED;
@@ -57,7 +58,7 @@ __device__ __forceinline__ Acc true_sum(const Conv& conv, Pixel pixel, int chann
       if (sum != sum) return sum;
     }
   }
-  return finish(sum, load_terms(conv, channel), 0);
+  return finish(sum, load_channel_values(conv, channel), PixelOperands::Values<1>{}, 0);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -92,7 +93,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     vectors[i] = load_packed<WIDTH>(static_cast<const T*>(forward.output) + source.offset + row * strides[4]);
   }
 
-  T* const to = conv.output() + conv.site(pixel).output;
+  T* const to = conv.output() + conv.offsets(pixel).output;
   bool has_nan = false;
 #pragma unroll
   for (int i = 0; i < UNROLL; ++i) {
@@ -102,7 +103,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
     for (int c = 0; c < WIDTH; ++c) {
       has_nan |= values.at[c] != values.at[c];
-      if (HAS_BIAS && !source.exists) values.at[c] = load_terms(conv, channel + c).bias;
+      if (HAS_BIAS && !source.exists) values.at[c] = load_channel_values(conv, channel + c).lanes[0];
     }
     store_narrowed<WIDTH>(opaque_global(to + channel * conv.output_channel_stride()), values);
   }

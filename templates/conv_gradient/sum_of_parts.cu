@@ -7,42 +7,42 @@
 #include "conv_gradient/weight_store.cuh"
 #include "ptx/block.cuh"
 
-using Sums = Vector<Acc, WIDTH>;
+using Accumulators = Vector<Acc, WIDTH>;
 constexpr int COLUMNS = THREADS / SHARERS;
 constexpr u64 VECTORS = WEIGHT_COUNT / WIDTH;
 constexpr int BATCH = smaller(TURNS, 8);
 
-__device__ __forceinline__ void add_to(Sums& sums, const Sums& more) {
+__device__ __forceinline__ void add_to(Accumulators& acc, const Accumulators& more) {
 #pragma unroll
-  for (int i = 0; i < WIDTH; ++i) sums.at[i] += more.at[i];
+  for (int i = 0; i < WIDTH; ++i) acc.at[i] += more.at[i];
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    conv_sum_of_parts(const Sums* parts, T* gradient, int part_count) {
+    conv_sum_of_parts(const Accumulators* parts, T* gradient, int part_count) {
   const u64 vector = u64{blockIdx.x} * COLUMNS + threadIdx.x % COLUMNS;
   const int sharer = threadIdx.x / COLUMNS;
   wait_for_prior_kernel();
   release_next_kernel();
 
-  Sums sums{};
+  Accumulators acc{};
 #pragma unroll 1
   for (int first = 0; first < TURNS; first += BATCH) {
-    Sums loaded[BATCH];
+    Accumulators loaded[BATCH];
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
       const int part = (first + i) * SHARERS + sharer;
-      loaded[i] = part < part_count && vector < VECTORS ? parts[part * VECTORS + vector] : Sums{};
+      loaded[i] = part < part_count && vector < VECTORS ? parts[part * VECTORS + vector] : Accumulators{};
     }
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i) add_to(sums, loaded[i]);
+    for (int i = 0; i < BATCH; ++i) add_to(acc, loaded[i]);
   }
   if constexpr (SHARERS > 1) {
-    Sums* shared = reinterpret_cast<Sums*>(dynamic_shared()) + threadIdx.x;
-    *shared = sums;
+    Accumulators* shared = reinterpret_cast<Accumulators*>(dynamic_shared()) + threadIdx.x;
+    *shared = acc;
     __syncthreads();
     if (sharer > 0) return;
 #pragma unroll
-    for (int other = 1; other < SHARERS; ++other) add_to(sums, shared[other * COLUMNS]);
+    for (int other = 1; other < SHARERS; ++other) add_to(acc, shared[other * COLUMNS]);
   }
-  if (vector < VECTORS) store_weights<WIDTH>(gradient, vector * WIDTH, sums);
+  if (vector < VECTORS) store_weights<WIDTH>(gradient, vector * WIDTH, acc);
 }

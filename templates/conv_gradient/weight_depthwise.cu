@@ -48,20 +48,20 @@ __device__ __forceinline__ Channels read(const T* from, bool valid) {
 }
 
 // `output` and `input` point to the thread's channels.
-__device__ __forceinline__ void add_patch(Channels (&sums)[OWN_TAPS], const Conv& conv, const T* output,
+__device__ __forceinline__ void add_patch(Channels (&acc)[OWN_TAPS], const Conv& conv, const T* output,
                                           const T* input, Pixel first, Tap first_tap) {
   const auto has_output = [&](int y, int x) {
     return (WHOLE_ROWS || first.h + y * PatchRows::PHASES < conv.out_h()) &
            (WHOLE_COLUMNS || first.w + x * Columns::PHASES < conv.out_w());
   };
-  output += conv.site(first).output;
+  output += conv.offsets(first).output;
   Channels patch[THREAD_OH][THREAD_OW];
 #pragma unroll
   for (int i = 0; i < THREAD_OH * THREAD_OW; ++i) {
     const int y = i / THREAD_OW;
     const int x = i % THREAD_OW;
     patch[y][x] =
-        read(output + conv.site({0, 0, y * PatchRows::PHASES, x * Columns::PHASES}).output, has_output(y, x));
+        read(output + conv.offsets({0, 0, y * PatchRows::PHASES, x * Columns::PHASES}).output, has_output(y, x));
   }
 
   const Pixel corner = source_of(first, first_tap);
@@ -88,7 +88,7 @@ __device__ __forceinline__ void add_patch(Channels (&sums)[OWN_TAPS], const Conv
       for (int kw = 0; kw < KW; ++kw) {
 #pragma unroll
         for (int c = 0; c < THREAD_N; ++c) {
-          Acc& sum = sums[kh * KW + kw].at[c];
+          Acc& sum = acc[kh * KW + kw].at[c];
           const Acc seen = window[x * Columns::FRESH + kw].at[c];
           // The zero of an output past the edge would turn an infinite input into NaN.
           if constexpr (WHOLE_ROWS && WHOLE_COLUMNS) {
@@ -103,13 +103,13 @@ __device__ __forceinline__ void add_patch(Channels (&sums)[OWN_TAPS], const Conv
 }
 
 // Adds up the block's seats: within each warp, then through `[warp][tap][filter]` in shared memory.
-__device__ __forceinline__ void store(Channels (&sums)[OWN_TAPS], const Part& part, u32 first_filter,
+__device__ __forceinline__ void store(Channels (&acc)[OWN_TAPS], const Part& part, u32 first_filter,
                                       int first_tap) {
   constexpr int COUNT = OWN_TAPS * BLOCK_N;
   Acc* const shared = reinterpret_cast<Acc*>(dynamic_shared());
 #pragma unroll
   for (int i = 0; i < OWN_TAPS * THREAD_N; ++i) {
-    Acc sum = sums[i / THREAD_N].at[i % THREAD_N];
+    Acc sum = acc[i / THREAD_N].at[i % THREAD_N];
 #pragma unroll
     for (int apart = LANES; apart < 32; apart *= 2) sum += __shfl_xor_sync(0xffffffff, sum, apart);
     if (threadIdx.x % 32 < LANES)
@@ -143,19 +143,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 
   const Cover<PatchRows, THREAD_OH> down{static_cast<u32>(conv.out_h())};
   const Cover<Columns, THREAD_OW> across{static_cast<u32>(conv.out_w())};
-  // In a round, each seat takes one patch.
+  // In a round, each thread takes one patch.
   const u32 patches = params.batch * conv.out_d() * down.count() * across.count();
   const u32 end = filter < FILTERS ? smaller<u32>(patches, (part.first + part.count) * SEATS) : 0;
   wait_for_prior_kernel();
 
-  Channels sums[OWN_TAPS] = {};
+  Channels acc[OWN_TAPS] = {};
 #pragma unroll 1
   for (u32 patch = part.first * SEATS + threadIdx.x / LANES; patch < end; patch += SEATS) {
     Pixel first = pixel_in<u32>(patch, conv.out_d(), down.count(), across.count());
     first.h = down.start(first.h);
     first.w = across.start(first.w);
-    add_patch(sums, conv, output, input, first, tap_at(first_tap));
+    add_patch(acc, conv, output, input, first, tap_at(first_tap));
   }
   release_next_kernel();
-  store(sums, part, first_filter, first_tap);
+  store(acc, part, first_filter, first_tap);
 }

@@ -35,11 +35,11 @@ __device__ __forceinline__ void store(const Products& products, const Part& part
       if (BLOCK_GROUPS > 1 ? row / GROUP_OUT != channel / GROUP_IN
                            : SPAN_OUT % BLOCK_M != 0 && row >= SPAN_OUT)
         continue;
-      Vector<Acc, WIDTH> sums;
+      Vector<Acc, WIDTH> acc;
 #pragma unroll
-      for (int k = 0; k < WIDTH; ++k) sums.at[k] = products.get(i, j + k);
+      for (int k = 0; k < WIDTH; ++k) acc.at[k] = products.get(i, j + k);
       part.store(span * SPAN_OUT + row, InputPanel::tap(column),
-                 BLOCK_GROUPS > 1 ? channel % GROUP_IN : channel, sums);
+                 BLOCK_GROUPS > 1 ? channel % GROUP_IN : channel, acc);
     }
   }
 }

@@ -88,9 +88,9 @@ class PanelLoader {
   __device__ __forceinline__ PanelLoader(const Conv& conv, const Part& part, int span, u32 first_row)
       : conv_(conv) {
     const int lane = threadIdx.x % LANES;
-    const int seat = threadIdx.x / LANES;
-    const int pixel = P::ALONG ? lane * WIDTH : seat;
-    row_ = P::ALONG ? seat * ACCESSES : lane * WIDTH;
+    const int thread_tile = threadIdx.x / LANES;
+    const int pixel = P::ALONG ? lane * WIDTH : thread_tile;
+    row_ = P::ALONG ? thread_tile * ACCESSES : lane * WIDTH;
     place_ = P::offset(row_, pixel) + (IS_INPUT ? OutputPanel::BYTES : 0);
     rows_left_ = P::ALL_ROWS - first_row - row_;
     at_ = conv.pixel<u64>(part.first * BLOCK_K + pixel);
@@ -116,7 +116,7 @@ class PanelLoader {
     for (int pass = 0; pass < PASSES; ++pass) {
       const Pixel corner = IS_INPUT ? source_of(at_) : at_;
       const u8* pixel =
-          base_ + (IS_INPUT ? conv_.input_offset(corner) : conv_.site(corner).output) * i64{sizeof(T)};
+          base_ + (IS_INPUT ? conv_.input_offset(corner) : conv_.offsets(corner).output) * i64{sizeof(T)};
 #pragma unroll
       for (int run = 0; run < RUNS; ++run) {
         if (!has_run(run)) continue;

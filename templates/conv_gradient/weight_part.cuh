@@ -22,14 +22,14 @@ struct Part {
   u32 index = blockIdx.x / TILES;
   i64 first;  // Of the kernel's units of work.
   i64 count;
-  Acc* sums;
+  Acc* acc;
   T* gradient;
 
   // Every part has `each` units, and the first `longer` parts one more.
   __device__ __forceinline__ Part(const Conv& conv, Acc* parts, i64 each, u32 longer)
       : first(index * each + smaller(index, longer)),
         count(each + (index < longer)),
-        sums(parts + index * WEIGHT_COUNT),
+        acc(parts + index * WEIGHT_COUNT),
         gradient(const_cast<T*>(conv.weight())) {}
 
   // N neighbouring channels of a group, from a multiple of N. N divides GROUP_IN.
@@ -37,7 +37,7 @@ struct Part {
   __device__ __forceinline__ void store(int out_channel, int tap, int channel,
                                         const Vector<Acc, N>& values) const {
     if constexpr (PARTS > 1) {
-      Acc* to = sums + (tap * GROUP_IN + channel) + i64{out_channel} * (TAPS * GROUP_IN);
+      Acc* to = acc + (tap * GROUP_IN + channel) + i64{out_channel} * (TAPS * GROUP_IN);
       *reinterpret_cast<Vector<Acc, N>*>(to) = values;
     } else {
       T* to = gradient + weight_offset(out_channel, tap_at(tap), channel);

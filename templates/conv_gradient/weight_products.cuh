@@ -28,7 +28,7 @@ class TensorProducts {
 
   static __device__ int row(int i) { return 8 * i + threadIdx.x % 32 / 4; }
   static __device__ int column(int j) { return j / 2 * 8 + threadIdx.x % 4 * 2 + j % 2; }
-  __device__ f32 get(int i, int j) const { return sums_[i / 2][j / 2][i % 2 * 2 + j % 2]; }
+  __device__ f32 get(int i, int j) const { return acc_[i / 2][j / 2][i % 2 * 2 + j % 2]; }
 
   template <class Fetch>
   __device__ __forceinline__ void add(const u8* stage, const Fetch& fetch) {
@@ -58,7 +58,7 @@ class TensorProducts {
     for (int j = 0; j < WARP_N / 8; ++j) {
       const u32* input = held_.input[j / 2].at + j % 2 * 2;
 #pragma unroll
-      for (int i = 0; i < WARP_M / 16; ++i) mma<Element>(sums_[i][j], held_.output[i], input[0], input[1]);
+      for (int i = 0; i < WARP_M / 16; ++i) mma<Element>(acc_[i][j], held_.output[i], input[0], input[1]);
     }
   }
 
@@ -102,7 +102,7 @@ class TensorProducts {
     }
   }
 
-  f32 sums_[WARP_M / 16][WARP_N / 8][4] = {};
+  f32 acc_[WARP_M / 16][WARP_N / 8][4] = {};
   Fragments held_{};
 };
 
@@ -142,7 +142,7 @@ class CoreProducts {
 
   static __device__ int row(int i) { return OutputShare::row(threadIdx.x % 32 / 8, i); }
   static __device__ int column(int j) { return InputShare::row(threadIdx.x % 8, j); }
-  __device__ Acc get(int i, int j) const { return sums_[i][j]; }
+  __device__ Acc get(int i, int j) const { return acc_[i][j]; }
 
   template <class Fetch>
   __device__ __forceinline__ void add(const u8* stage, const Fetch& fetch) {
@@ -160,7 +160,7 @@ class CoreProducts {
 #pragma unroll
         for (int i = 0; i < ROWS; ++i) {
 #pragma unroll
-          for (int j = 0; j < COLUMNS; ++j) sums_[i][j] += output[i][k] * input[j][k];
+          for (int j = 0; j < COLUMNS; ++j) acc_[i][j] += output[i][k] * input[j][k];
         }
       }
     }
@@ -169,5 +169,5 @@ class CoreProducts {
   __device__ void finish() {}
 
  private:
-  Acc sums_[ROWS][COLUMNS] = {};
+  Acc acc_[ROWS][COLUMNS] = {};
 };

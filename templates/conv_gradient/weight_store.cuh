@@ -12,15 +12,15 @@ constexpr bool WEIGHTS_JOIN = GROUP_IN % N == 0 && WEIGHT::VECTOR >= N;
 
 // N neighbouring elements of `[out channel][tap][channel]`, from `index`, which is a multiple of N.
 template <int N>
-__device__ __forceinline__ void store_weights(T* gradient, u64 index, const Vector<Acc, N>& sums) {
+__device__ __forceinline__ void store_weights(T* gradient, u64 index, const Vector<Acc, N>& acc) {
   using Index = Choose<(WEIGHT_COUNT >> 31 == 0), u32, u64>;
   const auto place = [&](Index at) {
     return gradient + weight_offset(at / GROUP_IN / TAPS, tap_at(at / GROUP_IN % TAPS), at % GROUP_IN);
   };
   if constexpr (WEIGHTS_JOIN<N>) {
-    store_narrowed<N>(place(index), sums);
+    store_narrowed<N>(place(index), acc);
   } else {
 #pragma unroll
-    for (int i = 0; i < N; ++i) *place(index + i) = narrow<T>(sums.at[i]);
+    for (int i = 0; i < N; ++i) *place(index + i) = narrow<T>(acc.at[i]);
   }
 }

@@ -5,11 +5,11 @@
 // With TO_PARTS, the pixels are split into parts, each a tile of its own, whose f32 sums go to the workspace.
 //
 // Constants: those above; POINTWISE, as in conv/tma_loads.cuh; those of conv/geometry.cuh and
-// conv/wgmma_pipeline.cuh.
+// conv/wgmma_mainloop.cuh.
 #include <conv/vocabulary.cuh>
 
 #include "common/quad.cuh"
-#include "conv/wgmma_operands.cuh"
+#include "conv/wgmma_mainloop.cuh"
 #include "conv_gradient/weight_store.cuh"
 
 constexpr int TAP_PANELS = ceil_div(IN_CHANNELS, PANEL);
@@ -36,7 +36,7 @@ struct GradientOutput {
   __device__ void drain() const {}
 
   template <class Rows>
-  __device__ __forceinline__ void store(Sums& sums, const Rows& rows, int column) const {
+  __device__ __forceinline__ void store(Accumulators& acc, const Rows& rows, int column) const {
     constexpr bool WHOLE_GROUPS = !TO_PARTS && PANEL >= 32 && WEIGHTS_JOIN<8>;
 #pragma unroll
     for (int panel = 0; panel < BLOCK_N / PANEL; ++panel) {
@@ -47,7 +47,7 @@ struct GradientOutput {
       for (int half = 0; half < 2 * SLABS; ++half) {
         const int out_channel = rows.first + wgmma_row(half);
         const bool holds_row = OUT_CHANNELS % BLOCK_M == 0 || out_channel < OUT_CHANNELS;
-        const f32* row = &sums[half / 2][panel * PANEL / 2 + half % 2 * 2];
+        const f32* row = &acc[half / 2][panel * PANEL / 2 + half % 2 * 2];
         const u32 tap = index / TAP_PANELS;
         T* weights = static_cast<T*>(destination(conv)) + weight_offset(out_channel, tap_at(tap), 0);
         f32* part = static_cast<f32*>(destination(conv)) + rows.part * WEIGHT_COUNT +
@@ -81,12 +81,12 @@ struct GradientOutput {
   }
 };
 
-struct PixelFeed : ConvFeed {
+struct PixelMainloop : ConvMainloop {
   using Output = GradientOutput;
-  using Gradients = LinesInnermost<BLOCK_M, 64>;
-  using Inputs = LinesInnermost<BLOCK_N, PANEL>;
-  using Multiplier = SharedMultiplier<Gradients, Inputs>;
-  static constexpr int STAGE_BYTES = ceil_div(Multiplier::BYTES, 1024) * 1024;
+  using Gradients = MnMajor<BLOCK_M, 64>;
+  using Inputs = MnMajor<BLOCK_N, PANEL>;
+  using Mma = SharedMma<Gradients, Inputs>;
+  static constexpr int STAGE_BYTES = ceil_div(Mma::BYTES, 1024) * 1024;
   static constexpr int COLUMN_TILES = ceil_div(ALL_PANELS, Inputs::PANELS);
   static constexpr bool MAY_HAVE_NO_STEPS = true;
 
@@ -98,8 +98,8 @@ struct PixelFeed : ConvFeed {
     const u32 all = ceil_div(static_cast<u32>(conv.pixels()), BLOCK_K);
     return part * (all / parts(conv)) + smaller(part, all % parts(conv));
   }
-  static __device__ u32 steps(const Conv& conv, const Job& job) {
-    const u32 part = job.row_tile / CHANNEL_TILES;
+  static __device__ u32 steps(const Conv& conv, const WorkTile& work) {
+    const u32 part = work.row_tile / CHANNEL_TILES;
     return first_step_of(conv, part + 1) - first_step_of(conv, part);
   }
 
@@ -112,29 +112,29 @@ struct PixelFeed : ConvFeed {
     int channels[Inputs::PANELS];
     Spatial offsets[Inputs::PANELS];
 
-    __device__ Loader(const Conv& problem, const Maps& all_maps, const Job& job, u32 first_step)
+    __device__ Loader(const Conv& problem, const Maps& all_maps, const WorkTile& work, u32 first_step)
         : conv(problem),
           maps(all_maps),
-          out_channel(job.row_tile % CHANNEL_TILES * BLOCK_M),
-          pixel((first_step_of(conv, job.row_tile / CHANNEL_TILES) + first_step) * BLOCK_K),
+          out_channel(work.row_tile % CHANNEL_TILES * BLOCK_M),
+          pixel((first_step_of(conv, work.row_tile / CHANNEL_TILES) + first_step) * BLOCK_K),
           panels(ALL_PANELS % Inputs::PANELS == 0
                      ? Inputs::PANELS
-                     : smaller(Inputs::PANELS, ALL_PANELS - job.column / PANEL)) {
+                     : smaller(Inputs::PANELS, ALL_PANELS - work.column / PANEL)) {
 #pragma unroll
       for (int panel = 0; panel < Inputs::PANELS; ++panel) {
-        const u32 index = job.column / PANEL + panel;
+        const u32 index = work.column / PANEL + panel;
         const Tap tap = tap_at(index / TAP_PANELS);
         channels[panel] = index % TAP_PANELS * PANEL;
         offsets[panel] = {tap.d * DILATION_D, tap.h * DILATION_H, tap.w * DILATION_W};
       }
     }
 
-    __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* filled) {
-      mbarrier_expect(filled, Gradients::PANELS * Gradients::loaded_bytes(OUT_CHANNELS) +
+    __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* full) {
+      mbarrier_expect(full, Gradients::PANELS * Gradients::loaded_bytes(OUT_CHANNELS) +
                                   panels * Inputs::loaded_bytes(IN_CHANNELS));
 #pragma unroll
       for (int panel = 0; panel < Gradients::PANELS; ++panel)
-        tma_load(stage + panel * Gradients::PANEL_BYTES, maps.weight, filled, out_channel + 64 * panel,
+        tma_load(stage + panel * Gradients::PANEL_BYTES, maps.weight, full, out_channel + 64 * panel,
                  pixel);
       const Pixel corner = source_of(conv.pixel(pixel));
 #pragma unroll
@@ -142,9 +142,9 @@ struct PixelFeed : ConvFeed {
         if (panel >= panels) break;
         u8* to = stage + Gradients::BYTES + panel * Inputs::PANEL_BYTES;
         if constexpr (POINTWISE) {
-          tma_load(to, maps.input, filled, channels[panel], pixel);
+          tma_load(to, maps.input, full, channels[panel], pixel);
         } else {
-          tma_load_im2col<RANK>(to, maps.input, filled, channels[panel], corner.n,
+          tma_load_im2col<RANK>(to, maps.input, full, channels[panel], corner.n,
                                 {corner.d, corner.h, corner.w}, offsets[panel]);
         }
       }
@@ -156,8 +156,8 @@ struct PixelFeed : ConvFeed {
     int first;
     u32 part;
 
-    __device__ Rows(const Conv&, const Job& job, int first_row)
-        : first(job.row_tile % CHANNEL_TILES * BLOCK_M + first_row), part(job.row_tile / CHANNEL_TILES) {}
+    __device__ Rows(const Conv&, const WorkTile& work, int first_row)
+        : first(work.row_tile % CHANNEL_TILES * BLOCK_M + first_row), part(work.row_tile / CHANNEL_TILES) {}
   };
 };
 
@@ -166,5 +166,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     conv_backward_weight_wgmma(const __grid_constant__ TensorMap input_map,
                                const __grid_constant__ TensorMap gradient_map,
                                const __grid_constant__ ConvParams params) {
-  WgmmaPipeline<PixelFeed>{{params}, {input_map, gradient_map, input_map, input_map}}.run();
+  WgmmaPipeline<PixelMainloop>{{params}, {input_map, gradient_map, input_map, input_map}}.run();
 }

@@ -100,6 +100,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) max_pool(const __grid_cons
 
 #pragma unroll
   for (int i = 0; i < VECTOR; ++i) maxima.at[i] = has_nan[i] ? __uint_as_float(0x7fffffffu) : maxima.at[i];
-  store_narrowed<VECTOR>(conv.output() + channel * conv.output_channel_stride() + conv.site(pixel).output,
+  store_narrowed<VECTOR>(conv.output() + channel * conv.output_channel_stride() + conv.offsets(pixel).output,
                          maxima);
 }

@@ -1,8 +1,7 @@
 // Max pooling by its definition. It takes no constants; it is a loop of all the grid's threads over the
 // output's elements.
 #include "check/values.cuh"
-#include "conv/params.cuh"
-#include "conv/reference_params.cuh"
+#include "conv/reference.cuh"
 
 extern "C" __global__ void max_pool_reference(const __grid_constant__ ConvParams p,
                                               const __grid_constant__ ConvReference r) {

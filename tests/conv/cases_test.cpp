@@ -95,6 +95,40 @@ KERNEL_TEST("small convolutions give the values worked out by hand") {
                  {residual_slot, {4}}}) == Values{1.5625});
 }
 
+KERNEL_TEST("steps that read tensors give the values worked out by hand") {
+  // Two images of two pixels, whose two channels are the input and its negative.
+  const auto results = [&](std::vector<EpilogueStep> steps, EpilogueOperands operands,
+                           std::map<std::size_t, Values> inputs, Layout layout = Layout::channels_last) {
+    inputs.insert({{input_slot, {1, 2, 3, 4}}, {weight_slot, {1, -1}}});
+    return outputs(backend.runtime(),
+                   {.layout = layout, .batch = 2, .in_channels = 1, .out_channels = 2, .input = {2}, .kernel = {1},
+                    .epilogue = std::move(steps), .operands = std::move(operands)},
+                   inputs);
+  };
+  constexpr std::size_t first = first_operand_slot;
+  CHECK(results({gate}, {}, {{first, {2, 3, 5, 7}}}) == Values{2, -3, 4, -6, 15, -21, 20, -28});
+  CHECK(results({gate}, {}, {{first, {2, 3, 5, 7}}}, Layout::channels_first) == Values{2, 4, -3, -6, 15, 20, -21, -28});
+  CHECK(results({prelu}, {}, {{first, {9, 0.5}}}) == Values{1, -0.5, 2, -1, 3, -1.5, 4, -2});
+  CHECK(results({prelu}, {{"slope", {.per = Broadcast::scalar}}}, {{first, {0.25}}}) ==
+        Values{1, -0.25, 2, -0.5, 3, -0.75, 4, -1});
+  CHECK(results({residual, relu, residual.of("skip")}, {},
+                {{residual_slot, {1, 2, 1, 1, 1, 5, 1, 1}}, {first, {10, 20, 30, 40, 50, 60, 70, 80}}}) ==
+        Values{12, 21, 33, 40, 54, 62, 75, 80});
+  // The tensors are arguments in the order of the code, and the bias serves both steps.
+  CHECK(results({bias, expr("x * z - a * bias")},
+                {{"a", {Broadcast::scalar}}, {"z", {Broadcast::image_channel, DType::f32}}},
+                {{bias_slot, {1, 2}}, {first, {1, 10, 100, 2}}, {first + 1, {3}}}) ==
+        Values{-1, 4, 0, -6, 397, -8, 497, -10});
+}
+
+KERNEL_TEST("an f16 convolution writes f32 that f16 could not hold") {
+  // The check allows the roundings of f32, and 300 * 300 is past the largest f16.
+  CHECK(outputs(backend.runtime(),
+                {.in_channels = 1, .out_channels = 1, .input = {2}, .kernel = {1}, .epilogue = {bias},
+                 .operands = {{"bias", {.dtype = DType::f32}}}, .output_dtype = DType::f32},
+                {{input_slot, {300, 7}}, {weight_slot, {300}}, {bias_slot, {2048.25}}}) == Values{92048.25, 4148.25});
+}
+
 KERNEL_TEST("each activation has its textbook values, keeps NaN and survives large numbers") {
   const Values x{-1, 2, 7, not_a_number, -60000, 60000, -12, -5, -3.5, -0.001, 0, 0.3};
   const std::vector<std::pair<EpilogueStep, Values>> table{
@@ -105,7 +139,9 @@ KERNEL_TEST("each activation has its textbook values, keeps NaN and survives lar
       {gelu, {-0.15865525393145707, 1.9544997361036416, 6.99999999999104}},
       {gelu_tanh, {-0.15880800939172324, 1.954597694087775, 7}},
       {sigmoid, {0.2689414213699951, 0.8807970779778823, 0.9990889488055994}},
-      {hardswish, {-1.0 / 3, 5.0 / 3, 7}}};
+      {hardswish, {-1.0 / 3, 5.0 / 3, 7}},
+      {clamp(-0.5, 3), {-0.5, 2, 3}},
+      {mish, {-0.30340146137410895, 1.9439589595339946, 6.999988379809741}}};
   std::vector<std::pair<ConvDescriptor, Values>> cases;
   std::vector<Problem> problems;
   for (const DType dtype : backend.pick<std::vector<DType>>(

@@ -57,7 +57,7 @@ class Author {
         member("padding_end", axes(conv.padding_end)),
         member("dilation", axes(conv.dilation)),
         member("groups", integer(conv.groups)),
-        member("epilogue", text("[{}, {{\"leaky_relu\": {:.17g}}}]", word("bias"), conv.epilogue[1].slope))};
+        member("epilogue", text("[{}, {{\"leaky_relu\": {:.17g}}}]", word("bias"), conv.epilogue[1].constants[0]))};
     std::shuffle(members.begin(), members.end(), random_);
     return gap() + "{" + join(members, ",") + "}" + gap();
   }

@@ -60,7 +60,7 @@ bool matches(Number given, Number expected, const Tolerance& tolerance) {
 
 std::vector<std::byte> poison_for(const TuneArgument& argument) {
   const std::size_t size = element_bytes(argument);
-  const bool is_float = argument.dtype && argument.dtype != DType::i32 && argument.dtype != DType::i64;
+  const bool is_float = argument.dtype && !is_integer(*argument.dtype);
   std::vector<std::byte> poison(argument.expected.size(), std::byte{0xff});  // NaN in every float type.
   for (std::size_t at = 0; at < poison.size(); at += size) {
     if (!is_float) {

@@ -64,9 +64,8 @@ Findings TensorTools::collect(const jit::Kernel& kernel, i64 count, Parameters..
 Buffer TensorTools::allocate(Tensor tensor, std::size_t before, std::size_t after) const {
   const std::size_t used =
       static_cast<std::size_t>(element_span(tensor.shape, tensor.strides)) * size_of(tensor.dtype);
-  const bool is_integer = tensor.dtype == DType::i32 || tensor.dtype == DType::i64;
   Buffer buffer{.bytes = before + used + after,
-                .poison = static_cast<std::uint8_t>(is_integer ? 0xa5 : 0xff)};
+                .poison = static_cast<std::uint8_t>(is_integer(tensor.dtype) ? 0xa5 : 0xff)};
   buffer.memory = device_.allocate(buffer.bytes);
   device_.fill(buffer.memory.get(), buffer.poison, buffer.bytes);
   tensor.data = buffer.memory.get() + before;

@@ -1,4 +1,4 @@
-// The loads of a feed of conv/wgmma_pipeline.cuh whose tile has CHANNELS output channels.
+// The loads of a mainloop of gemm/wgmma_pipeline.cuh whose tile has CHANNELS output channels.
 //
 // The input comes in slices of BLOCK_K channels, each of which serves `Source::TAPS` taps. With KEEPS_FILTER
 // a block keeps to one tile of channels, loads its filter once, and a step is a slice. Otherwise a step is
@@ -10,7 +10,7 @@
 //
 // With FLIPPED_FILTER this is a data gradient: the taps go backwards, and wgmma transposes the weights.
 //
-// Constants: those above but CHANNELS, and those of conv/wgmma_pipeline.cuh.
+// Constants: those above but CHANNELS, and those of conv/wgmma_mainloop.cuh.
 //
 // A `Source` has:
 //   TAPS, SLICES for each BLOCK_K channels, and the LOADED_BYTES and BYTES of a slice
@@ -18,14 +18,14 @@
 #pragma once
 
 #include "conv/channel_rows.cuh"
-#include "conv/wgmma_operands.cuh"
+#include "conv/wgmma_mainloop.cuh"
 
 // With BY_COLUMNS a step is a plane of the filter, and its weights lie column after column.
 template <class Source, int CHANNELS, bool BY_COLUMNS = false>
-struct SlicedFeed : ConvFeed {
+struct SlicedMainloop : ConvMainloop {
   static constexpr int FLIPPED_PANEL = smaller(CHANNELS & -CHANNELS, 64);
   using Weights =
-      Choose<FLIPPED_FILTER, LinesInnermost<CHANNELS, FLIPPED_PANEL>, TermsInnermost<WEIGHT_ROWS>>;
+      Choose<FLIPPED_FILTER, MnMajor<CHANNELS, FLIPPED_PANEL>, KMajor<WEIGHT_ROWS>>;
   static constexpr int COLUMN_STEP = CHANNELS;
   static constexpr int COLUMN_TILES = ceil_div(OUT_CHANNELS, CHANNELS);
 
@@ -54,14 +54,14 @@ struct SlicedFeed : ConvFeed {
 
   static __device__ void set_up(u8* stages) { pad_rows<STAGES * STAGE_BYTES + EXTRA_BYTES, THREADS>(stages); }
   static __device__ u32 row_tiles(const Conv& conv) { return Source::tiles(conv); }
-  static __device__ u32 steps(const Conv&, const Job&) { return SLICES * SLICE_STEPS; }
+  static __device__ u32 steps(const Conv&, const WorkTile&) { return SLICES * SLICE_STEPS; }
 
   // Where a step's operands lie, from the first stage.
   struct Places {
     u32 weights, slice;
 
-    __device__ Places(const Job& job, u32 step, u32 stage_offset) {
-      const u32 slot = (job.number * SLICES + step / SLICE_STEPS) % SLOTS;
+    __device__ Places(const WorkTile& work, u32 step, u32 stage_offset) {
+      const u32 slot = (work.number * SLICES + step / SLICE_STEPS) % SLOTS;
       const u32 extra = STAGES * STAGE_BYTES + (KEEPS_FILTER ? step * STEP_BYTES : slot * SLICE_BYTES);
       weights = KEEPS_FILTER ? extra : stage_offset;
       slice = KEEPS_FILTER ? stage_offset : extra;
@@ -70,44 +70,44 @@ struct SlicedFeed : ConvFeed {
 
   struct Loader {
     const Maps& maps;
-    const Job& job;
+    const WorkTile& work;
     Source source;
     u32 step;
 
-    __device__ Loader(const Conv& conv, const Maps& all_maps, const Job& own_job, u32 first_step)
-        : maps(all_maps), job(own_job), source(conv, job.row_tile), step(first_step) {}
+    __device__ Loader(const Conv& conv, const Maps& all_maps, const WorkTile& own_work, u32 first_step)
+        : maps(all_maps), work(own_work), source(conv, work.row_tile), step(first_step) {}
 
-    __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* filled) {
+    __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* full) {
       u8* const stages = dynamic_shared();
-      const Places places(job, step, stage - stages);
+      const Places places(work, step, stage - stages);
       const u32 slice = step / SLICE_STEPS / CHANNEL_STEPS;
       const int channel = step / SLICE_STEPS % CHANNEL_STEPS * BLOCK_K;
       const bool loads_slice = step % SLICE_STEPS == 0;
-      const bool loads_weights = !KEEPS_FILTER || job.number == 0;
-      mbarrier_expect(filled,
+      const bool loads_weights = !KEEPS_FILTER || work.number == 0;
+      mbarrier_expect(full,
                       (loads_slice ? Source::LOADED_BYTES : 0) + (loads_weights ? LOADED_STEP_BYTES : 0));
       if (loads_slice)
-        source.load(stages + places.slice, maps.input, filled, slice,
-                    (GROUPS == 1 ? 0 : job.column / GROUP_OUT * GROUP_IN) + channel);
+        source.load(stages + places.slice, maps.input, full, slice,
+                    (GROUPS == 1 ? 0 : work.column / GROUP_OUT * GROUP_IN) + channel);
       if (loads_weights) {
 #pragma unroll 9
         for (int i = 0; i < STEP_TAPS; ++i) {
           const int place = BY_COLUMNS ? i % KW * KH + i / KW : i;
-          load_weights(stages + places.weights + place * Weights::BYTES, filled,
+          load_weights(stages + places.weights + place * Weights::BYTES, full,
                        slice * Source::TAPS + step % SLICE_STEPS * STEP_TAPS + i, channel);
         }
       }
       ++step;
     }
 
-    __device__ __forceinline__ void load_weights(u8* to, Mbarrier* filled, int tap, int channel) const {
+    __device__ __forceinline__ void load_weights(u8* to, Mbarrier* full, int tap, int channel) const {
       if constexpr (FLIPPED_FILTER) {
 #pragma unroll
         for (int line = 0; line < CHANNELS; line += FLIPPED_PANEL)
-          tma_load(to + Weights::offset(line, 0), maps.weight, filled, job.column + line, TAPS - 1 - tap,
+          tma_load(to + Weights::offset(line, 0), maps.weight, full, work.column + line, TAPS - 1 - tap,
                    channel);
       } else {
-        tma_load(to, maps.weight, filled, channel, tap, job.column);
+        tma_load(to, maps.weight, full, channel, tap, work.column);
       }
     }
   };

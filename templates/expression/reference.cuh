@@ -1,0 +1,93 @@
+// An epilogue by its definition, in f64, with a bound on what a right kernel may differ by. It interprets the
+// descriptor's steps, and shares no code with the other files of this folder.
+//
+// Constants: EXPRESSIONS, the `UserCodes` of expression/user_codes.cuh.
+#pragma once
+
+#include "check/products.cuh"
+#include "expression/reference_params.cuh"
+#include "expression/words.cuh"
+
+// The `ReferenceEpilogue::Step::tag` of a step's name.
+__device__ constexpr u64 tag(const char* name) {
+  u64 packed = 0;
+  for (int i = 0; i < 8 && name[i] != 0; ++i) packed |= static_cast<u64>(name[i]) << 8 * i;
+  return packed;
+}
+
+// A step that is not linear in x. `expr_index` counts the `expr` steps before it.
+__device__ __noinline__ f64 activate(u64 step, f64 x, f64 a, f64 b, int expr_index, const f64* operands) {
+  const f64 pi = 3.141592653589793;
+  switch (step) {
+  case tag("relu"): return x < 0 ? 0 : x;
+  case tag("relu6"): return x < 0 ? 0 : x > 6 ? 6 : x;
+  case tag("leaky_relu"):
+  case tag("prelu"): return x < 0 ? a * x : x;
+  case tag("clamp"): return x != x ? x : fmin(fmax(x, a), b);
+  case tag("silu"): return x / (1 + exp(-x));
+  case tag("gelu"): return x / 2 * (1 + erf(x / sqrt(2.0)));
+  case tag("gelu_tanh"): return x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x * x * x)));
+  case tag("sigmoid"): return 1 / (1 + exp(-x));
+  case tag("hardswish"): return x * (x < -3 ? 0 : x > 3 ? 6 : x + 3) / 6;
+  case tag("mish"): return x * tanh(log1p(exp(x)));
+  case tag("expr"): return EXPRESSIONS::apply(expr_index, x, operands);
+  // A step that is missing here matches no kernel's result.
+  default: return __longlong_as_double(-1);
+  }
+}
+
+// Whether a function has a pole, or its domain an end, between two points around a third.
+__device__ inline bool is_singular(f64 below, f64 value, f64 above) {
+  const bool is_nan = value != value;
+  if ((below != below) != is_nan || (above != above) != is_nan) return true;
+  return below * above < 0 && (value - below) * (above - value) < 0;
+}
+
+// `at` is the result's image, depth, height, width and channel.
+__device__ inline f64 read_operand(const ReferenceEpilogue::Operand& operand, const OperandWord* words,
+                                   const i64 (&at)[5]) {
+  words += operand.word;
+  i64 offset = operand.channel_stride < 0 ? 0 : at[4] * operand.channel_stride;
+  for (int axis = 0; axis < 5 && operand.channel_stride < 0; ++axis) offset += at[axis] * words[1 + axis].stride;
+  return read_value(words[0].address, static_cast<DType>(operand.dtype), offset);
+}
+
+// The result at `at`, whose accumulator is `y`. `roundoff` is that of the accumulator's type.
+__device__ inline Expected expected_result(const ReferenceEpilogue& e, const OperandWord* words, const i64 (&at)[5],
+                                           Bounded y, f64 roundoff, DType output_dtype) {
+  f64 operands[ReferenceEpilogue::max_operands];
+#pragma unroll 1
+  for (int i = 0; i < e.operand_count; ++i) operands[i] = read_operand(e.operands[i], words, at);
+
+  bool is_open = false;
+#pragma unroll 1
+  for (int index = 0, expr_index = 0; index < e.step_count; ++index) {
+    const ReferenceEpilogue::Step& step = e.steps[index];
+    const f64 a = step.operand_mask != 0 ? operands[step.operands[0]] : step.constants[0];
+    const f64 b = step.operand_mask != 0 ? operands[step.operands[1]] : step.constants[1];
+    f64 before = y.value;
+    if (step.tag == tag("bias") || step.tag == tag("residual")) {
+      y.value += a;
+    } else if (step.tag == tag("scale_shift") || step.tag == tag("gate")) {
+      before *= a;
+      y = {step.tag == tag("gate") ? before : before + b, y.error * fabs(a)};
+    } else {
+      const auto f = [&](f64 x) { return activate(step.tag, x, a, b, expr_index, operands); };
+      const f64 value = f(before);
+      // Both ends, and the bend between them where the function turns.
+      const f64 above = f(before + y.error);
+      const f64 below = f(before - y.error);
+      y = {value, larger(fabs(above - value), fabs(below - value)) + y.error * y.error};
+      if (step.tag == tag("expr")) {
+        // A zero is what a relu leaves, and no kernel's is below it.
+        is_open |= is_singular(before == 0 ? value : below, value, above);
+        // The user's code rounds terms of its tensors' size too, which may then cancel.
+        for (int i = 0; i < e.operand_count; ++i)
+          y.error += (step.operand_mask >> i & 1) != 0 ? 8 * roundoff * fabs(operands[i]) : 0;
+        ++expr_index;
+      }
+    }
+    y.error += 8 * roundoff * (fabs(before) + fabs(y.value));
+  }
+  return is_open ? Expected{y.value, ANY_RESULT} : rounded_once(output_dtype, y.value, y.error);
+}

@@ -1,0 +1,23 @@
+// An epilogue as expression/reference.cuh reads it; the host includes this too.
+#pragma once
+
+struct ReferenceEpilogue {
+  struct Operand {
+    int dtype;
+    int word;                  // Its first `OperandWord`.
+    long long channel_stride;  // -1 for a pixel operand, whose strides are among its words.
+  };
+  struct Step {
+    unsigned long long tag;  // The first eight characters of its name, the first in the lowest byte.
+    double constants[2];
+    unsigned operand_mask;  // Bit i says whether it reads operand i.
+    unsigned char operands[2];  // The first two that it reads, in the order of its arguments.
+  };
+
+  static constexpr int max_operands = 16;
+  static constexpr int max_steps = 16;
+
+  int operand_count, step_count;
+  Operand operands[max_operands];
+  Step steps[max_steps];
+};
