@@ -18,6 +18,7 @@
 #include "jit/nvrtc.hpp"
 #include "kstamp/kstamp.hpp"
 #include "plan/plan_state.hpp"
+#include "plan/select.hpp"
 #include "tests/support/child.hpp"
 #include "tests/support/temporary_folder.hpp"
 

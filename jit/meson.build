@@ -1,4 +1,5 @@
 library_sources += files(
+  'cached_kernels.cpp',
   'context.cpp',
   'cores.cpp',
   'cuda_version.cpp',
@@ -15,6 +16,7 @@ library_sources += files(
   'stamp.cpp',
   'target.cpp',
   'template.cpp',
+  'thread_pool.cpp',
   'toolkit.cpp',
   'user_stamp.cpp',
   'user_template.cpp',

@@ -110,7 +110,8 @@ std::string describe(const KernelSpec& spec) {
                             [](const TypeName& type) { return text("<{}>", type.text); },
                             [](const Expression& code) {
                               const std::string list = join(code.parameters, ",");
-                              return text("{}{:?}", list.empty() ? "" : '(' + list + ')', code.statements + code.text);
+                              return text("{}{:?}", list.empty() ? "" : '(' + list + ')',
+                                          code.statements + code.text);
                             },
                         },
                         constant.value);

@@ -17,8 +17,8 @@ struct TypeName {
 };
 
 /// CUDA code in `x` and `parameters`, stamped as a type `NAME` whose static
-/// `apply<class X, bool FAST = false>(x, parameters...)` runs `statements` and returns `text`. Every value is an
-/// `X`.
+/// `apply<class X, bool FAST = false>(x, parameters...)` runs `statements` and returns `text`. Every value is
+/// an `X`.
 struct Expression {
   std::string text;
   std::vector<std::string> parameters{};

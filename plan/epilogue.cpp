@@ -56,7 +56,8 @@ namespace detail {
 namespace {
 
 constexpr std::size_t max_name_length = 32;
-constexpr std::string_view word_characters = "abcdefghijklmnopqrstuvwxyz_0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ";
+constexpr std::string_view word_characters =
+    "abcdefghijklmnopqrstuvwxyz_0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ";
 constexpr std::string_view name_characters = word_characters.substr(0, word_characters.find('A'));
 
 void check_tensor_name(std::string_view field, const std::string& name) {
@@ -69,7 +70,8 @@ void check_tensor_name(std::string_view field, const std::string& name) {
   }
   // The last three are keywords of a call in Python.
   for (const std::string_view taken : {"x", "input", "weight", "output", "self", "stream", "workspace"}) {
-    if (name == taken) reject_field(field, "names a tensor {:?}, but that name is taken. Choose another.", name);
+    if (name == taken)
+      reject_field(field, "names a tensor {:?}, but that name is taken. Choose another.", name);
   }
 }
 
@@ -142,8 +144,8 @@ ExpressionOperand resolve(const std::string& name, const EpilogueOperand& declar
   std::optional<Broadcast> broadcast = declared.per;
   for (const Function::DefaultTensor* tensor : defaults) {
     if (!declared.per && broadcast.value_or(tensor->broadcast) != tensor->broadcast) {
-      reject_field("epilogue", R"(reads {} in steps that broadcast it differently. Set its "per" in "operands".)",
-                   name);
+      reject_field("epilogue",
+                   R"(reads {} in steps that broadcast it differently. Set its "per" in "operands".)", name);
     }
     broadcast = broadcast.value_or(tensor->broadcast);
   }
@@ -166,7 +168,8 @@ std::vector<std::string> step_names() {
 void check_mixed_dtype(std::string_view field, DType other, DType dtype) {
   check_float_dtype(other, field);
   if (other == DType::f64 && dtype != DType::f64) {
-    reject_field(field, R"(is f64, but "dtype" is {}, which accumulates in f32. Use f32, or make "dtype" f64.)",
+    reject_field(field,
+                 R"(is f64, but "dtype" is {}, which accumulates in f32. Use f32, or make "dtype" f64.)",
                  to_string(dtype));
   }
 }
@@ -194,13 +197,15 @@ Epilogue::Epilogue(const std::vector<EpilogueStep>& steps, const EpilogueOperand
   }
   for (const auto& [name, operand] : declared) {
     if (!defaults.contains(name))
-      reject_field("operands", "names {}, which no step of the epilogue reads. Use it in a step, or leave it out.", name);
+      reject_field("operands",
+                   "names {}, which no step of the epilogue reads. Use it in a step, or leave it out.", name);
   }
   if (names.size() > max_epilogue_operands)
-    reject_field("epilogue", "reads {} tensors, but may read at most {}", names.size(), max_epilogue_operands);
+    reject_field("epilogue", "reads {} tensors, but may read at most {}", names.size(),
+                 max_epilogue_operands);
   for (const std::string& name : names) {
-    tensors_.push_back(
-        resolve(name, declared.contains(name) ? declared.at(name) : EpilogueOperand{}, defaults[name], dtype));
+    tensors_.push_back(resolve(name, declared.contains(name) ? declared.at(name) : EpilogueOperand{},
+                               defaults[name], dtype));
   }
 
   expression_ = Expression(tensors_);

@@ -10,7 +10,9 @@ namespace {
 
 static_assert(max_operand_words == max_epilogue_operands * pixel_operand_words);
 
-std::string variable(Expression::Value value) { return value == Expression::input ? "x" : text("v{}", value); }
+std::string variable(Expression::Value value) {
+  return value == Expression::input ? "x" : text("v{}", value);
+}
 
 }  // namespace
 
@@ -22,7 +24,8 @@ Expression::Expression(std::vector<ExpressionOperand> operands) : operands_(std:
 }
 
 Expression::Value Expression::operand(std::string_view name) const {
-  return 1 + static_cast<Value>(std::ranges::find(operands_, name, &ExpressionOperand::name) - operands_.begin());
+  return 1 +
+         static_cast<Value>(std::ranges::find(operands_, name, &ExpressionOperand::name) - operands_.begin());
 }
 
 Expression::Value Expression::call(const Function& function, std::vector<Value> arguments,
@@ -72,9 +75,9 @@ void Expression::stamp(std::string_view prefix, DType accumulator, std::span<con
   for (std::size_t i = 0; i < operands_.size(); ++i) {
     const ExpressionOperand& operand = operands_[i];
     whole.parameters.push_back(variable(1 + i));
-    (operand.is_pixel_operand() ? pixel_list : channel_list) +=
-        text(", expression::Operand<{}, {}, {}, {}, {}>", operand.is_pixel_operand() ? i - channel_operands_ : i,
-             to_string(operand.dtype), strides[i], operand.broadcast == Broadcast::image_channel, first_word(i));
+    (operand.is_pixel_operand() ? pixel_list : channel_list) += text(
+        ", expression::Operand<{}, {}, {}, {}, {}>", operand.is_pixel_operand() ? i - channel_operands_ : i,
+        to_string(operand.dtype), strides[i], operand.broadcast == Broadcast::image_channel, first_word(i));
   }
   for (std::size_t i = 0; i < nodes_.size(); ++i) {
     const std::string name = text("{}_STEP_{}", prefix, i);
@@ -85,8 +88,8 @@ void Expression::stamp(std::string_view prefix, DType accumulator, std::span<con
     whole.statements += text("const X {} = {}::apply<X, FAST>({}); ", whole.text, name, join(arguments));
   }
   constants.push_back({std::string(prefix), std::move(whole)});
-  constants.push_back(
-      {text("{}_CHANNEL_OPERANDS", prefix), jit::TypeName{text("expression::ChannelValues<{}>", channel_list)}});
+  constants.push_back({text("{}_CHANNEL_OPERANDS", prefix),
+                       jit::TypeName{text("expression::ChannelValues<{}>", channel_list)}});
   constants.push_back(
       {text("{}_PIXEL_OPERANDS", prefix), jit::TypeName{text("expression::PixelOperands<{}>", pixel_list)}});
   constants.push_back({text("{}_WORDS", prefix), static_cast<int>(first_word(operands_.size()))});

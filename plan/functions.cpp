@@ -18,7 +18,8 @@ std::span<const Function> functions() {
       {"silu", "x * expression::logistic<FAST>(x)", 1},
       {"gelu", "expression::gelu<FAST>(x)", 2},
       // (1 + tanh(u)) / 2 is the logistic function of 2u.
-      {"gelu_tanh", "x * expression::logistic<FAST>(x * (X(1.5957691216057308) + X(0.07135481627260025) * x * x))", 2},
+      {"gelu_tanh",
+       "x * expression::logistic<FAST>(x * (X(1.5957691216057308) + X(0.07135481627260025) * x * x))", 2},
       {"sigmoid", "expression::logistic<FAST>(x)", 1},
       {"hardswish", "x * expression::zero_to_six(x + X(3)) * X(1.0 / 6.0)"},
       {"mish", "x * expression::tanh_of_softplus<FAST>(x)", 2},

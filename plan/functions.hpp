@@ -12,7 +12,8 @@ namespace kstamp::detail {
 
 /// A function of `x`, and of up to two more arguments `a` and `b`: either tensors or constants.
 struct Function {
-  /// The name, broadcast and type that a tensor argument has in an epilogue, unless the descriptor sets others.
+  /// The name, broadcast and type that a tensor argument has in an epilogue, unless the descriptor sets
+  /// others.
   struct DefaultTensor {
     std::string_view name;
     Broadcast broadcast;

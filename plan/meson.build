@@ -1,9 +1,14 @@
 library_sources += files(
   'call.cpp',
+  'capture.cpp',
+  'choice.cpp',
+  'cost_model.cpp',
   'epilogue.cpp',
   'expression.cpp',
   'fields.cpp',
   'functions.cpp',
+  'loaded_kernel.cpp',
+  'plan.cpp',
   'plan_state.cpp',
   'problem.cpp',
   'recipe.cpp',
@@ -13,5 +18,7 @@ library_sources += files(
   'select.cpp',
   'setting.cpp',
   'signature.cpp',
+  'tiles.cpp',
   'warmed_tiles.cpp',
+  'write_row.cpp',
 )

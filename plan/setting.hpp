@@ -5,9 +5,17 @@
 #include <string>
 
 #include "base/json.hpp"
-#include "tune/task.hpp"
+#include "kstamp/tune.hpp"
 
 namespace kstamp::tuning {
+
+/// What names a candidate: to the worker, in the trial log and in a record. Floats are finite.
+struct Setting {
+  std::string strategy{};  ///< May be empty.
+  TuneValues values{};
+
+  friend bool operator==(const Setting&, const Setting&) = default;
+};
 
 /// A float always has a point or an exponent, so it reads back as a float.
 std::string to_json(const TuneValue& value);
@@ -20,11 +28,5 @@ json::Object& write_setting(json::Object& object, const Setting& setting);
 Setting read_setting(const json::Value& object);
 
 std::optional<Trial::Outcome> outcome_named(std::string_view name);
-
-/// One line, with one spelling for each value.
-std::string text_of(const json::Value& value);
-/// Reads text that is one JSON object and nothing else. This and `member` throw `bad_file`.
-json::Value parse_object(std::string_view text);
-const json::Value& member(const json::Value& object, std::string_view name, json::Value::Type type);
 
 }  // namespace kstamp::tuning

@@ -3,6 +3,7 @@ test_files = [
   'api/check_test.cpp',
   'api/extremes_test.cpp',
   'api/plan_test.cpp',
+  'api/prepare_test.cpp',
   'api/select_each_test.cpp',
   'api/substitute_test.cpp',
   'batch_norm/fold_test.cpp',
@@ -32,7 +33,6 @@ test_files = [
   'conv/stem_test.cpp',
   'conv/swapped_test.cpp',
   'conv/wgmma_test.cpp',
-  'gemm/pipeline_test.cpp',
   'conv_gradient/data_test.cpp',
   'conv_gradient/weight_test.cpp',
   'conv_gradient/wgmma_test.cpp',
@@ -45,6 +45,7 @@ test_files = [
   'embedding_bag/cases_test.cpp',
   'embedding_bag/planning_test.cpp',
   'embedding_bag/random_test.cpp',
+  'gemm/pipeline_test.cpp',
   'harness/faults_test.cpp',
   'harness/matrix_test.cpp',
   'harness/threads_test.cpp',
@@ -77,7 +78,9 @@ test_files = [
 
 support_sources = files(
   'conv/problems.cpp',
-  'main.cpp',
+  'harness/emulator.cpp',
+  'harness/host_compiler.cpp',
+  'harness/probe.cpp',
   'support/allocations.cpp',
   'support/backends.cpp',
   'support/child.cpp',
@@ -102,14 +105,25 @@ endif
 
 subdir('harness')
 
+# Apart, since doctest's implementation cannot follow the precompiled header, which includes doctest.
+doctest_arguments = ['-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS', '-DDOCTEST_CONFIG_USE_STD_HEADERS']
+tests_main = static_library(
+  'tests_main',
+  'main.cpp',
+  cpp_args: doctest_arguments,
+  dependencies: kstamp_internal_dep,
+  override_options: ['optimization=0'],
+)
+
 kstamp_tests = executable(
   'kstamp_tests',
   support_sources,
   test_files,
-  cpp_args: ['-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS', '-DDOCTEST_CONFIG_USE_STD_HEADERS', '-idirafter/usr/local/cuda/include'],
+  cpp_args: [doctest_arguments, '-idirafter/usr/local/cuda/include'],
+  cpp_pch: 'pch/libraries.hpp',
   dependencies: commands_dep,
   # Emulated kernels are loaded at run time, and call into the executable.
-  link_whole: emulator_library,
+  link_whole: [emulator_library, tests_main],
   export_dynamic: true,
   # Test bodies spend their time in the library, the compilers and the emulator.
   override_options: ['optimization=0'],
@@ -122,6 +136,22 @@ mock_driver = shared_module(
   'jit/mock_driver/unsupported.cpp',
   include_directories: internal_includes,
 )
+if is_variable('probe_library')
+  executable(
+    'emulated_probe',
+    'bench/emulated_probe.cpp',
+    'harness/emulator.cpp',
+    'harness/host_compiler.cpp',
+    'support/process.cpp',
+    'support/repository.cpp',
+    'support/temporary_folder.cpp',
+    link_with: probe_library,
+    dependencies: kstamp_internal_dep,
+    link_whole: emulator_library,
+    export_dynamic: true,
+    override_options: ['optimization=0'],
+  )
+endif
 subdir('fuzz')
 
 subdir('peers')

@@ -8,17 +8,9 @@
 #include <vector>
 
 #include "jit/device.hpp"
-#include "kstamp/tune.hpp"
+#include "plan/setting.hpp"
 
 namespace kstamp::tuning {
-
-/// What names a candidate: to the worker, in the trial log and in a record. Floats are finite.
-struct Setting {
-  std::string strategy{};  ///< May be empty.
-  TuneValues values{};
-
-  friend bool operator==(const Setting&, const Setting&) = default;
-};
 
 struct Candidate {
   Setting setting{};
@@ -57,8 +49,8 @@ class Bench {
   virtual double glance() { return 0; }
 };
 
-/// What the worker lends a bench.
-struct Workshop {
+/// The worker's GPU and kernels, which its benches share.
+struct WorkerContext {
   std::shared_ptr<jit::Device> device;
   std::shared_ptr<jit::KernelStore> store;
 };
@@ -66,7 +58,7 @@ struct Workshop {
 /// api/worker.cpp lists the kinds.
 struct JobKind {
   std::string_view name;
-  std::unique_ptr<Bench> (*open)(const Workshop& workshop, const std::string& job);
+  std::unique_ptr<Bench> (*open)(const WorkerContext& context, const std::string& job);
 };
 
 }  // namespace kstamp::tuning

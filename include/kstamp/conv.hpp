@@ -32,8 +32,8 @@ struct ConvDescriptor {
   std::vector<EpilogueStep> epilogue{};
   EpilogueOperands operands{};          ///< Broadcasts and types of the epilogue's tensors.
   std::optional<DType> output_dtype{};  ///< Default `dtype`.
-  std::string strategy{};  ///< Forces a kernel family.
-  Tile tile{};             ///< Pins tile constants.
+  std::string strategy{};               ///< Forces a kernel family.
+  Tile tile{};                          ///< Pins tile constants.
   TensorLayouts tensors{};
 
   operator Problem() const;
@@ -53,7 +53,8 @@ struct ConvArguments {
   std::array<Tensor, max_epilogue_operands> operands{};
 
   std::array<const Tensor*, 7 + max_epilogue_operands> slots() const {
-    std::array<const Tensor*, 7 + max_epilogue_operands> all{&input, &weight, &bias, &scale, &shift, &residual, &output};
+    std::array<const Tensor*, 7 + max_epilogue_operands> all{&input, &weight,   &bias,  &scale,
+                                                             &shift, &residual, &output};
     for (std::size_t i = 0; i < operands.size(); ++i) all[7 + i] = &operands[i];
     return all;
   }

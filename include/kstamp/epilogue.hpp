@@ -39,7 +39,9 @@ struct EpilogueStep {
   std::string expression{};         ///< The code of `expr`.
 
   /// This step, reading another tensor than its default one: `residual.of("skip")`.
-  EpilogueStep of(std::string tensor_name) const { return {name, constants, std::move(tensor_name), expression}; }
+  EpilogueStep of(std::string tensor_name) const {
+    return {name, constants, std::move(tensor_name), expression};
+  }
 
   friend bool operator==(const EpilogueStep&, const EpilogueStep&) = default;
 };
@@ -64,8 +66,8 @@ inline const EpilogueStep mish{"mish"};
 inline EpilogueStep leaky_relu(double slope = 0.01) { return {"leaky_relu", {slope}}; }
 inline EpilogueStep clamp(double low, double high) { return {"clamp", {low, high}}; }
 
-/// The caller's own CUDA expression in `x` and the epilogue's tensors. It is compiled as code, so take it only
-/// from a source you trust.
+/// The caller's own CUDA expression in `x` and the epilogue's tensors. It is compiled as code, so take it
+/// only from a source you trust.
 inline EpilogueStep expr(std::string expression) {
   return {.name = "expr", .expression = std::move(expression)};
 }

@@ -34,7 +34,8 @@ class ConvOp final : public Op {
     Sku sku{
         .category = "convolution", .op = "conv", .dtype = descriptor_.dtype, .layout = descriptor_.layout};
     for (const EpilogueStep& step : descriptor_.epilogue) sku.epilogue.push_back(to_string(step));
-    if (descriptor_.output_dtype) sku.epilogue.push_back(text("to({})", to_string(*descriptor_.output_dtype)));
+    if (descriptor_.output_dtype)
+      sku.epilogue.push_back(text("to({})", to_string(*descriptor_.output_dtype)));
     return sku;
   }
 
@@ -61,9 +62,10 @@ class ConvOp final : public Op {
 
   Strategies strategies(const Target& target) const override { return all_strategies(geometry_, target); }
 
-  std::vector<std::unique_ptr<Op>> at_round_sizes() const override {
+  std::vector<std::unique_ptr<Op>> at_round_sizes(Rounding rounding) const override {
     std::vector<std::unique_ptr<Op>> ops;
-    for (const ConvDescriptor& d : at_round_batches(descriptor_)) ops.push_back(std::make_unique<ConvOp>(d));
+    for (const ConvDescriptor& d : at_round_batches(descriptor_, rounding))
+      ops.push_back(std::make_unique<ConvOp>(d));
     return ops;
   }
 

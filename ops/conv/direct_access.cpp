@@ -86,7 +86,8 @@ DirectAccess::DirectAccess(const Geometry& g, const Target& target)
   };
   // An operand of an image and channel is one value along the pixels, so it limits no access there.
   i64 widths = widest(g.output);
-  for (const Operand& operand : along_channels ? g.pixel_operands() : g.element_operands()) widths |= widest(operand);
+  for (const Operand& operand : along_channels ? g.pixel_operands() : g.element_operands())
+    widths |= widest(operand);
   output_vector = lowest_bit(widths);
 }
 

@@ -34,7 +34,7 @@ class GemmTmaWgmma final : public Strategy {
   double cost(TileValues& values, Objection object) const override {
     const WgmmaTile t(values);
     if (!fits_a_swizzle(g_, t, object)) return Objection::impossible;
-    return fit_wgmma_tile(g_, target_, values, feed_of(t), object);
+    return fit_wgmma_tile(g_, target_, values, mainloop_of(t), object);
   }
 
   Recipe recipe(const TileValues& values) const override {
@@ -46,30 +46,31 @@ class GemmTmaWgmma final : public Strategy {
                            g.constants()};
     stamp_tile(values, kernel);
     kernel.constants.push_back({"POINTWISE", is_pointwise(g)});
-    recipe.launches.push_back(wgmma_launch(std::move(kernel), t, feed_of(t)));
+    recipe.launches.push_back(wgmma_launch(std::move(kernel), t, mainloop_of(t)));
     recipe.launches.back().bind = binder(std::move(g), t);
     return recipe;
   }
 
  private:
-  WgmmaFeed feed_of(const WgmmaTile& t) const {
+  WgmmaMainloop mainloop_of(const WgmmaTile& t) const {
     const i64 row_bytes = t.block_k * g_.element_bytes();
-    WgmmaFeed feed{.tiles = ceil_div(g_.pixels(), t.block_m) * t.channel_tiles(g_),
-                   .memory_bytes = g_.least_bytes(),
-                   .other_microseconds = repack_microseconds_,
-                   .steps = g_.taps() * ceil_div(g_.in_channels, t.block_k),
-                   .reduction_bytes = row_bytes,
-                   .loaded_bytes = (t.block_m + t.block_n) * row_bytes,
-                   .tma_rows = t.block_m + t.block_n,
-                   .im2col_pixels = is_pointwise_ ? 0 : t.block_m,
-                   .empty_rows = real(t.block_n * row_bytes) / 128 * empty_share(g_.out_channels, t.block_n),
-                   .common_bytes = (t.channel_tiles(g_) > 1 ? t.block_m : t.block_n) * row_bytes,
-                   .staged_output = staged_output_,
-                   .channel_lanes = g_.channel_lanes(),
-                   .product_share = std::min(
-                       1.0, real(round_up(g_.in_channels * g_.element_bytes(), 32)) / real(row_bytes))};
-    feed.count_flaws(feed.tma_rows, row_bytes, g_.in_channels * g_.element_bytes());
-    return feed;
+    WgmmaMainloop mainloop{
+        .tiles = ceil_div(g_.pixels(), t.block_m) * t.channel_tiles(g_),
+        .memory_bytes = g_.least_bytes(),
+        .other_microseconds = repack_microseconds_,
+        .steps = g_.taps() * ceil_div(g_.in_channels, t.block_k),
+        .reduction_bytes = row_bytes,
+        .loaded_bytes = (t.block_m + t.block_n) * row_bytes,
+        .tma_rows = t.block_m + t.block_n,
+        .im2col_pixels = is_pointwise_ ? 0 : t.block_m,
+        .empty_rows = real(t.block_n * row_bytes) / 128 * empty_share(g_.out_channels, t.block_n),
+        .common_bytes = (t.channel_tiles(g_) > 1 ? t.block_m : t.block_n) * row_bytes,
+        .staged_output = staged_output_,
+        .channel_lanes = g_.channel_lanes(),
+        .product_share =
+            std::min(1.0, real(round_up(g_.in_channels * g_.element_bytes(), 32)) / real(row_bytes))};
+    mainloop.count_flaws(mainloop.tma_rows, row_bytes, g_.in_channels * g_.element_bytes());
+    return mainloop;
   }
 
   std::function<void(const Call&, Binding&)> binder(Geometry geometry, const WgmmaTile& t) const {
@@ -81,11 +82,11 @@ class GemmTmaWgmma final : public Strategy {
     return [=, g = std::move(geometry)](const Call& call, Binding& binding) {
       const ConvParams params = g.params(call);
       const auto pass_staged = [&](const Operand* operand) {
-      stores && operand != nullptr
-          ? binding.pass_map(output_map(g, *operand, params, output_box), operand->address(call))
-          : binding.pass(jit::TensorMap{});
-    };
-    binding.set_grid(t.blocks(ceil_div(pixels_of(params), t.block_m) * t.channel_tiles(g), sm_count));
+        stores&& operand != nullptr
+            ? binding.pass_map(output_map(g, *operand, params, output_box), operand->address(call))
+            : binding.pass(jit::TensorMap{});
+      };
+      binding.set_grid(t.blocks(ceil_div(pixels_of(params), t.block_m) * t.channel_tiles(g), sm_count));
       binding.pass_map(input_map(g, params, input_box), params.input);
       binding.pass_map(weight, params.weight);
       pass_staged(g.staged_operand());

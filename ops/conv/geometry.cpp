@@ -63,12 +63,14 @@ i64 Operand::pixel_stride(bool over_outer, bool dynamic) const {
 }
 
 std::span<const Operand> Geometry::element_operands() const {
-  const auto count = std::ranges::count(epilogue.operands(), Broadcast::element, &ExpressionOperand::broadcast);
+  const auto count =
+      std::ranges::count(epilogue.operands(), Broadcast::element, &ExpressionOperand::broadcast);
   return std::span(operands).last(static_cast<std::size_t>(count));
 }
 
 bool Geometry::types_allow_tma_store() const {
-  return element_bytes() == 2 && pixel_operands().size() <= std::min<std::size_t>(element_operands().size(), 1) &&
+  return element_bytes() == 2 &&
+         pixel_operands().size() <= std::min<std::size_t>(element_operands().size(), 1) &&
          output_and_elements([](const Operand& operand) { return operand.element_bytes == 2; });
 }
 
@@ -87,7 +89,7 @@ double Geometry::least_bytes() const {
 
 std::vector<jit::Constant> Geometry::constants() const {
   std::vector<jit::Constant> all{{"T", type_of(dtype)},
-{"OUTPUT_T", type_of(output_dtype)},
+                                 {"OUTPUT_T", type_of(output_dtype)},
                                  {"TF32", math == Math::tf32},
                                  int_constant("RANK", static_cast<i64>(rank)),
                                  int_constant("IN_CHANNELS", in_channels),

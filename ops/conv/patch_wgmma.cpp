@@ -9,8 +9,8 @@
 namespace kstamp::detail::conv {
 namespace {
 
-constexpr std::size_t block_ow_axis = 8;
-constexpr std::size_t block_oh_axis = 9;
+constexpr std::size_t patch_ow_axis = 8;
+constexpr std::size_t patch_oh_axis = 9;
 constexpr i64 max_taps = 9;  // Each takes two registers for its offsets.
 constexpr i64 unit = 4;      // Elements in 16 bytes.
 
@@ -107,7 +107,9 @@ class PatchWgmma final : public Strategy {
     if (whole[consumers_axis] == 0) whole[consumers_axis] = std::max(1, whole[0] / 64);
     const WgmmaTile t(whole);
     // Two groups of operands, and the offsets of each tap for two pixels.
-    if (t.spare_registers() < 48 + t.block_k + 5 * g_.taps() + 16 * std::max<i64>(g_.live_pixel_operands() - 1, 0)) return false;
+    if (t.spare_registers() <
+        48 + t.block_k + 5 * g_.taps() + 16 * std::max<i64>(g_.live_pixel_operands() - 1, 0))
+      return false;
     if (t.blocks_per_sm > 2 && g_.taps() > 1) return false;
     if (t.block_n == 16 && g_.out_channels > 16) return false;
     return t.split_k == 1 || (t.block_m <= 128 && ceil_div(g_.in_channels, t.block_k) >= 2 * t.split_k);
@@ -118,20 +120,20 @@ class PatchWgmma final : public Strategy {
     const WgmmaTile t(values);
     if (t.block_m != 64 * t.consumers) return object("BLOCK_M must be 64 times CONSUMERS");
     if (t.block_k % 16 != 0 || t.block_k > 64) return object("BLOCK_K must be 16, 32, 48 or 64");
-    const std::optional<Patch> patch = best_patch(t.block_m, values[block_oh_axis], values[block_ow_axis]);
+    const std::optional<Patch> patch = best_patch(t.block_m, values[patch_oh_axis], values[patch_ow_axis]);
     if (!patch) {
       return object(
           "no BLOCK_OH x BLOCK_OW within BLOCK_M has a patch of at most {0} x {0} that starts on 16 bytes",
           max_box);
     }
-    values[block_oh_axis] = static_cast<int>(patch->block_oh);
-    values[block_ow_axis] = static_cast<int>(patch->block_ow);
-    return fit_wgmma_tile(g_, target_, values, feed_of(t, *patch), object);
+    values[patch_oh_axis] = static_cast<int>(patch->block_oh);
+    values[patch_ow_axis] = static_cast<int>(patch->block_ow);
+    return fit_wgmma_tile(g_, target_, values, mainloop_of(t, *patch), object);
   }
 
   Recipe recipe(const TileValues& values) const override {
     const WgmmaTile t(values);
-    const Patch patch(g_, values[block_oh_axis], values[block_ow_axis]);
+    const Patch patch(g_, values[patch_oh_axis], values[patch_ow_axis]);
     jit::KernelSpec kernel{jit::Template::builtin("conv/patch_wgmma.cu"), "conv_patch_wgmma", g_.constants()};
     stamp_tile(values, kernel);
     kernel.constants.push_back(int_constant("PATCH_H", patch.height));
@@ -140,7 +142,7 @@ class PatchWgmma final : public Strategy {
         g_.maps_pixels_one_to_one() && patch.block_ow % 2 == 0 && pixel_run(g_, g_.output) > 1;
     kernel.constants.push_back({"PAIRED", is_paired});
 
-    Launch launch = wgmma_launch(std::move(kernel), t, feed_of(t, patch));
+    Launch launch = wgmma_launch(std::move(kernel), t, mainloop_of(t, patch));
     const Box panel{t.block_n, panel_terms(t), panel_terms(t) * g_.element_bytes()};
     launch.bind = [g = g_, t, patch, weight = filter_rows_map(g_, panel), sm_count = target_.sm_count](
                       const Call& call, Binding& binding) {
@@ -178,7 +180,7 @@ class PatchWgmma final : public Strategy {
     return best;
   }
 
-  WgmmaFeed feed_of(const WgmmaTile& t, const Patch& patch) const {
+  WgmmaMainloop mainloop_of(const WgmmaTile& t, const Patch& patch) const {
     const i64 terms = t.block_k * g_.taps();
     return {
         .tiles = g_.batch * patch.per_image * t.channel_tiles(g_),

@@ -42,7 +42,8 @@ ReferenceEpilogue reference_epilogue(const ConvDescriptor& d, const Geometry& g,
   ReferenceEpilogue e{};
   for (std::size_t i = 0; i < g.operands.size(); ++i) {
     const ExpressionOperand& tensor = g.epilogue.operands()[i];
-    e.operands[e.operand_count++] = {static_cast<int>(tensor.dtype), static_cast<int>(g.epilogue.first_word(i)),
+    e.operands[e.operand_count++] = {static_cast<int>(tensor.dtype),
+                                     static_cast<int>(g.epilogue.first_word(i)),
                                      tensor.is_pixel_operand() ? -1 : g.operands[i].stride[channel_axis]};
   }
   const Epilogue epilogue(d.epilogue, d.operands, d.dtype);

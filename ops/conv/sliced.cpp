@@ -19,13 +19,14 @@ bool SlicedStrategy::can_keep_filter(const WgmmaTile& t) const {
   return t.split_k == 1 && blocks % channel_tiles(t) * 25 <= blocks;
 }
 
-WgmmaFeed SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& source, i64 buffer_bytes) const {
+WgmmaMainloop SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& source,
+                                       i64 buffer_bytes) const {
   const i64 row_bytes = t.block_k * g_.element_bytes();
   const i64 slice_steps = source.taps / source.step_taps;
   const i64 slice_bytes = round_up(source.room_rows * row_bytes, 1024);
   const i64 step_rows = source.keeps_filter ? 0 : source.step_taps * weight_rows(t);
   const i64 channel_bytes = g_.group_in() * g_.element_bytes();
-  WgmmaFeed feed{
+  WgmmaMainloop mainloop{
       .tiles = source.tiles * channel_tiles(t),
       .memory_bytes = g_.least_bytes(),
       .other_microseconds = source.reads_planes ? 0 : repack_microseconds_,
@@ -39,7 +40,7 @@ WgmmaFeed SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& sourc
       .staged_output = staged_output_,
       .channel_lanes = g_.channel_lanes(),
       .product_share = real(round_up(channel_bytes, 32)) / real(round_up(channel_bytes, row_bytes)),
-      .sliced = WgmmaFeed::Sliced{
+      .sliced = WgmmaMainloop::Sliced{
           .stage_bytes = source.keeps_filter ? slice_bytes : round_up(step_rows * row_bytes, 1024),
           .filter_bytes = round_up(
               (source.keeps_filter ? filter_bytes(t) : 0) + (channels(t) - weight_rows(t)) * row_bytes, 1024),
@@ -50,8 +51,8 @@ WgmmaFeed SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& sourc
           .slot_steps = slice_steps,
           .buffer_bytes = buffer_bytes,
           .input_row_bytes = row_bytes}};
-  feed.count_flaws(source.reads_planes ? step_rows : feed.tma_rows, row_bytes, channel_bytes);
-  return feed;
+  mainloop.count_flaws(source.reads_planes ? step_rows : mainloop.tma_rows, row_bytes, channel_bytes);
+  return mainloop;
 }
 
 Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSource& source, Maps maps,
@@ -73,7 +74,7 @@ Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSourc
   kernel.constants.push_back(int_constant("WEIGHT_ROWS", weight_rows(t)));
   kernel.constants.push_back({"KEEPS_FILTER", source.keeps_filter});
   kernel.constants.push_back({"FLIPPED_FILTER", is_flipped});
-  recipe.launches.push_back(wgmma_launch(std::move(kernel), t, feed_of(t, source)));
+  recipe.launches.push_back(wgmma_launch(std::move(kernel), t, mainloop_of(t, source)));
 
   const Box input_box = channel_rows(g, t.block_n, t.block_k);
   const Box output_box{t.block_n, output_panel(t), 2 * output_panel(t)};
@@ -88,7 +89,7 @@ Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSourc
                                     const Call& call, Binding& binding) {
     const ConvParams params = g.params(call);
     const auto pass_staged = [&](const Operand* operand) {
-      stores && operand != nullptr
+      stores&& operand != nullptr
           ? binding.pass_map(maps.output(g, *operand, params, output_box), operand->address(call))
           : binding.pass(jit::TensorMap{});
     };

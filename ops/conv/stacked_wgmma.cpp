@@ -84,10 +84,10 @@ class StackedWgmma final : public SlicedStrategy {
           std::clamp<i64>(std::min(room, share_registers) / row_registers(t), 1, patch_rows(t)));
     if (rows * row_registers(t) > room)
       return object("the sums and ROWS_AT_ONCE rows' shares do not fit the consumers' registers");
-    WgmmaFeed feed = feed_of(t, source_of(t));
-    feed.stacked = {
+    WgmmaMainloop mainloop = mainloop_of(t, source_of(t));
+    mainloop.stacked = {
         .taps = g_.kernel[1], .patch_rows = patch_rows(t), .waits = ceil_div(patch_rows(t), rows)};
-    return fit_wgmma_tile(g_, target_, values, feed, object);
+    return fit_wgmma_tile(g_, target_, values, mainloop, object);
   }
 
   Recipe recipe(const TileValues& values) const override {
@@ -107,11 +107,11 @@ class StackedWgmma final : public SlicedStrategy {
   i64 weight_rows(const WgmmaTile& t) const override { return t.block_n; }
   i64 output_panel(const WgmmaTile& t) const override { return t.panel(); }
 
-  WgmmaFeed feed_of(const WgmmaTile& t, const SlicedSource& source) const override {
-    WgmmaFeed feed = loads_of(t, source, staged_output_ ? t.block_m * t.block_n * 2 : 0);
+  WgmmaMainloop mainloop_of(const WgmmaTile& t, const SlicedSource& source) const override {
+    WgmmaMainloop mainloop = loads_of(t, source, staged_output_ ? t.block_m * t.block_n * 2 : 0);
     // The last of several slices makes as many products as the others.
-    if (g_.in_channels > t.block_k) feed.product_share = 1;
-    return feed;
+    if (g_.in_channels > t.block_k) mainloop.product_share = 1;
+    return mainloop;
   }
 
   i64 reach(std::size_t axis) const { return (g_.kernel[axis] - 1) * g_.dilation[axis]; }
@@ -140,7 +140,7 @@ class StackedWgmma final : public SlicedStrategy {
                         .room_rows = tiling.room,
                         .keeps_filter = can_keep_filter(t)};
     if (source.keeps_filter)
-      source.keeps_filter = wgmma_shared_bytes(t, feed_of(t, source), 2) <= wgmma_room(target_, t);
+      source.keeps_filter = wgmma_shared_bytes(t, mainloop_of(t, source), 2) <= wgmma_room(target_, t);
     return source;
   }
 };

@@ -9,11 +9,11 @@
 namespace kstamp::detail::conv {
 namespace {
 
-constexpr i64 max_channels = 8;
-constexpr i64 max_offsets = 64;  // A thread keeps in registers where each of its terms lies.
-constexpr i64 max_reach = 1024;  // Of a stride or a dilated filter.
+constexpr i64 stem_max_channels = 8;
+constexpr i64 max_offsets = 64;       // A thread keeps in registers where each of its terms lies.
+constexpr i64 stem_max_reach = 1024;  // Of a stride or a dilated filter.
 constexpr i64 max_line = i64{1} << 30;
-constexpr i64 max_stages = 4;
+constexpr i64 stem_max_stages = 4;
 constexpr i64 max_grid_y = 65535;
 constexpr i64 segment = 16;  // The pixels of a warp's product.
 
@@ -96,12 +96,12 @@ class Stem final : public Strategy {
   std::string refusal() const override {
     if (std::string reason = wgmma_refusal(g_, target_); !reason.empty()) return reason;
     if (g_.groups != 1) return text("takes no groups, but \"groups\" is {}", g_.groups);
-    if (g_.in_channels > max_channels)
-      return text("takes at most {} input channels, but there are {}", max_channels, g_.in_channels);
+    if (g_.in_channels > stem_max_channels)
+      return text("takes at most {} input channels, but there are {}", stem_max_channels, g_.in_channels);
     if (volume(g_.in) == 0) return "needs at least one input pixel";
     if (std::max({g_.stride[1], g_.stride[2], g_.dilation[1], g_.dilation[2], reach(g_, 1), reach(g_, 2)}) >
-        max_reach)
-      return text("takes strides, dilations and dilated filters of at most {}", max_reach);
+        stem_max_reach)
+      return text("takes strides, dilations and dilated filters of at most {}", stem_max_reach);
     if (std::max(g_.in[2] + g_.padding[2], g_.out[2] * g_.stride[2]) * g_.in_channels > max_line)
       return text("takes padded rows of at most {} elements", max_line);
     if (Reading(g_).offsets > max_offsets) {
@@ -112,7 +112,7 @@ class Stem final : public Strategy {
   }
 
   /// Eight channels are whole pieces for the GEMMs, and narrow rows leave most of a segment empty.
-  bool recommended() const override { return g_.in_channels < max_channels && 2 * g_.out[2] >= segment; }
+  bool recommended() const override { return g_.in_channels < stem_max_channels && 2 * g_.out[2] >= segment; }
 
   std::vector<TileAxis> axes() const override {
     std::vector<int> widths;
@@ -147,7 +147,7 @@ class Stem final : public Strategy {
     if (t.block_ow % segment != 0) return object("BLOCK_OW must be a multiple of {}", segment);
     if (t.block_oh * t.block_ow % (4 * segment * t.warpgroups) != 0)
       return object("BLOCK_OH x BLOCK_OW must be a multiple of {} times WARPGROUPS", 4 * segment);
-    if (t.stages < 2 || t.stages > max_stages) return object("STAGES must be 2 to {}", max_stages);
+    if (t.stages < 2 || t.stages > stem_max_stages) return object("STAGES must be 2 to {}", stem_max_stages);
     if (tiles(t, g_.batch) > max_int32 || ceil_div(g_.out_channels, t.block_n) > max_grid_y)
       return object("the problem has too many tiles");
 
@@ -210,13 +210,14 @@ class Stem final : public Strategy {
   }
 
   bool has_pixel_pairs() const {
-    return !g_.dynamic && g_.out[2] % 2 == 0 &&
-           g_.output_and_elements([](const Operand& operand) { return operand.vector_width(width_axis) >= 2; });
+    return !g_.dynamic && g_.out[2] % 2 == 0 && g_.output_and_elements([](const Operand& operand) {
+      return operand.vector_width(width_axis) >= 2;
+    });
   }
 
   static i64 burst(const Reading& reading) { return ceil_div(reading.steps, ceil_div(reading.steps, 11)); }
 
-  /// Of a thread; an estimate on the high side.
+  /// A high estimate of a thread's registers.
   i64 registers(const Reading& reading, const StemTile& t) const {
     const i64 operands = g_.live_pixel_operands();
     const i64 for_results = operands > 0 ? (1 + operands) * (t.block_n / 4 + 4) : 16;
@@ -242,8 +243,7 @@ class Stem final : public Strategy {
     // Cycles on 64 pixels, and a scheduler's instructions for a patch and for the filter.
     const double tensor = real(reading.steps * t.block_n) / 2;
     const double shared = 10 * real(reading.offsets) + tensor / 2;
-    const double issue =
-        30 + real(4 * reading.offsets) + real(t.block_n) * (1 + real(g_.epilogue_nodes()));
+    const double issue = 30 + real(4 * reading.offsets) + real(t.block_n) * (1 + real(g_.epilogue_nodes()));
     const double patch = 60 * real(t.warpgroups) +
                          real(footprint.lines) * (5 + 1.5 * real(ceil_div(footprint.line_pieces, 32)));
     const double filter = real(ceil_div(reading.steps, 4) * t.block_n) * 2.5;

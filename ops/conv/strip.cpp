@@ -19,7 +19,7 @@ constexpr i64 sector_bytes = 32;
 constexpr i64 line_bytes = 128;
 
 // One SM of a data-centre GPU.
-constexpr double cycles_per_microsecond = 1700;
+constexpr double strip_cycles_per_microsecond = 1700;
 constexpr double memory_bytes_per_cycle = 12.5;
 constexpr double memory_latency_cycles = 1200;
 constexpr double barrier_cycles = 100;
@@ -143,8 +143,7 @@ i64 StripStrategy::common_registers(i64 channels) const {
 }
 
 double StripStrategy::epilogue_cycles() const {
-  return 0.5 +
-         real(g_.epilogue_nodes() + 6 * static_cast<i64>(g_.epilogue.transcendental_nodes()));
+  return 0.5 + real(g_.epilogue_nodes() + 6 * static_cast<i64>(g_.epilogue.transcendental_nodes()));
 }
 
 StripBlock StripStrategy::block_of(const TileValues& tile) const {
@@ -260,7 +259,8 @@ double StripStrategy::microseconds(const StripBlock& block) const {
     return slowest + 0.15 * (issue + memory + chain - slowest);
   };
   const i64 resident = blocks_per_sm(block) * target_.sm_count;
-  return 2 + (real(blocks / resident) * wave(resident) + wave(blocks % resident)) / cycles_per_microsecond;
+  return 2 +
+         (real(blocks / resident) * wave(resident) + wave(blocks % resident)) / strip_cycles_per_microsecond;
 }
 
 Recipe StripStrategy::recipe(const TileValues& tile) const {

@@ -1,4 +1,4 @@
-// The host side of templates/conv/wgmma_pipeline.cuh: what a tile takes of an SM, and how long it runs.
+// The host side of templates/gemm/wgmma_pipeline.cuh: what a tile takes of an SM, and how long it runs.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 namespace kstamp::detail::conv {
 
-/// Of one product.
+/// The most columns of one wgmma instruction.
 inline constexpr i64 max_columns = 256;
 
 /// The pipeline's constants, which are the first axes of each strategy that is built on it.
@@ -29,7 +29,7 @@ struct WgmmaTile {
 
   i64 warpgroups() const { return consumers * teams; }
   i64 threads() const { return 128 * warpgroups() + 32; }
-  /// What is left of a consumer thread's registers beside its sums.
+  /// What is left of a consumer thread's registers beside its accumulators.
   i64 spare_registers() const;
   /// What the busiest block of a split reduction gets from the others.
   i64 gathered_results() const {
@@ -43,57 +43,58 @@ struct WgmmaTile {
   }
 };
 
-/// What a kernel's `Feed` makes of a tile.
-struct WgmmaFeed {
-  // Of the largest call.
+/// What a kernel's `Mainloop` makes of a tile.
+struct WgmmaMainloop {
+  // The totals of the largest call.
   i64 tiles = 0;
   double memory_bytes = 0;
-  double other_microseconds = 0;  ///< Of the layout correction.
-  // Of one tile.
+  double other_microseconds = 0;  ///< The time of the layout correction.
+  // The work of one tile.
   i64 steps = 0;
   i64 passes = 1;
-  bool is_weight_gradient = false;  ///< Its steps follow the batch.
-  // Of one step.
+  bool is_weight_gradient = false;  ///< A weight gradient's steps follow the batch.
+  // The loads of one step.
   i64 reduction_bytes = 0;
   i64 loaded_bytes = 0;
   i64 tma_rows = 0;
   i64 im2col_pixels = 0;
-  double empty_rows = 0;  ///< Of the weights, on average: those past the last channel.
-  i64 common_bytes = 0;   ///< That the next block loads too.
+  double empty_rows = 0;  ///< Weight rows past the last channel, on average.
+  i64 common_bytes = 0;   ///< Loaded bytes that the next block loads too.
   bool operand_in_registers = false;
   bool staged_output = false;
   i64 channel_lanes = 3;  ///< `Expression::channel_lanes` of the epilogue.
 
-  bool is_swapped = false;   ///< Its rows are channels.
-  double product_share = 1;  ///< Of the products that a step has room for, those that are made.
+  bool is_swapped = false;   ///< Whether a tile's rows are channels.
+  double product_share = 1;  ///< The share of its wgmma that a step really issues.
 
-  /// The shared memory of templates/conv/sliced_feed.cuh. Any other feed's stage is what a step loads.
+  /// The shared memory of templates/conv/sliced_mainloop.cuh. Any other mainloop's stage is what a step
+  /// loads.
   struct Sliced {
     i64 stage_bytes = 0;
     i64 filter_bytes = 0;
     bool keeps_filter = false;
-    double empty_filter_share = 0;  ///< Of a kept filter's rows, in the last tile of channels.
+    double empty_filter_share = 0;  ///< A kept filter's unused rows in the last tile, as a share.
     i64 slot_bytes = 0;
     i64 slot_steps = 1;
-    i64 buffer_bytes = 0;  ///< Of one team.
+    i64 buffer_bytes = 0;  ///< The output buffers of one team.
     i64 input_row_bytes = 0;
   };
   std::optional<Sliced> sliced{};
 
   /// A consumer's step in templates/conv/stacked_wgmma.cu.
   struct Stacked {
-    i64 taps = 0;  ///< Side by side.
+    i64 taps = 0;  ///< Taps that lie side by side as columns.
     i64 patch_rows = 0;
     i64 waits = 0;
   };
   std::optional<Stacked> stacked{};
 
-  // Of one step, on average.
-  double clipped_rows = 0;     ///< That end past a tensor's last channel.
-  double straddling_rows = 0;  ///< That lie in two cache lines.
-  double unloaded_bytes = 0;   ///< Of `loaded_bytes`.
+  // The slow loads of one step, on average.
+  double clipped_rows = 0;     ///< Rows that end past a tensor's last channel.
+  double straddling_rows = 0;  ///< Rows that lie in two cache lines.
+  double unloaded_bytes = 0;   ///< The part of `loaded_bytes` that TMA skips.
 
-  /// Counts those of `rows` rows of `row_bytes`, which are cut from pixels of `pixel_bytes`.
+  /// Adds the slow loads among `rows` rows of `row_bytes`, which are cut from pixels of `pixel_bytes`.
   void count_flaws(i64 rows, i64 row_bytes, i64 pixel_bytes);
 };
 
@@ -108,7 +109,7 @@ inline i64 usable_sms(const Target& target, const WgmmaTile& tile) {
 inline constexpr std::string_view wgmma_cost_model = "wgmma";
 
 /// What a block takes with so many stages, and what it may take.
-i64 wgmma_shared_bytes(const WgmmaTile& tile, const WgmmaFeed& feed, i64 stages);
+i64 wgmma_shared_bytes(const WgmmaTile& tile, const WgmmaMainloop& mainloop, i64 stages);
 i64 wgmma_room(const Target& target, const WgmmaTile& tile);
 
 /// Empty on Hopper, for a type that tensor cores take.
@@ -117,10 +118,10 @@ std::string wgmma_refusal(const Geometry& geometry, const Target& target);
 /// The values of BLOCK_N worth trying, up to `widest`.
 std::vector<int> wgmma_widths(const Geometry& geometry, int widest);
 
-/// For a tile of pixels by channels, where a step is channels of one tap.
+/// The tile axes of a kernel whose rows are pixels, and where a step is channels of one tap.
 std::vector<TileAxis> wgmma_axes(const Geometry& geometry);
 
-/// `Strategy::worth_trying` for such a tile.
+/// `Strategy::worth_trying` for a tile of `wgmma_axes`.
 bool is_promising(const Geometry& geometry, const WgmmaTile& tile, bool staged_output);
 
 /// Whether a row of BLOCK_K channels is as long as a swizzle. If not, it objects.
@@ -128,13 +129,13 @@ bool fits_a_swizzle(const Geometry& geometry, const WgmmaTile& tile, Objection o
 
 /// `Strategy::cost`: checks the pipeline's limits, and works STAGES out.
 double fit_wgmma_tile(const Geometry& geometry, const Target& target, TileValues& values,
-                      const WgmmaFeed& feed, Objection object);
+                      const WgmmaMainloop& mainloop, Objection object);
 
 /// Estimated microseconds of a tile that fits.
 double wgmma_cost(const Geometry& geometry, const Target& target, const WgmmaTile& tile,
-                  const WgmmaFeed& feed);
+                  const WgmmaMainloop& mainloop);
 
 /// Adds the pipeline's constants beyond the tile's to the kernel, and returns the launch with no `bind` yet.
-Launch wgmma_launch(jit::KernelSpec kernel, const WgmmaTile& tile, const WgmmaFeed& feed);
+Launch wgmma_launch(jit::KernelSpec kernel, const WgmmaTile& tile, const WgmmaMainloop& mainloop);
 
 }  // namespace kstamp::detail::conv

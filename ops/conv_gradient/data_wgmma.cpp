@@ -76,7 +76,7 @@ class DataWgmma final : public Strategy {
   double cost(TileValues& values, Objection object) const override {
     const WgmmaTile t(values);
     if (t.block_k != 16 && t.block_k != 32 && t.block_k != 64) return object("BLOCK_K must be 16, 32 or 64");
-    return fit_wgmma_tile(g_, target_, values, feed_of(t), object);
+    return fit_wgmma_tile(g_, target_, values, mainloop_of(t), object);
   }
 
   Recipe recipe(const TileValues& values) const override {
@@ -90,16 +90,16 @@ class DataWgmma final : public Strategy {
                            phase_constants(forward)};
     stamp_tile(values, kernel);
     kernel.constants.push_back({"POINTWISE", reads_a_matrix(forward)});
-    recipe.launches.push_back(wgmma_launch(std::move(kernel), t, feed_of(t)));
+    recipe.launches.push_back(wgmma_launch(std::move(kernel), t, mainloop_of(t)));
     recipe.launches.back().bind = binder(forward, t);
     return recipe;
   }
 
  private:
-  WgmmaFeed feed_of(const WgmmaTile& t) const {
+  WgmmaMainloop mainloop_of(const WgmmaTile& t) const {
     i64 cells = g_.batch;
     for (std::size_t axis = 0; axis < 3; ++axis) cells *= ceil_div(g_.out[axis], g_.stride[axis]);
-    WgmmaFeed feed{
+    WgmmaMainloop mainloop{
         .tiles = ceil_div(cells, t.block_m) * t.channel_tiles(g_),
         .memory_bytes = data_gradient_bytes(forward_),
         .other_microseconds = repack_microseconds_,
@@ -112,9 +112,9 @@ class DataWgmma final : public Strategy {
         .empty_rows = real(t.block_n / t.panel() * t.block_k) * empty_share(g_.in_channels, t.block_k),
         .common_bytes = (t.channel_tiles(g_) > 1 ? t.block_m : t.block_n) * 2 * t.block_k,
         .staged_output = staged_output_};
-    feed.count_flaws(t.block_m, 2 * t.block_k, 2 * g_.in_channels);
-    feed.count_flaws(t.block_n / t.panel() * t.block_k, 2 * t.panel(), 2 * g_.out_channels);
-    return feed;
+    mainloop.count_flaws(t.block_m, 2 * t.block_k, 2 * g_.in_channels);
+    mainloop.count_flaws(t.block_n / t.panel() * t.block_k, 2 * t.panel(), 2 * g_.out_channels);
+    return mainloop;
   }
 
   std::function<void(const Call&, Binding&)> binder(const Geometry& forward, const WgmmaTile& t) const {

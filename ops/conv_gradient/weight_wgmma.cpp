@@ -90,7 +90,7 @@ class WeightWgmma final : public Strategy {
       return object("BLOCK_N may span at most {} panels of {} channels", max_panels, panel_of(t));
     if (values[parts_axis] == 0) values[parts_axis] = static_cast<int>(filling_parts(t));
     const i64 most_parts = values[parts_axis];
-    const double products = fit_wgmma_tile(g_, target_, values, feed_of(t, most_parts), object);
+    const double products = fit_wgmma_tile(g_, target_, values, mainloop_of(t, most_parts), object);
     if (!goes_to_parts(most_parts)) return products;
     const double part_bytes = real(parts_of(g_.pixels(), most_parts, t.split_k)) * real(weight_count(g_)) * 4;
     return products + adding_microseconds + part_bytes / part_bytes_per_microsecond +
@@ -115,7 +115,7 @@ class WeightWgmma final : public Strategy {
     kernel.constants.insert(
         kernel.constants.end(),
         {{"POINTWISE", is_pointwise(g)}, {"TO_PARTS", to_parts}, int_constant("PANEL", panel_of(t))});
-    recipe.launches.push_back(wgmma_launch(std::move(kernel), t, feed_of(t, most_parts)));
+    recipe.launches.push_back(wgmma_launch(std::move(kernel), t, mainloop_of(t, most_parts)));
     recipe.launches.back().bind = binder(g, t, most_parts);
     if (to_parts) {
       add_sum_of_parts(recipe, g_, g.weight.workspace_offset.value(), most_parts,
@@ -144,23 +144,23 @@ class WeightWgmma final : public Strategy {
   /// Only the launch that adds the parts knows the filter that was folded.
   bool goes_to_parts(i64 most_parts) const { return most_parts > 1 || folds_; }
 
-  WgmmaFeed feed_of(const WgmmaTile& t, i64 most_parts) const {
+  WgmmaMainloop mainloop_of(const WgmmaTile& t, i64 most_parts) const {
     const i64 parts = parts_of(g_.pixels(), most_parts, t.split_k);
     const i64 input_rows = t.block_n / panel_of(t) * t.block_k;
-    WgmmaFeed feed{.tiles = parts * tiles_of(t),
-                   .memory_bytes = g_.least_bytes(),
-                   .steps = ceil_div(ceil_div(g_.pixels(), t.block_k), parts),
-                   .is_weight_gradient = true,
-                   .reduction_bytes = 2 * t.block_k,
-                   .loaded_bytes = (t.block_m + t.block_n) * 2 * t.block_k,
-                   .tma_rows = t.block_m / 64 * t.block_k + input_rows,
-                   .im2col_pixels = g_.maps_pixels_one_to_one() ? 0 : input_rows,
-                   .empty_rows = real(t.block_m / 64 * t.block_k) *
-                                 empty_share(round_up(g_.out_channels, 64), t.block_m),
-                   .common_bytes = t.block_m * 2 * t.block_k};
-    feed.count_flaws(t.block_m / 64 * t.block_k, 128, 2 * g_.out_channels);
-    feed.count_flaws(input_rows, 2 * panel_of(t), 2 * channels_);
-    return feed;
+    WgmmaMainloop mainloop{.tiles = parts * tiles_of(t),
+                           .memory_bytes = g_.least_bytes(),
+                           .steps = ceil_div(ceil_div(g_.pixels(), t.block_k), parts),
+                           .is_weight_gradient = true,
+                           .reduction_bytes = 2 * t.block_k,
+                           .loaded_bytes = (t.block_m + t.block_n) * 2 * t.block_k,
+                           .tma_rows = t.block_m / 64 * t.block_k + input_rows,
+                           .im2col_pixels = g_.maps_pixels_one_to_one() ? 0 : input_rows,
+                           .empty_rows = real(t.block_m / 64 * t.block_k) *
+                                         empty_share(round_up(g_.out_channels, 64), t.block_m),
+                           .common_bytes = t.block_m * 2 * t.block_k};
+    mainloop.count_flaws(t.block_m / 64 * t.block_k, 128, 2 * g_.out_channels);
+    mainloop.count_flaws(input_rows, 2 * panel_of(t), 2 * channels_);
+    return mainloop;
   }
 
   std::function<void(const Call&, Binding&)> binder(const Geometry& g, const WgmmaTile& t,

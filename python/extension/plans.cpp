@@ -44,14 +44,14 @@ nb::list select_rows(const Site& site, const std::vector<std::string>& rows,
   }
   nb::list results;
   for (const Selection& selection : selections)
-    results.append(selection.plan ? nb::cast(SitedPlan{*selection.plan, site.gpu})
+    results.append(selection.plan ? nb::cast(PlanOnGpu{*selection.plan, site.gpu})
                                   : to_python(*selection.error));
   return results;
 }
 
-nb::list arguments_of(const SitedPlan& sited) {
+nb::list arguments_of(const PlanOnGpu& self) {
   nb::list list;
-  for (const Argument& argument : sited.plan.arguments()) {
+  for (const Argument& argument : self.plan.arguments()) {
     nb::dict fields;
     fields["name"] = argument.name;
     fields["dtype"] = to_python(to_string(argument.dtype));
@@ -61,13 +61,14 @@ nb::list arguments_of(const SitedPlan& sited) {
     fields["align"] = argument.align;
     fields["is_output"] = argument.is_output;
     fields["bytes"] = argument.bytes;
+    fields["is_constant"] = argument.is_constant;
     list.append(fields);
   }
   return list;
 }
 
-nb::dict precision_of(const SitedPlan& sited) {
-  const PrecisionGuarantee& precision = sited.plan.precision_guarantee();
+nb::dict precision_of(const PlanOnGpu& self) {
+  const PrecisionGuarantee& precision = self.plan.precision_guarantee();
   nb::dict fields;
   fields["operands"] = to_python(to_string(precision.operands));
   fields["math"] = to_python(to_string(precision.math));
@@ -77,26 +78,28 @@ nb::dict precision_of(const SitedPlan& sited) {
   return fields;
 }
 
-Workspace to_workspace(const View& view) {
+Workspace to_workspace(const View& view, std::string_view name) {
   const Dims& shape = view.tensor.shape;
   const i64 count = detail::element_count(shape);
   const Dims dense = detail::dense_strides(shape);
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (count > 0 && shape[axis] > 1 && view.tensor.strides[axis] != dense[axis]) {
-      fail(ErrorKind::invalid_problem, "workspace must be contiguous, but has shape {} and strides {}",
+      fail(ErrorKind::invalid_problem, "{} must be contiguous, but has shape {} and strides {}", name,
            to_string(shape), to_string(view.tensor.strides));
     }
   }
-  if (view.is_read_only) fail(ErrorKind::invalid_problem, "workspace is read-only");
+  if (view.is_read_only) fail(ErrorKind::invalid_problem, "{} is read-only", name);
   return {const_cast<void*>(view.tensor.data),
           static_cast<std::size_t>(count * view.type.bits * view.type.lanes / 8)};
 }
 
-/// `objects` has one for each of the plan's arguments.
-void run(const SitedPlan& sited, const nb::list& objects, nb::handle lent,
-         std::optional<std::uintptr_t> stream) {
-  const std::vector<Argument>& arguments = sited.plan.arguments();
-  LaunchTensors reader(objects, stream, sited.gpu);
+/// Reads one of `objects` for each of `arguments`, and the memory that is `lent`. Then calls `launch` with
+/// the stream, that memory and the tensors, on the plan's GPU and without the GIL.
+template <class Launch>
+auto with_tensors(const PlanOnGpu& self, std::span<const Argument> arguments, const nb::list& objects,
+                  std::string_view lent_name, nb::handle lent, std::optional<std::uintptr_t> stream,
+                  const Launch& launch) {
+  LaunchTensors reader(objects, stream, self.gpu);
   std::array<Tensor, detail::max_slots> tensors;
   std::array<nb::object, detail::max_slots> owners;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
@@ -111,35 +114,50 @@ void run(const SitedPlan& sited, const nb::list& objects, nb::handle lent,
     tensors[i] = view.tensor;
     owners[i] = std::move(view.owner);
   }
-  const View scratch = lent.is_none() ? View{} : reader.read(lent, "workspace");
-  const Workspace workspace = lent.is_none() ? Workspace{} : to_workspace(scratch);
+  const View scratch = lent.is_none() ? View{} : reader.read(lent, lent_name);
+  const Workspace workspace = lent.is_none() ? Workspace{} : to_workspace(scratch, lent_name);
 
   const nb::gil_scoped_release released;
-  const GpuScope scope(sited.gpu);
+  const GpuScope scope(self.gpu);
   reader.wait_for_producers();
-  sited.plan.run(reader.stream(), workspace, std::span(tensors).first(arguments.size()));
+  return launch(reader.stream(), workspace, std::span(tensors).first(arguments.size()));
+}
+
+void run(const PlanOnGpu& self, const nb::list& objects, nb::handle workspace,
+         std::optional<std::uintptr_t> stream) {
+  with_tensors(self, self.plan.arguments(), objects, "workspace", workspace, stream,
+               [&](auto... call) { self.plan.run(call...); });
+}
+
+PlanOnGpu prepare(const PlanOnGpu& self, const nb::list& objects, nb::handle memory,
+                  std::optional<std::uintptr_t> stream) {
+  std::vector<Argument> constants = self.plan.arguments();
+  std::erase_if(constants, [](const Argument& argument) { return !argument.is_constant; });
+  return {with_tensors(self, constants, objects, "memory", memory, stream,
+                       [&](auto... call) { return self.plan.prepare(call...); }),
+          self.gpu};
 }
 
 template <class Work>
-auto on_gpu(const SitedPlan& sited, const Work& work) {
+auto on_gpu(const PlanOnGpu& self, const Work& work) {
   const nb::gil_scoped_release released;
-  const GpuScope scope(sited.gpu);
-  return work(sited.plan);
+  const GpuScope scope(self.gpu);
+  return work(self.plan);
 }
 
-nb::tuple check_plan(const SitedPlan& sited, std::uint64_t seed) {
-  const CheckResult result = on_gpu(sited, [&](const Plan& plan) { return check(plan, seed); });
+nb::tuple check_plan(const PlanOnGpu& self, std::uint64_t seed) {
+  const CheckResult result = on_gpu(self, [&](const Plan& plan) { return check(plan, seed); });
   return nb::make_tuple(result.passed, result.worst_error, result.message);
 }
 
-nb::tuple measure_plan(const SitedPlan& sited) {
-  const Timing timing = on_gpu(sited, [](const Plan& plan) { return measure(plan); });
+nb::tuple measure_plan(const PlanOnGpu& self) {
+  const Timing timing = on_gpu(self, [](const Plan& plan) { return measure(plan); });
   return nb::make_tuple(timing.microseconds, timing.operations, timing.bytes);
 }
 
-nb::list kernels_of(const SitedPlan& sited) {
+nb::list kernels_of(const PlanOnGpu& self) {
   nb::list list;
-  for (const KernelInfo& info : sited.plan.kernels()) list.append(to_python(info));
+  for (const KernelInfo& info : self.plan.kernels()) list.append(to_python(info));
   return list;
 }
 
@@ -155,19 +173,21 @@ void bind_plans(nb::module_& module) {
   module.def("select", select_rows, "runtime"_a, "rows"_a, "max_workspace"_a.none(), "deterministic"_a,
              "threads"_a);
   module.def("layout_of", layout_of, "tensor"_a.none(), "name"_a);
-  nb::class_<SitedPlan>(module, "Plan")
-      .def_prop_ro("row", [](const SitedPlan& sited) { return sited.plan.problem().to_json(); })
-      .def_prop_ro("sku", [](const SitedPlan& sited) { return to_string(sited.plan.sku()); })
-      .def_prop_ro("strategy", [](const SitedPlan& sited) { return sited.plan.sku().strategy; })
+  nb::class_<PlanOnGpu>(module, "Plan")
+      .def_prop_ro("row", [](const PlanOnGpu& self) { return self.plan.problem().to_json(); })
+      .def_prop_ro("sku", [](const PlanOnGpu& self) { return to_string(self.plan.sku()); })
+      .def_prop_ro("strategy", [](const PlanOnGpu& self) { return self.plan.sku().strategy; })
       .def_prop_ro("chosen_by",
-                   [](const SitedPlan& sited) { return to_python(to_string(sited.plan.chosen_by())); })
-      .def_prop_ro("tile", [](const SitedPlan& sited) { return sited.plan.sku().tile; })
-      .def_prop_ro("workspace_size", [](const SitedPlan& sited) { return sited.plan.workspace_size(); })
+                   [](const PlanOnGpu& self) { return to_python(to_string(self.plan.chosen_by())); })
+      .def_prop_ro("tile", [](const PlanOnGpu& self) { return self.plan.sku().tile; })
+      .def_prop_ro("workspace_size", [](const PlanOnGpu& self) { return self.plan.workspace_size(); })
+      .def_prop_ro("prepared_size", [](const PlanOnGpu& self) { return self.plan.prepared_size(); })
       .def("arguments", arguments_of)
       .def("precision", precision_of)
       .def("kernels", kernels_of)
-      .def("source", [](const SitedPlan& sited, std::size_t kernel) { return sited.plan.source(kernel); })
+      .def("source", [](const PlanOnGpu& self, std::size_t kernel) { return self.plan.source(kernel); })
       .def("run", run, "tensors"_a, "workspace"_a.none(), "stream"_a.none())
+      .def("prepare", prepare, "tensors"_a, "memory"_a.none(), "stream"_a.none())
       .def("check", check_plan)
       .def("measure", measure_plan);
 }

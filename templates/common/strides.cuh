@@ -3,10 +3,10 @@
 
 #include "common/types.cuh"
 
-// In elements. A stride of -1 comes with the launch.
+// A tensor's strides in elements. A stride of -1 comes with the launch.
 template <i64 OUTER_, i64 D_, i64 H_, i64 W_, i64 C_, int VECTOR_, i64 PIXEL_>
 struct Strides {
-  static constexpr i64 OUTER = OUTER_;  // Of the image, or of a weight's output channel.
+  static constexpr i64 OUTER = OUTER_;  // From image to image, or between a weight's output channels.
   static constexpr i64 D = D_;
   static constexpr i64 H = H_;
   static constexpr i64 W = W_;

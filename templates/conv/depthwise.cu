@@ -86,7 +86,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 #pragma unroll
       for (int i = 0; i < THREAD_OW; ++i) {
         if (i % COLUMN_UNIT == 0 && i >= columns) break;
-        store_channels<THREAD_N>(conv, moved(conv, offsets, 0, i), channel, finished.column[i].at, per_channel);
+        store_channels<THREAD_N>(conv, moved(conv, offsets, 0, i), channel, finished.column[i].at,
+                                 per_channel);
       }
       offsets = moved(conv, offsets, 1, 0);
     }

@@ -59,7 +59,7 @@ struct Patch {
            (WHOLE_COLUMNS || first.w + column < conv.out_w());
   }
 
-  // Of the block's run.
+  // The channels in the block's run.
   __device__ int channels() const {
     return OUT_CHANNELS % BLOCK_N == 0 ? BLOCK_N : smaller(BLOCK_N, OUT_CHANNELS - block_channel);
   }
@@ -104,13 +104,14 @@ __device__ __forceinline__ void add_products(const Conv& conv, Accumulators& acc
 
 // A pixel operand may be the output, so all of them are read before the first store.
 __device__ __forceinline__ void finish_patch(const Conv& conv, const Patch& patch, Accumulators& acc,
-                                             const ChannelValues& per_channel, PixelOperands::Pointers operands) {
+                                             const ChannelValues& per_channel,
+                                             PixelOperands::Pointers operands) {
 #pragma unroll
   for (int row = 0; row < THREAD_OH; ++row) {
 #pragma unroll
     for (int column = 0; column < THREAD_OW; column += OPERAND_VECTOR) {
       const auto pixels = (operands + conv.offsets({0, 0, row * Rows::PHASES, column}).operands)
-          .load<OPERAND_VECTOR, expression::PIXELS>(patch.has(conv, row, column));
+                              .load<OPERAND_VECTOR, expression::PIXELS>(patch.has(conv, row, column));
 #pragma unroll
       for (int i = 0; i < OPERAND_VECTOR; ++i)
         acc[row][column + i] = finish(acc[row][column + i], per_channel, pixels, i);
@@ -184,7 +185,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
       if (row > 0) filter.load(conv, channel, tap);
       add_products(conv, acc, filter, plane, source_of(patch.first, tap));
     }
-    finish_patch(conv, patch, acc, per_channel, conv.operands() + conv.offsets(image).operands + offsets.operands);
+    finish_patch(conv, patch, acc, per_channel,
+                 conv.operands() + conv.offsets(image).operands + offsets.operands);
   }
 
   if constexpr (!STAGED) {

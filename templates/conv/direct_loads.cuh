@@ -72,7 +72,8 @@ class InputSource {
  public:
   static constexpr int TRANSFERS = Items::COLUMN_TURNS * Items::ROW_TURNS * PER_RUN;
   static constexpr int WIDTH = PIXEL_VECTOR * CHANNEL_VECTOR;
-  static constexpr int SPACING = CHANNEL_VECTOR > 1 ? BLOCK_OW : 1;  // Of an access's elements in the stage.
+  static constexpr int SPACING =
+      CHANNEL_VECTOR > 1 ? BLOCK_OW : 1;  // Between an access's elements in the stage.
 
   __device__ __forceinline__ InputSource(const Conv& conv, const Block& block) : conv_(conv) {
 #pragma unroll

@@ -107,9 +107,10 @@ __device__ __forceinline__ Vector<Acc, OUTPUT_VECTOR> total_at(const Acc* first)
 
 // Finishes and stores N neighbouring columns of one channel, which are one aligned access.
 template <int N>
-__device__ __forceinline__ void store_columns(const Conv& conv, ResultOffsets offsets, int channel, Vector<Acc, N> acc,
-                                              const ChannelValues& per_channel) {
-  const auto pixels = (conv.operands() + offsets.operands + conv.channel_step(channel).operands).load<N, expression::PIXELS>();
+__device__ __forceinline__ void store_columns(const Conv& conv, ResultOffsets offsets, int channel,
+                                              Vector<Acc, N> acc, const ChannelValues& per_channel) {
+  const auto pixels = (conv.operands() + offsets.operands + conv.channel_step(channel).operands)
+                          .load<N, expression::PIXELS>();
   Vector<Acc, N> values;
 #pragma unroll
   for (int i = 0; i < N; ++i) values.at[i] = finish(acc.at[i], per_channel, pixels, i);

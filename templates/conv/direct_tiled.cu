@@ -40,7 +40,8 @@ struct Factors {
   const Acc* weights;
 
   __device__ __forceinline__ Factors(int stage, ThreadTile thread_tile)
-      : inputs(shared_sums() + stage * STAGE_SIZE + thread_tile.slice * SLICE_K * BLOCK_OW + thread_tile.column(0)),
+      : inputs(shared_sums() + stage * STAGE_SIZE + thread_tile.slice * SLICE_K * BLOCK_OW +
+               thread_tile.column(0)),
         weights(shared_sums() + stage * STAGE_SIZE + WEIGHTS_AT + thread_tile.channel_set * WEIGHT_SET_SIZE +
                 thread_tile.slice * SLICE_K) {}
 
@@ -87,8 +88,8 @@ struct Factors {
 
 // Loads wait in registers while the step before them is multiplied.
 template <class Meanwhile>
-__device__ __forceinline__ void reduce_through_registers(Accumulators& acc, const Loads& loads, ThreadTile thread_tile,
-                                                         Meanwhile meanwhile) {
+__device__ __forceinline__ void reduce_through_registers(Accumulators& acc, const Loads& loads,
+                                                         ThreadTile thread_tile, Meanwhile meanwhile) {
   Loads::Held held;
   if constexpr (STEPS > 0) loads.fetch(held, 0);
   meanwhile();
@@ -104,8 +105,8 @@ __device__ __forceinline__ void reduce_through_registers(Accumulators& acc, cons
 
 // Copies run STAGES - 1 steps ahead, or all start at once if each step has a stage of its own.
 template <class Meanwhile>
-__device__ __forceinline__ void reduce_with_copies(Accumulators& acc, const Loads& loads, ThreadTile thread_tile,
-                                                   Meanwhile meanwhile) {
+__device__ __forceinline__ void reduce_with_copies(Accumulators& acc, const Loads& loads,
+                                                   ThreadTile thread_tile, Meanwhile meanwhile) {
   constexpr int AHEAD = REUSES_STAGES ? STAGES - 1 : STAGES;
 #pragma unroll 1
   for (int step = 0; step < AHEAD; ++step) {

@@ -63,7 +63,8 @@ __device__ __forceinline__ void multiply(Accumulators& acc, const Fragments& fra
 }
 
 // Each slice is multiplied while the next is read, across the steps' barriers too.
-__device__ __forceinline__ void reduce(Accumulators& acc, Loader& loader, const Share& share, const u8* stages) {
+__device__ __forceinline__ void reduce(Accumulators& acc, Loader& loader, const Share& share,
+                                       const u8* stages) {
 #pragma unroll 1
   for (u32 step = 0; step < STAGES - 1; ++step) {
 #pragma unroll

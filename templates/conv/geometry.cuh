@@ -8,7 +8,8 @@
 //   IN_D/H/W, OUT_D/H/W        extents, or -1 where they come with the launch
 //   KD, KH, KW, STRIDE_D/H/W, PAD_D/H/W, DILATION_D/H/W
 //   INPUT, WEIGHT, OUTPUT      their `Strides`
-//   EPILOGUE, EPILOGUE_*       the epilogue's code and operands, from `Expression::stamp` of plan/expression.hpp
+//   EPILOGUE, EPILOGUE_*       the epilogue's code and operands, from `Expression::stamp` of
+//   plan/expression.hpp
 // A padded extent, and so every coordinate, fits an int. Offsets and pixel counts may not.
 #pragma once
 
@@ -107,9 +108,10 @@ struct Conv {
     return {channels * output_channel_stride(), PixelOperands::of_channels(params.operands, channels)};
   }
 
-  // Of channel 0 of an output pixel.
+  // Where channel 0 of an output pixel lies.
   __device__ ResultOffsets offsets(Pixel at) const {
-    return {offset<OUTPUT>(params.output_strides, at), PixelOperands::of_pixel(params.operands, at.n, at.d, at.h, at.w)};
+    return {offset<OUTPUT>(params.output_strides, at),
+            PixelOperands::of_pixel(params.operands, at.n, at.d, at.h, at.w)};
   }
 
   template <class Index>

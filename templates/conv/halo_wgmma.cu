@@ -45,5 +45,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     conv_halo_wgmma(const __grid_constant__ TensorMap input_map, const __grid_constant__ TensorMap weight_map,
                     const __grid_constant__ TensorMap operand_map,
                     const __grid_constant__ TensorMap output_map, const __grid_constant__ ConvParams params) {
-  WgmmaPipeline<SwappedMainloop<HaloSource>>{{params}, {input_map, weight_map, operand_map, output_map}}.run();
+  WgmmaPipeline<SwappedMainloop<HaloSource>>{{params}, {input_map, weight_map, operand_map, output_map}}
+      .run();
 }

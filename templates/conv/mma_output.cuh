@@ -27,7 +27,9 @@ __device__ __forceinline__ void store_slab(const Conv& conv, const Share& share,
   constexpr int ROW_TURNS = ACROSS / 2;
   constexpr int TURNS = 16 * WARP_N / RUN / 32;
   // A pixel operand may be the output, so the compiler would not start a load before an earlier store.
-  constexpr int BATCH = smaller(TURNS, PixelOperands::COUNT > 2 ? 1 : DOWN || PixelOperands::COUNT > 1 ? 2 : 4);
+  constexpr int BATCH = smaller(TURNS, PixelOperands::COUNT > 2           ? 1
+                                       : DOWN || PixelOperands::COUNT > 1 ? 2
+                                                                          : 4);
   using Run = Vector<f32, RUN>;
 
   const u32 lane = threadIdx.x % 32;
@@ -54,8 +56,9 @@ __device__ __forceinline__ void store_slab(const Conv& conv, const Share& share,
 #pragma unroll
       for (int i = 0; i < BATCH * ACCESSES; ++i) {
         const u32 turn = first + i / ACCESSES;
-        loaded[i / ACCESSES][i % ACCESSES] = (conv.operands() + offsets_of(turn, i % ACCESSES).operands)
-            .start_load<STORE_WIDTH, expression::CHANNELS>(is_stored(turn, i % ACCESSES));
+        loaded[i / ACCESSES][i % ACCESSES] =
+            (conv.operands() + offsets_of(turn, i % ACCESSES).operands)
+                .start_load<STORE_WIDTH, expression::CHANNELS>(is_stored(turn, i % ACCESSES));
       }
     }
 #pragma unroll
@@ -67,7 +70,8 @@ __device__ __forceinline__ void store_slab(const Conv& conv, const Share& share,
       const Run acc = run_of(slab.acc + row_at(turn) * EpilogueBuffer::PITCH);
       Run lanes[ChannelValues::LANES];
 #pragma unroll
-      for (int k = ChannelValues::FIRST; k < ChannelValues::END; ++k) lanes[k] = run_of(slab.channel_lanes[k]);
+      for (int k = ChannelValues::FIRST; k < ChannelValues::END; ++k)
+        lanes[k] = run_of(slab.channel_lanes[k]);
 #pragma unroll
       for (int access = 0; access < ACCESSES; ++access) {
         const auto pixels = loaded[i][access].widened();
@@ -77,7 +81,8 @@ __device__ __forceinline__ void store_slab(const Conv& conv, const Share& share,
           const int at = access * STORE_WIDTH + j;
           ChannelValues per_channel{};
 #pragma unroll
-          for (int k = ChannelValues::FIRST; k < ChannelValues::END; ++k) per_channel.lanes[k] = lanes[k].at[at];
+          for (int k = ChannelValues::FIRST; k < ChannelValues::END; ++k)
+            per_channel.lanes[k] = lanes[k].at[at];
           values.at[j] = finish(acc.at[at], per_channel, pixels, j);
         }
         OUTPUT_T* to = conv.output() + offsets_of(turn, access).output;
@@ -88,16 +93,17 @@ __device__ __forceinline__ void store_slab(const Conv& conv, const Share& share,
 }
 
 template <class Tile>
-__device__ __forceinline__ void store_warp_tile(const Conv& conv, const Share& share,
-                                                const typename Tile::Accumulators (&acc)[WARP_M / 16][WARP_N / 16],
-                                                EpilogueBuffer& slab) {
+__device__ __forceinline__ void store_warp_tile(
+    const Conv& conv, const Share& share, const typename Tile::Accumulators (&acc)[WARP_M / 16][WARP_N / 16],
+    EpilogueBuffer& slab) {
 #pragma unroll
   for (int first = 0; first < WARP_N; first += 32) {
     const int column = first + threadIdx.x % 32;
     if (column >= WARP_N) break;
     const ChannelValues per_channel = load_channel_values(conv, share.channel(share.warp_column + column));
 #pragma unroll
-    for (int k = ChannelValues::FIRST; k < ChannelValues::END; ++k) slab.channel_lanes[k][column] = per_channel.lanes[k];
+    for (int k = ChannelValues::FIRST; k < ChannelValues::END; ++k)
+      slab.channel_lanes[k][column] = per_channel.lanes[k];
   }
   // Not unrolled, so that the epilogue is compiled once; registers cannot be indexed, hence the inner loop.
 #pragma unroll 1
@@ -107,7 +113,8 @@ __device__ __forceinline__ void store_warp_tile(const Conv& conv, const Share& s
     for (int i = 0; i < WARP_M / 16; ++i) {
       if (i != current) continue;
 #pragma unroll
-      for (int j = 0; j < WARP_N / 16; ++j) Tile::template store<EpilogueBuffer::PITCH>(slab.acc + 16 * j, acc[i][j]);
+      for (int j = 0; j < WARP_N / 16; ++j)
+        Tile::template store<EpilogueBuffer::PITCH>(slab.acc + 16 * j, acc[i][j]);
     }
     __syncwarp();
     store_slab(conv, share, slab, share.first_pixel + share.warp_row + 16 * current);

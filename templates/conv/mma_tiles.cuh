@@ -35,7 +35,8 @@ struct MmaTile {
     return load_matrices(rows + (offset(first + lane / 16 * 8 + lane % 8, lane / 8 % 2) ^ 32 * slice));
   }
 
-  static __device__ __forceinline__ void multiply(Accumulators& acc, const Fragment& input, const Fragment& weight) {
+  static __device__ __forceinline__ void multiply(Accumulators& acc, const Fragment& input,
+                                                  const Fragment& weight) {
     mma<T>(acc.half[0], input, weight.at[0], weight.at[1]);
     mma<T>(acc.half[1], input, weight.at[2], weight.at[3]);
   }
@@ -77,7 +78,8 @@ struct CmmaTile {
     return wmma_load_b<T>(rows + offset(first, 2 * slice));
   }
 
-  static __device__ __forceinline__ void multiply(Accumulators& acc, const Fragment& input, const Fragment& weight) {
+  static __device__ __forceinline__ void multiply(Accumulators& acc, const Fragment& input,
+                                                  const Fragment& weight) {
     wmma<T>(acc, input, weight);
   }
 

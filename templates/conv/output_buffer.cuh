@@ -1,6 +1,6 @@
 // A warpgroup's results on their way out by TMA: PANELS swizzled panels of PANEL channels, a pixel to a row.
-// The epilogue's one pixel operand, if it has one, arrives in the same buffer while the mainloop runs. Without
-// STAGED_OUTPUT it does nothing.
+// The epilogue's one pixel operand, if it has one, arrives in the same buffer while the mainloop runs.
+// Without STAGED_OUTPUT it does nothing.
 //
 // `Pixels` moves one panel: `load(to, map, barrier, channel)` and `store(map, from, channel)`.
 #pragma once
@@ -29,7 +29,9 @@ struct PixelRun {
     tma_store(map, from, channel, first_pixel);
   }
   __device__ bool holds(int index) const { return first_pixel + index < static_cast<u32>(conv.pixels()); }
-  __device__ ResultOffsets offsets(int index) const { return conv.offsets_at(holds(index) ? first_pixel + index : 0); }
+  __device__ ResultOffsets offsets(int index) const {
+    return conv.offsets_at(holds(index) ? first_pixel + index : 0);
+  }
 };
 
 template <int PANELS, int PANEL, int PIXELS, int PANEL_BYTES = PIXELS* PANEL * 2>
@@ -45,7 +47,7 @@ struct OutputBuffer {
 
   template <class Pixels>
   __device__ __forceinline__ void fetch_operand([[maybe_unused]] const Pixels& pixels,
-                                                 [[maybe_unused]] int channel) const {
+                                                [[maybe_unused]] int channel) const {
     if constexpr (STAGED_OUTPUT && HAS_PIXEL_OPERANDS) {
       if (is_first && elect_one()) {
         tma_store_wait_read<0>();
@@ -57,7 +59,8 @@ struct OutputBuffer {
     }
   }
 
-  // The whole warpgroup calls this. `fill` writes the results, between two waits at the warpgroup's named `barrier`.
+  // The whole warpgroup calls this. `fill` writes the results, between two waits at the warpgroup's named
+  // `barrier`.
   template <class Pixels, class Fill>
   __device__ __forceinline__ void send([[maybe_unused]] const Pixels& pixels, [[maybe_unused]] int channel,
                                        int barrier, const Fill& fill) {

@@ -15,6 +15,6 @@ struct ConvParamsWith {
   int out[3];
   long long input_strides[5];  // Image, depth, height, width, channel.
   long long output_strides[5];
-  int parts;  // The parts into which a weight gradient splits the pixels.
+  int parts;                     // The parts into which a weight gradient splits the pixels.
   Word operands[OPERAND_WORDS];  // The `OperandWord`s of expression/words.cuh.
 };

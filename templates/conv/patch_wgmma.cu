@@ -59,8 +59,7 @@ struct PatchMainloop : ConvMainloop {
 
     __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* full) {
       mbarrier_expect(full, LOADED_BYTES);
-      tma_load(stage + WEIGHT_BYTES, maps.input, full, corner.w + PAD_W - LEFT, corner.h, channel,
-               corner.n);
+      tma_load(stage + WEIGHT_BYTES, maps.input, full, corner.w + PAD_W - LEFT, corner.h, channel, corner.n);
 #pragma unroll
       for (int panel = 0; panel < TERMS / PANEL_TERMS; ++panel) {
         tma_load(stage + panel * PANEL_BYTES, maps.weight, full, channel * TAPS + panel * PANEL_TERMS,

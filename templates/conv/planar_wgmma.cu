@@ -79,5 +79,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
                       const __grid_constant__ TensorMap operand_map,
                       const __grid_constant__ TensorMap output_map,
                       const __grid_constant__ ConvParams params) {
-  WgmmaPipeline<SwappedMainloop<SpanSource>>{{params}, {input_map, weight_map, operand_map, output_map}}.run();
+  WgmmaPipeline<SwappedMainloop<SpanSource>>{{params}, {input_map, weight_map, operand_map, output_map}}
+      .run();
 }

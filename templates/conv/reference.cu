@@ -34,7 +34,7 @@ __device__ Bounded sum_products(const ConvParams& p, const ConvReference& r, i64
 
 extern "C" __global__ void conv_reference(const __grid_constant__ ConvParams p,
                                           const __grid_constant__ ConvReference r,
- const __grid_constant__ ReferenceEpilogue epilogue) {
+                                          const __grid_constant__ ReferenceEpilogue epilogue) {
   const auto dtype = static_cast<DType>(r.dtype);
   const DType accumulator = dtype == DType::f64 ? DType::f64 : DType::f32;
   const f64 roundoff = unit_roundoff(accumulator);
@@ -53,7 +53,7 @@ extern "C" __global__ void conv_reference(const __grid_constant__ ConvParams p,
     const Bounded sum = sum_products(p, r, n, at, k, roundoff);
     const i64 place =
         r.channels_first ? (n * r.out_channels + k) * area + pixel : (n * area + pixel) * r.out_channels + k;
-    static_cast<Expected*>(p.output)[place] =
-        expected_result(epilogue, p.operands, {n, at[0], at[1], at[2], k}, sum, roundoff, static_cast<DType>(r.output_dtype));
+    static_cast<Expected*>(p.output)[place] = expected_result(
+        epilogue, p.operands, {n, at[0], at[1], at[2], k}, sum, roundoff, static_cast<DType>(r.output_dtype));
   }
 }

@@ -1,10 +1,11 @@
-// The epilogue of one warpgroup whose accumulators cover SLABS x 64 channels and BLOCK_N columns of pixels, for
-// any view and type. The accumulators pass through shared memory in pieces of 64 channels by 64 columns, and
-// are finished on their way out, so that a warp's accesses are neighbours.
+// The epilogue of one warpgroup whose accumulators cover SLABS x 64 channels and BLOCK_N columns of pixels,
+// for any view and type. The accumulators pass through shared memory in pieces of 64 channels by 64 columns,
+// and are finished on their way out, so that a warp's accesses are neighbours.
 //
 // A piece is lines along the output's innermost axis. With PIXEL_RUN 0 that is the channels. Otherwise it is
 // the pixels, and so many columns, from a multiple of that, are one aligned access of the output and of each
-// pixel operand. `Columns` has `holds(column)`, which says whether a column is a pixel, and `offsets(column)`.
+// pixel operand. `Columns` has `holds(column)`, which says whether a column is a pixel, and
+// `offsets(column)`.
 #pragma once
 
 #include "conv/warpgroup_output.cuh"
@@ -27,9 +28,11 @@ struct RelayedOutput {
   static constexpr expression::Along ALONG = ALONG_PIXELS ? expression::PIXELS : expression::CHANNELS;
   static constexpr int LINE_THREADS = LENGTH / WIDTH;
   static constexpr int LINE_STEP = 128 / LINE_THREADS;
-  // Each batch waits for its pixel operands. Lines of pixels share one address, which leaves registers for more.
-  static constexpr int BATCH =
-      smaller(LINES / LINE_STEP, PixelOperands::COUNT > 1 ? 2 : (WIDTH == 4 ? 4 : 8) * (ALONG_PIXELS && HAS_PIXEL_OPERANDS ? 2 : 1));
+  // Each batch waits for its pixel operands. Lines of pixels share one address, which leaves registers for
+  // more.
+  static constexpr int BATCH = smaller(
+      LINES / LINE_STEP,
+      PixelOperands::COUNT > 1 ? 2 : (WIDTH == 4 ? 4 : 8) * (ALONG_PIXELS && HAS_PIXEL_OPERANDS ? 2 : 1));
 
   // One channel's `ChannelValues` in whole 16 bytes: the pairs, and then the odd one.
   static constexpr int LANES = ChannelValues::LANES;
@@ -39,7 +42,7 @@ struct RelayedOutput {
 
   struct Buffer {
     f32 lines[LINES][LENGTH + (ALONG_PIXELS ? 8 : 4)];  // Padded, so that a warp's sums meet in no bank.
-    ResultOffsets pixel_offsets[PIXELS];                                 // `output` is -1 for a column that is no pixel.
+    ResultOffsets pixel_offsets[PIXELS];                // `output` is -1 for a column that is no pixel.
     Padded per_channel[64 * SLABS];
   };
   static constexpr int BUFFER_BYTES = sizeof(Buffer);
@@ -69,7 +72,8 @@ struct RelayedOutput {
         const ChannelValues per_channel = load_channel_values(conv, channel + rows.first_row + row);
         Padded padded{};
 #pragma unroll
-        for (int lane = 0; lane < LANES; ++lane) padded.at[(lane + LANES - 1) % LANES] = per_channel.lanes[lane];
+        for (int lane = 0; lane < LANES; ++lane)
+          padded.at[(lane + LANES - 1) % LANES] = per_channel.lanes[lane];
         buffer.per_channel[row] = padded;
       }
     }
@@ -140,29 +144,33 @@ struct RelayedOutput {
     const ResultOffsets start = channels_on(conv, own, ALONG_PIXELS ? channel : channel + along);
     ChannelValues per_channel[WIDTH];
 #pragma unroll
-    for (int i = 0; i < WIDTH; ++i) per_channel[i] = ALONG_PIXELS ? ChannelValues{} : channel_values_of(row + along + i);
+    for (int i = 0; i < WIDTH; ++i)
+      per_channel[i] = ALONG_PIXELS ? ChannelValues{} : channel_values_of(row + along + i);
 
 #pragma unroll 1
     for (int first = threadIdx.x % 128 / LINE_THREADS; first < lines; first += BATCH * LINE_STEP) {
       OUTPUT_T* const output = opaque_global(conv.output() + start.output +
-                                      (ALONG_PIXELS ? first * conv.output_channel_stride() : 0));
-      const auto operands = conv.operands() + start.operands + conv.channel_step(ALONG_PIXELS ? first : 0).operands;
+                                             (ALONG_PIXELS ? first * conv.output_channel_stride() : 0));
+      const auto operands =
+          conv.operands() + start.operands + conv.channel_step(ALONG_PIXELS ? first : 0).operands;
       Vector<f32, WIDTH> values[BATCH];
       i64 output_offsets[BATCH];
       bool holds[BATCH];
 #pragma unroll
       for (int i = 0; i < BATCH; ++i) {
         const int line = first + i * LINE_STEP;
-        const ResultOffsets offsets = ALONG_PIXELS ? conv.channel_step(i * LINE_STEP) : buffer.pixel_offsets[line];
+        const ResultOffsets offsets =
+            ALONG_PIXELS ? conv.channel_step(i * LINE_STEP) : buffer.pixel_offsets[line];
         holds[i] = ALONG_PIXELS ? OUT_CHANNELS % CHANNELS == 0 || line < lines : offsets.output >= 0;
         output_offsets[i] = offsets.output;
         // A line that is not held reads the tensors' starts: a branch here would keep the loads apart.
-        const auto pixels = (holds[i] ? operands + offsets.operands : conv.operands()).template load<WIDTH, ALONG>();
+        const auto pixels =
+            (holds[i] ? operands + offsets.operands : conv.operands()).template load<WIDTH, ALONG>();
         values[i] = load_widened<WIDTH>(&buffer.lines[line][along]);
 #pragma unroll
         for (int j = 0; j < WIDTH; ++j)
-          values[i].at[j] =
-              finish(values[i].at[j], ALONG_PIXELS ? channel_values_of(row + line) : per_channel[j], pixels, j);
+          values[i].at[j] = finish(values[i].at[j],
+                                   ALONG_PIXELS ? channel_values_of(row + line) : per_channel[j], pixels, j);
       }
 #pragma unroll
       for (int i = 0; i < BATCH; ++i) {

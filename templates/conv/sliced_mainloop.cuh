@@ -24,8 +24,7 @@
 template <class Source, int CHANNELS, bool BY_COLUMNS = false>
 struct SlicedMainloop : ConvMainloop {
   static constexpr int FLIPPED_PANEL = smaller(CHANNELS & -CHANNELS, 64);
-  using Weights =
-      Choose<FLIPPED_FILTER, MnMajor<CHANNELS, FLIPPED_PANEL>, KMajor<WEIGHT_ROWS>>;
+  using Weights = Choose<FLIPPED_FILTER, MnMajor<CHANNELS, FLIPPED_PANEL>, KMajor<WEIGHT_ROWS>>;
   static constexpr int COLUMN_STEP = CHANNELS;
   static constexpr int COLUMN_TILES = ceil_div(OUT_CHANNELS, CHANNELS);
 

@@ -6,8 +6,8 @@
 // image is the next slab, in the same thread. Each row of the patch is multiplied once, and each tap's share
 // is then added to the slab that it belongs to.
 //
-// Constants: those of conv/geometry.cuh, conv/patch_source.cuh and conv/sliced_mainloop.cuh; ROWS_AT_ONCE, the
-// rows of the patch that are multiplied between two waits.
+// Constants: those of conv/geometry.cuh, conv/patch_source.cuh and conv/sliced_mainloop.cuh; ROWS_AT_ONCE,
+// the rows of the patch that are multiplied between two waits.
 #include <conv/vocabulary.cuh>
 
 #include "conv/patch_source.cuh"
@@ -103,7 +103,9 @@ struct StackedMainloop : SlicedMainloop<PatchSource, BLOCK_N, true> {
 
     __device__ Pixel pixel(int row) const { return pixel_at(row % 64 / 8 * SLABS + row / 64, row % 8); }
     __device__ bool holds(int row) const { return pixel(row).h < OUT_H && pixel(row).w < OUT_W; }
-    __device__ ResultOffsets offsets(int row) const { return holds(row) ? conv.offsets(pixel(row)) : ResultOffsets{0, {0}}; }
+    __device__ ResultOffsets offsets(int row) const {
+      return holds(row) ? conv.offsets(pixel(row)) : ResultOffsets{0, {0}};
+    }
   };
 };
 

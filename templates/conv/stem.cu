@@ -27,7 +27,8 @@ static_assert(BLOCK_OW % 16 == 0 && SEGMENTS % WARPS == 0 && BLOCK_N % WARPS == 
 using Accumulators = f32[BLOCK_N / 2];
 
 // The whole warpgroup calls it.
-__device__ __forceinline__ void multiply(Accumulators& acc, const Windows& windows, const u8* window, u64 filter) {
+__device__ __forceinline__ void multiply(Accumulators& acc, const Windows& windows, const u8* window,
+                                         u64 filter) {
 #pragma unroll
   for (int first = 0; first < STEPS; first += BURST) {
     Vector<u32, 4> fragments[BURST];
@@ -87,7 +88,8 @@ class SegmentWriter {
   }
   static __device__ constexpr int sum_index(int i, int pixel) { return i / 2 * 4 + pixel * 2 + i % 2; }
 
-  __device__ __forceinline__ void store_pixel(const Accumulators& acc, int pixel, ResultOffsets offsets) const {
+  __device__ __forceinline__ void store_pixel(const Accumulators& acc, int pixel,
+                                              ResultOffsets offsets) const {
     f32 values[OWN];
 #pragma unroll
     for (int i = 0; i < OWN; ++i) values[i] = acc[sum_index(i, pixel)];
@@ -99,8 +101,8 @@ class SegmentWriter {
     }
 #pragma unroll
     for (int i = 0; i < OWN; i += CHANNEL_RUN) {
-      write_channels<CHANNEL_RUN, WHOLE>(conv_, channels_on(conv_, offsets, distance(i)), channel_ + distance(i),
-                                         values + i);
+      write_channels<CHANNEL_RUN, WHOLE>(conv_, channels_on(conv_, offsets, distance(i)),
+                                         channel_ + distance(i), values + i);
     }
   }
 
@@ -111,7 +113,8 @@ class SegmentWriter {
     for (int i = 0; i < OWN; ++i) {
       PixelOperands::Values<2> pixels{};
       if (HAS_PIXEL_OPERANDS && exists(i))
-        pixels = (conv_.operands() + channels_on(conv_, offsets, distance(i)).operands).load<2, expression::PIXELS>();
+        pixels = (conv_.operands() + channels_on(conv_, offsets, distance(i)).operands)
+                     .load<2, expression::PIXELS>();
 #pragma unroll
       for (int pixel = 0; pixel < 2; ++pixel)
         pairs[i].at[pixel] = finish(acc[sum_index(i, pixel)], per_channel_[i], pixels, pixel);

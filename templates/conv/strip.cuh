@@ -79,12 +79,13 @@ struct Strip {
 };
 
 // The offsets of the result that lies so many steps and columns on.
-__device__ __forceinline__ ResultOffsets moved(const Conv& conv, ResultOffsets offsets, int steps, int columns) {
+__device__ __forceinline__ ResultOffsets moved(const Conv& conv, ResultOffsets offsets, int steps,
+                                               int columns) {
   return offsets + conv.offsets({0, 0, steps * STEP_H, steps * STEP_W + columns * Columns::PHASES});
 }
 
-// Loads the input of a block's strip. A stage is [LINES][Columns::inputs][BLOCK_N], with zeros for the padding
-// and past the last channel. All threads make every call.
+// Loads the input of a block's strip. A stage is [LINES][Columns::inputs][BLOCK_N], with zeros for the
+// padding and past the last channel. All threads make every call.
 class StripLoader {
  public:
   // Waits for the prior kernel, and starts to load the filter and fill the ring.
@@ -124,7 +125,7 @@ class StripLoader {
 
  private:
   static constexpr int WIDTH = common_divisor(INPUT::VECTOR, common_divisor(IN_CHANNELS, BLOCK_N));
-  static constexpr int PIECES = BLOCK_N / WIDTH;   // Of a pixel.
+  static constexpr int PIECES = BLOCK_N / WIDTH;   // Accesses to one pixel.
   static constexpr int SPREAD = THREADS / PIECES;  // Pixels that the block copies at once.
   static constexpr int PIXELS = Columns::inputs(BLOCK_OW);
   static_assert(THREADS % PIECES == 0);

@@ -1,5 +1,5 @@
-// A mainloop of gemm/wgmma_pipeline.cuh with the operands swapped: a tile's BLOCK_M rows are output channels, and
-// its BLOCK_N columns pixels. So a tile has any multiple of 8 pixels, and few channels still make wide
+// A mainloop of gemm/wgmma_pipeline.cuh with the operands swapped: a tile's BLOCK_M rows are output channels,
+// and its BLOCK_N columns pixels. So a tile has any multiple of 8 pixels, and few channels still make wide
 // products.
 //
 // Beside what conv/sliced_mainloop.cuh lists, a `Source` has:
@@ -24,7 +24,8 @@ struct SwappedMainloop : SlicedMainloop<Source, BLOCK_M> {
     // A group's products are unrolled, and each takes milliseconds to compile. So a long step is a loop over
     // the filter's rows, or over its taps.
     static constexpr bool HAS_SHORT_SLICE = Mainloop::LAST_PRODUCTS != ROW_PRODUCTS;
-    static constexpr int TAP_PRODUCTS = SLABS * (ROW_PRODUCTS + (HAS_SHORT_SLICE ? Mainloop::LAST_PRODUCTS : 0));
+    static constexpr int TAP_PRODUCTS =
+        SLABS * (ROW_PRODUCTS + (HAS_SHORT_SLICE ? Mainloop::LAST_PRODUCTS : 0));
     static constexpr int GROUP_TAPS = (TAP_PRODUCTS * STEP_TAPS) <= 18 ? STEP_TAPS
                                       : (TAP_PRODUCTS * KW) <= 28      ? smaller(STEP_TAPS, KW)
                                                                        : 1;

@@ -92,8 +92,7 @@ struct SwappedOutput {
           const auto pixels = PixelOperands::from_pair(matrices.at[i]);
           const f32* sum = &acc[slab][column / 2 + 2 * i];
           const ChannelValues& own = per_channel[2 * slab + i % 2];
-          matrices.at[i] =
-              narrow_pair<Half>(finish(sum[0], own, pixels, 0), finish(sum[1], own, pixels, 1));
+          matrices.at[i] = narrow_pair<Half>(finish(sum[0], own, pixels, 0), finish(sum[1], own, pixels, 1));
         }
         PLANAR ? store_matrices(place, matrices) : store_matrices_transposed(place, matrices);
       }

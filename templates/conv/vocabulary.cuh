@@ -1,5 +1,5 @@
-// The types and functions that a convolution's constants name. Every convolution template includes this first,
-// with <...>.
+// The types and functions that a convolution's constants name. Every convolution template includes this
+// first, with <...>.
 #pragma once
 
 #include "common/strides.cuh"

@@ -1,7 +1,7 @@
 // The epilogue of one warpgroup, whose accumulators cover SLABS x 64 pixels and BLOCK_N channels.
 //
-// With STAGED_OUTPUT the results leave by TMA, through an `OutputBuffer`. Without it each thread stores its own,
-// to any view, and `Rows` has:
+// With STAGED_OUTPUT the results leave by TMA, through an `OutputBuffer`. Without it each thread stores its
+// own, to any view, and `Rows` has:
 //   holds(row)   whether the row is an output pixel
 //   offsets(row)    where that pixel lies; for any other row, a place where the pixel operands may be read
 //   ARE_PAIRED   whether a thread's two rows are neighbours in one aligned access
@@ -133,7 +133,8 @@ struct WarpgroupOutput {
   // All results are finished before the first is stored, so that no branch parts the work on one from the
   // next.
   template <class Rows>
-  __device__ __forceinline__ void store_directly(Accumulators& acc, const Rows& rows, int first_channel) const {
+  __device__ __forceinline__ void store_directly(Accumulators& acc, const Rows& rows,
+                                                 int first_channel) const {
     constexpr bool WHOLE = OUT_CHANNELS % BLOCK_N == 0;
     constexpr int HALVES = 2 * SLABS;
     // The groups of eight columns that leave as 16 bytes of one thread.
@@ -152,8 +153,8 @@ struct WarpgroupOutput {
       read_channel_values(group, per_channel);
 #pragma unroll
       for (int part = 0; part < HALVES; ++part) {
-        finish_channels<2, WHOLE>(conv, channels_on(conv, pixel_offsets[part], 8 * group), channel + 8 * group,
-                                  pair_of(part, group), per_channel);
+        finish_channels<2, WHOLE>(conv, channels_on(conv, pixel_offsets[part], 8 * group),
+                                  channel + 8 * group, pair_of(part, group), per_channel);
       }
     }
 #pragma unroll

@@ -1,5 +1,5 @@
-// What the convolutions' mainloops of gemm/wgmma_pipeline.cuh have in common. Unless one says otherwise, output
-// pixels are the rows, output channels the columns, and taps times input channels the reduction.
+// What the convolutions' mainloops of gemm/wgmma_pipeline.cuh have in common. Unless one says otherwise,
+// output pixels are the rows, output channels the columns, and taps times input channels the reduction.
 //
 // Constants: BLOCKS_PER_SM, and those of gemm/wgmma_pipeline.cuh and conv/warpgroup_output.cuh.
 #pragma once

@@ -95,8 +95,7 @@ __device__ __forceinline__ void add_window(const Conv& conv, int channel, int k,
   }
 }
 
-__device__ __forceinline__ void gather(const Conv& conv, int channel, Pixel top,
-                                       Channels (&acc)[THREAD_OH]) {
+__device__ __forceinline__ void gather(const Conv& conv, int channel, Pixel top, Channels (&acc)[THREAD_OH]) {
   const Readers d = ALONG_D::readers_of(top.d);
   const Readers h = ALONG_H::readers_of(top.h);
   const Readers w = ALONG_W::readers_of(top.w);

@@ -51,7 +51,7 @@ extern "C" __global__ void conv_backward_data_reference(const __grid_constant__ 
 // SHARERS threads, a power of two, make one element at a time, and take its rows of output pixels in turn.
 extern "C" __global__ void conv_backward_weight_reference(const __grid_constant__ ConvParams p,
                                                           const __grid_constant__ ConvReference r) {
-  constexpr int ELEMENTS = 32 / SHARERS;  // Of a warp.
+  constexpr int ELEMENTS = 32 / SHARERS;  // Weights that one warp works out.
   const auto dtype = static_cast<DType>(r.dtype);
   const int group_in = r.in_channels / r.groups;
   const int taps = r.kernel[0] * r.kernel[1] * r.kernel[2];

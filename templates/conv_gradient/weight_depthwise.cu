@@ -60,8 +60,8 @@ __device__ __forceinline__ void add_patch(Channels (&acc)[OWN_TAPS], const Conv&
   for (int i = 0; i < THREAD_OH * THREAD_OW; ++i) {
     const int y = i / THREAD_OW;
     const int x = i % THREAD_OW;
-    patch[y][x] =
-        read(output + conv.offsets({0, 0, y * PatchRows::PHASES, x * Columns::PHASES}).output, has_output(y, x));
+    patch[y][x] = read(output + conv.offsets({0, 0, y * PatchRows::PHASES, x * Columns::PHASES}).output,
+                       has_output(y, x));
   }
 
   const Pixel corner = source_of(first, first_tap);

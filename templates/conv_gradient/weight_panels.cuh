@@ -76,7 +76,7 @@ class PanelLoader {
 
   static constexpr int PASS_PIXELS = P::ALONG ? LANES * WIDTH : SEATS;
   static constexpr int PASSES = BLOCK_K / PASS_PIXELS;
-  static constexpr int ACCESSES = ceil_div(P::ROWS, P::ALONG ? SEATS : LANES* WIDTH);  // Of a pass.
+  static constexpr int ACCESSES = ceil_div(P::ROWS, P::ALONG ? SEATS : LANES* WIDTH);  // In one pass.
   static constexpr int RUN =
       P::ALONG ? common_divisor(common_divisor(ACCESSES, P::ROWS), IS_INPUT ? CHUNK : SPAN_OUT) : 1;
   static constexpr int RUNS = ACCESSES / RUN;

@@ -20,7 +20,7 @@ __device__ __forceinline__ Raw<N> raw_or_zeros(const void* from, bool valid) {
 struct Part {
   u32 tile = blockIdx.x % TILES;
   u32 index = blockIdx.x / TILES;
-  i64 first;  // Of the kernel's units of work.
+  i64 first;  // The part's first unit of work.
   i64 count;
   Acc* acc;
   T* gradient;

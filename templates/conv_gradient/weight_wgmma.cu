@@ -108,7 +108,7 @@ struct PixelMainloop : ConvMainloop {
     const Maps& maps;
     int out_channel;
     u32 pixel;
-    int panels;  // That are loaded: nothing is stored of those past the last.
+    int panels;  // Panels to load. Nothing is stored of those past the last.
     int channels[Inputs::PANELS];
     Spatial offsets[Inputs::PANELS];
 
@@ -131,11 +131,10 @@ struct PixelMainloop : ConvMainloop {
 
     __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* full) {
       mbarrier_expect(full, Gradients::PANELS * Gradients::loaded_bytes(OUT_CHANNELS) +
-                                  panels * Inputs::loaded_bytes(IN_CHANNELS));
+                                panels * Inputs::loaded_bytes(IN_CHANNELS));
 #pragma unroll
       for (int panel = 0; panel < Gradients::PANELS; ++panel)
-        tma_load(stage + panel * Gradients::PANEL_BYTES, maps.weight, full, out_channel + 64 * panel,
-                 pixel);
+        tma_load(stage + panel * Gradients::PANEL_BYTES, maps.weight, full, out_channel + 64 * panel, pixel);
       const Pixel corner = source_of(conv.pixel(pixel));
 #pragma unroll
       for (int panel = 0; panel < Inputs::PANELS; ++panel) {

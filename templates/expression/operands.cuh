@@ -1,5 +1,6 @@
 // The tensors of an expression (plan/expression.hpp): where they lie, their loads, and the call of the
-// expression on what was loaded. Every kernel reads them through this file. `A` is the type of the arithmetic.
+// expression on what was loaded. Every kernel reads them through this file. `A` is the type of the
+// arithmetic.
 //
 // A channel operand has one value for a channel, or one for all. A kernel loads it once, and keeps it in
 // registers or shared memory. A pixel operand has a value for each element, or for each image and channel. A
@@ -23,7 +24,7 @@ struct Operand {
   static __device__ __forceinline__ const Type* address(const OperandWord* words) {
     return static_cast<const Type*>(words[WORD].address);
   }
-  // Of a pixel operand. Its AXIS is 0 for the image, and 4 for the channel.
+  // A pixel operand's stride. AXIS is 0 for the image, and 4 for the channel.
   template <int AXIS, i64 STAMPED>
   static __device__ __forceinline__ i64 stride(const OperandWord* words) {
     return STAMPED < 0 ? words[WORD + 1 + AXIS].stride : STAMPED;
@@ -45,7 +46,8 @@ struct ChannelValues {
 
   A lanes[LANES];
 
-  __device__ __forceinline__ void load([[maybe_unused]] const OperandWord* words, [[maybe_unused]] int channel) {
+  __device__ __forceinline__ void load([[maybe_unused]] const OperandWord* words,
+                                       [[maybe_unused]] int channel) {
     ((lanes[FIRST + Operands::INDEX] = widen(Operands::address(words)[channel * Operands::Layout::C])), ...);
   }
 };
@@ -56,7 +58,8 @@ struct PixelValues {
   Vector<A, N> of[larger<int>(sizeof...(Operands), 1)];
 };
 
-// One access of WIDTH elements, as it leaves them in registers. With a WIDTH of 1, all N results get that one.
+// One access of WIDTH elements, as it leaves them in registers. With a WIDTH of 1, all N results get that
+// one.
 template <class Operand, int N, int WIDTH>
 struct Access {
   using Type = typename Operand::Type;
@@ -87,7 +90,8 @@ template <class A, class... Operands>
 struct PixelOperands {
   static constexpr int COUNT = sizeof...(Operands);
   // So many neighbouring channels are one aligned access of each operand: the least of their powers of two.
-  static constexpr int VECTOR = (16 | ... | Operands::Layout::VECTOR) & -(16 | ... | Operands::Layout::VECTOR);
+  static constexpr int VECTOR =
+      (16 | ... | Operands::Layout::VECTOR) & -(16 | ... | Operands::Layout::VECTOR);
 
   template <int N>
   using Values = PixelValues<A, N, Operands...>;
@@ -113,11 +117,12 @@ struct PixelOperands {
                                                         [[maybe_unused]] i64 channels) {
     return {{channels * Operands::template stride<4, Operands::Layout::C>(words)...}};
   }
-  // Of the pixel at `index`, whose `of_pixel` is `general`. An operand with evenly spaced pixels needs only the
-  // index, which spares the divisions that lead to `general`.
+  // The offsets of the pixel at `index`, whose `of_pixel` is `general`. An operand with evenly spaced pixels
+  // needs only the index, which spares the divisions that lead to `general`.
   static __device__ __forceinline__ Offsets of_index([[maybe_unused]] i64 index,
                                                      [[maybe_unused]] const Offsets& general) {
-    return {{(Operands::Layout::PIXEL > 0 ? index * Operands::Layout::PIXEL : general.of[Operands::INDEX])...}};
+    return {
+        {(Operands::Layout::PIXEL > 0 ? index * Operands::Layout::PIXEL : general.of[Operands::INDEX])...}};
   }
 
   template <class Operand, int N, Along ALONG>
@@ -136,7 +141,8 @@ struct PixelOperands {
     const void* of[larger(COUNT, 1)];
 
     __device__ __forceinline__ Pointers operator+([[maybe_unused]] const Offsets& offsets) const {
-      return {{static_cast<const typename Operands::Type*>(of[Operands::INDEX]) + offsets.of[Operands::INDEX]...}};
+      return {{static_cast<const typename Operands::Type*>(of[Operands::INDEX]) +
+               offsets.of[Operands::INDEX]...}};
     }
 
     // N neighbours from here on, which are one aligned access of each operand; zeros unless `valid`. Only the
@@ -172,8 +178,9 @@ template <class Code, bool FAST, class A, int N, class... OfChannel, class... Of
 __device__ __forceinline__ A evaluate(A x, [[maybe_unused]] const ChannelValues<A, OfChannel...>& channel,
                                       [[maybe_unused]] const PixelValues<A, N, OfPixel...>& pixels,
                                       [[maybe_unused]] int i) {
-  return Code::template apply<A, FAST>(x, channel.lanes[ChannelValues<A, OfChannel...>::FIRST + OfChannel::INDEX]...,
-                                       pixels.of[OfPixel::INDEX].at[i]...);
+  return Code::template apply<A, FAST>(
+      x, channel.lanes[ChannelValues<A, OfChannel...>::FIRST + OfChannel::INDEX]...,
+      pixels.of[OfPixel::INDEX].at[i]...);
 }
 
 }  // namespace expression

@@ -48,13 +48,14 @@ __device__ inline f64 read_operand(const ReferenceEpilogue::Operand& operand, co
                                    const i64 (&at)[5]) {
   words += operand.word;
   i64 offset = operand.channel_stride < 0 ? 0 : at[4] * operand.channel_stride;
-  for (int axis = 0; axis < 5 && operand.channel_stride < 0; ++axis) offset += at[axis] * words[1 + axis].stride;
+  for (int axis = 0; axis < 5 && operand.channel_stride < 0; ++axis)
+    offset += at[axis] * words[1 + axis].stride;
   return read_value(words[0].address, static_cast<DType>(operand.dtype), offset);
 }
 
 // The result at `at`, whose accumulator is `y`. `roundoff` is that of the accumulator's type.
-__device__ inline Expected expected_result(const ReferenceEpilogue& e, const OperandWord* words, const i64 (&at)[5],
-                                           Bounded y, f64 roundoff, DType output_dtype) {
+__device__ inline Expected expected_result(const ReferenceEpilogue& e, const OperandWord* words,
+                                           const i64 (&at)[5], Bounded y, f64 roundoff, DType output_dtype) {
   f64 operands[ReferenceEpilogue::max_operands];
 #pragma unroll 1
   for (int i = 0; i < e.operand_count; ++i) operands[i] = read_operand(e.operands[i], words, at);

@@ -10,7 +10,7 @@ struct ReferenceEpilogue {
   struct Step {
     unsigned long long tag;  // The first eight characters of its name, the first in the lowest byte.
     double constants[2];
-    unsigned operand_mask;  // Bit i says whether it reads operand i.
+    unsigned operand_mask;      // Bit i says whether it reads operand i.
     unsigned char operands[2];  // The first two that it reads, in the order of its arguments.
   };
 

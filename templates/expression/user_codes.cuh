@@ -1,5 +1,5 @@
-// The code of an epilogue's `expr` steps, for expression/reference.cuh. A reference kernel includes this first,
-// with <...>.
+// The code of an epilogue's `expr` steps, for expression/reference.cuh. A reference kernel includes this
+// first, with <...>.
 #pragma once
 
 #include "common/types.cuh"

@@ -30,7 +30,8 @@ struct MnMajor {
   static_assert(LINES % PANEL == 0);
 
   // The bytes that TMA loads of a panel, from a tensor of so many lines. TMA is slow to fill in lines that a
-  // tensor lacks, so a box is no wider than its tensor. The rest of the panel makes results that are thrown away.
+  // tensor lacks, so a box is no wider than its tensor. The rest of the panel makes results that are thrown
+  // away.
   static __device__ constexpr int loaded_bytes(int lines) {
     return BLOCK_K * smaller(PANEL, ceil_div(lines, 8) * 8) * 2;
   }

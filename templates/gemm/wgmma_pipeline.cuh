@@ -1,11 +1,11 @@
-// A persistent, warp-specialised GEMM for Hopper. A `Mainloop` says what its operands are and where its results
-// go; conv/wgmma_mainloop.cuh is the base of the convolutions'.
+// A persistent, warp-specialised GEMM for Hopper. A `Mainloop` says what its operands are and where its
+// results go; conv/wgmma_mainloop.cuh is the base of the convolutions'.
 //
-// A tile is BLOCK_M rows by BLOCK_N columns, and blocks take tiles in turn until none is left. One producer warp
-// keeps a ring of STAGES filled by TMA, each with one step of the reduction. CONSUMERS warpgroups share a tile's
-// rows and multiply with wgmma. Two TEAMS of consumers play ping-pong: each takes every other tile, so that one's
-// epilogue runs beside the other's mainloop. With SPLIT_K, a cluster of that many blocks shares one tile's
-// steps, and adds the partial sums in a fixed order.
+// A tile is BLOCK_M rows by BLOCK_N columns, and blocks take tiles in turn until none is left. One producer
+// warp keeps a ring of STAGES filled by TMA, each with one step of the reduction. CONSUMERS warpgroups share
+// a tile's rows and multiply with wgmma. Two TEAMS of consumers play ping-pong: each takes every other tile,
+// so that one's epilogue runs beside the other's mainloop. With SPLIT_K, a cluster of that many blocks shares
+// one tile's steps, and adds the partial sums in a fixed order.
 //
 // Constants: those above, SHARED_BYTES, and PARTS_REUSE_STAGES, which puts the partial sums of SPLIT_K in the
 // spent stages.
@@ -16,7 +16,8 @@
 //   Loader{problem, maps, work, first step}
 //     issue_next(stage, barrier)   starts the loads of the next step, which complete on the barrier
 //   Mma{stages, first row}
-//     issue(accumulators, step)    commits the step's wgmma, and leaves at most PENDING groups of them running
+//     issue(accumulators, step)    commits the step's wgmma, and leaves at most PENDING groups of them
+//     running
 //   Rows{problem, work, first row}  a warpgroup's rows of the tile, as `Output` takes them
 //   Output{problem, maps, buffer, shared, named barrier, whether this is the warpgroup's first warp}
 //     BUFFER_BYTES, Shared         a warpgroup's shared memory; one thread calls `Shared::set_up()`
@@ -77,7 +78,8 @@ struct WgmmaPipeline {
     Mbarrier full[STAGES];
     Mbarrier empty[STAGES];
   };
-  static constexpr int PARTS_BYTES = ceil_div(CONSUMERS, SPLIT_K) * (SPLIT_K - 1) * 128 * sizeof(Accumulators);
+  static constexpr int PARTS_BYTES =
+      ceil_div(CONSUMERS, SPLIT_K) * (SPLIT_K - 1) * 128 * sizeof(Accumulators);
   static constexpr int MAINLOOP_BYTES = STAGES * Mainloop::STAGE_BYTES + Mainloop::EXTRA_BYTES;
   static constexpr int PARTS_AT = PARTS_REUSE_STAGES ? 0 : MAINLOOP_BYTES;
   static constexpr int BUFFERS_AT = larger(MAINLOOP_BYTES, PARTS_AT + PARTS_BYTES);
@@ -103,7 +105,8 @@ struct WgmmaPipeline {
   }
   __device__ __forceinline__ WorkTile work_tile(u32 number) const {
     const u32 tile = tile_of(number);
-    return {tile / Mainloop::COLUMN_TILES, static_cast<int>(tile % Mainloop::COLUMN_TILES * Mainloop::COLUMN_STEP),
+    return {tile / Mainloop::COLUMN_TILES,
+            static_cast<int>(tile % Mainloop::COLUMN_TILES * Mainloop::COLUMN_STEP),
             number % Mainloop::PASSES, number};
   }
   __device__ __forceinline__ u32 first_step_of(const WorkTile& work, u32 share) const {

@@ -101,13 +101,20 @@ KERNEL_TEST("steps that read tensors give the values worked out by hand") {
                            std::map<std::size_t, Values> inputs, Layout layout = Layout::channels_last) {
     inputs.insert({{input_slot, {1, 2, 3, 4}}, {weight_slot, {1, -1}}});
     return outputs(backend.runtime(),
-                   {.layout = layout, .batch = 2, .in_channels = 1, .out_channels = 2, .input = {2}, .kernel = {1},
-                    .epilogue = std::move(steps), .operands = std::move(operands)},
+                   {.layout = layout,
+                    .batch = 2,
+                    .in_channels = 1,
+                    .out_channels = 2,
+                    .input = {2},
+                    .kernel = {1},
+                    .epilogue = std::move(steps),
+                    .operands = std::move(operands)},
                    inputs);
   };
   constexpr std::size_t first = first_operand_slot;
   CHECK(results({gate}, {}, {{first, {2, 3, 5, 7}}}) == Values{2, -3, 4, -6, 15, -21, 20, -28});
-  CHECK(results({gate}, {}, {{first, {2, 3, 5, 7}}}, Layout::channels_first) == Values{2, 4, -3, -6, 15, 20, -21, -28});
+  CHECK(results({gate}, {}, {{first, {2, 3, 5, 7}}}, Layout::channels_first) ==
+        Values{2, 4, -3, -6, 15, 20, -21, -28});
   CHECK(results({prelu}, {}, {{first, {9, 0.5}}}) == Values{1, -0.5, 2, -1, 3, -1.5, 4, -2});
   CHECK(results({prelu}, {{"slope", {.per = Broadcast::scalar}}}, {{first, {0.25}}}) ==
         Values{1, -0.25, 2, -0.5, 3, -0.75, 4, -1});
@@ -124,9 +131,15 @@ KERNEL_TEST("steps that read tensors give the values worked out by hand") {
 KERNEL_TEST("an f16 convolution writes f32 that f16 could not hold") {
   // The check allows the roundings of f32, and 300 * 300 is past the largest f16.
   CHECK(outputs(backend.runtime(),
-                {.in_channels = 1, .out_channels = 1, .input = {2}, .kernel = {1}, .epilogue = {bias},
-                 .operands = {{"bias", {.dtype = DType::f32}}}, .output_dtype = DType::f32},
-                {{input_slot, {300, 7}}, {weight_slot, {300}}, {bias_slot, {2048.25}}}) == Values{92048.25, 4148.25});
+                {.in_channels = 1,
+                 .out_channels = 1,
+                 .input = {2},
+                 .kernel = {1},
+                 .epilogue = {bias},
+                 .operands = {{"bias", {.dtype = DType::f32}}},
+                 .output_dtype = DType::f32},
+                {{input_slot, {300, 7}}, {weight_slot, {300}}, {bias_slot, {2048.25}}}) ==
+        Values{92048.25, 4148.25});
 }
 
 KERNEL_TEST("each activation has its textbook values, keeps NaN and survives large numbers") {

@@ -12,6 +12,7 @@
 #include "templates/embedded.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/repository.hpp"
+#include "tune/tuning_choices.hpp"
 
 namespace kstamp::test {
 namespace {

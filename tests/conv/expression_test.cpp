@@ -3,7 +3,7 @@
 
 #include "kstamp/kstamp.hpp"
 #include "ops/conv/geometry.hpp"
-#include "plan/select.hpp"
+#include "plan/cost_model.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"
@@ -30,7 +30,8 @@ std::vector<std::string> forward_strategies(const Target& target) {
 ConvDescriptor shaped_for(const std::string& strategy, ConvDescriptor d) {
   d.strategy = strategy;
   if (strategy == "stem") d.in_channels = 3;
-  if (strategy.starts_with("depthwise") || strategy == "grouped_mma") d.groups = d.in_channels = d.out_channels;
+  if (strategy.starts_with("depthwise") || strategy == "grouped_mma")
+    d.groups = d.in_channels = d.out_channels;
   if (strategy == "stacked_wgmma") d.out_channels = std::min<i64>(d.out_channels, 32);
   if (strategy == "depthwise_planes" || strategy == "patch_wgmma" || strategy == "planar_wgmma")
     d.layout = Layout::channels_first;
@@ -47,7 +48,8 @@ bool is_served(const ConvDescriptor& d, const Target& target) {
 }
 
 DType random_dtype(Random& random, DType input) {
-  return input == DType::f64 && random.one_in(2) ? input : random.among({DType::f16, DType::bf16, DType::f32});
+  return input == DType::f64 && random.one_in(2) ? input
+                                                 : random.among({DType::f16, DType::bf16, DType::f32});
 }
 
 /// Up to six steps over tensors of any broadcast, type and view, and often an output of another type.
@@ -71,7 +73,8 @@ void randomise_expression(Random& random, ConvDescriptor& d) {
       d.epilogue.push_back(scale_shift);
       for (const char* name : {"scale", "shift"}) declare(name, false);
     } else if (choice < 8) {
-      d.epilogue.push_back(random.among({relu, silu, gelu, hardswish, mish, clamp(-1, 1.5), leaky_relu(0.2)}));
+      d.epilogue.push_back(
+          random.among({relu, silu, gelu, hardswish, mish, clamp(-1, 1.5), leaky_relu(0.2)}));
     } else {
       const std::string a = declare(new_name(), true);
       const std::string b = random.one_in(3) ? d.operands.begin()->first : declare(new_name(), true);
@@ -168,10 +171,11 @@ KERNEL_TEST("ConvArguments takes a second residual, which may be the output itse
   const detail::Op& op = Access::op(plan.problem());
   const detail::TensorTools tools(Access::state(plan));
   const std::vector<detail::Buffer> buffers = tools.make_arguments(op, op.signature().bounds(), {}, false);
-  ConvArguments arguments{.input = buffers[input_slot].tensor,
-                          .weight = buffers[weight_slot].tensor,
-                          .output = buffers[output_slot].tensor,
-                          .operands = {buffers[first_operand_slot].tensor, buffers[first_operand_slot + 1].tensor}};
+  ConvArguments arguments{
+      .input = buffers[input_slot].tensor,
+      .weight = buffers[weight_slot].tensor,
+      .output = buffers[output_slot].tensor,
+      .operands = {buffers[first_operand_slot].tensor, buffers[first_operand_slot + 1].tensor}};
   const auto result = [&] {
     plan.run(nullptr, {}, arguments);
     std::vector<std::uint16_t> bits(*arguments.output.bytes / 2);
@@ -202,10 +206,12 @@ TEST_CASE("a row's own tensors become arguments, and the row reads back") {
   for (const Argument& argument : problem.arguments())
     arguments.push_back(text("{} {}{}", argument.name, to_string(argument.dtype), to_string(argument.shape)));
   CHECK(join(arguments, "; ") ==
-        "input f16[2, 4, 6, 8]; weight f16[16, 1, 1, 8]; bias f32[16]; output f32[2, 4, 6, 16]; gate f16[2, 16]; "
+        "input f16[2, 4, 6, 8]; weight f16[16, 1, 1, 8]; bias f32[16]; output f32[2, 4, 6, 16]; gate f16[2, "
+        "16]; "
         "skip f16[2, 4, 6, 16]; slope f16[16]; z bf16[16]; a f16[1]");
   CHECK(problem.to_json().ends_with(fields + "}"));
-  CHECK(Problem::from_json(with(R"("output_dtype": "half")")).to_json().find("output_dtype") == std::string::npos);
+  CHECK(Problem::from_json(with(R"("output_dtype": "half")")).to_json().find("output_dtype") ==
+        std::string::npos);
 }
 
 TEST_CASE("a wrong expression is refused with its cause") {
@@ -219,7 +225,8 @@ TEST_CASE("a wrong expression is refused with its cause") {
       {R"("epilogue": [{"gate": "a; b"}])", "a lower-case letter"},
       {R"("epilogue": [{"gate": "a"}, {"bias": "a"}])", "broadcast it differently"},
       {R"("epilogue": [{"expr": "x * a"}], "operands": {"a": {"dtype": "f32"}})", R"(gives a no "per")"},
-      {R"("epilogue": [{"expr": "x * ab"}], "operands": {"a": {"per": "channel"}})", "no step of the epilogue reads"},
+      {R"("epilogue": [{"expr": "x * ab"}], "operands": {"a": {"per": "channel"}})",
+       "no step of the epilogue reads"},
       {R"("epilogue": ["gate"], "operands": {"gate": {"per": "chanel"}})", R"("channel"?)"},
       {R"("epilogue": ["gate"], "operands": {"gate": {"dtype": "f64"}})", "accumulates in f32"},
       {R"("output_dtype": "f64")", "accumulates in f32"},

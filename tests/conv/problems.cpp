@@ -1,4 +1,5 @@
 #include "tests/conv/problems.hpp"
+#include "plan/select.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -61,7 +61,8 @@ struct PlainMainloop : MainloopDefaults {
       static_assert(SLABS == 1);
 #pragma unroll
       for (int i = 0; i < BLOCK_N / 2; ++i)
-        d[(rows.first + wgmma_row(i / 2 % 2)) * N + column + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2] = acc[0][i];
+        d[(rows.first + wgmma_row(i / 2 % 2)) * N + column + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2] =
+            acc[0][i];
     }
   };
 };
