@@ -87,7 +87,7 @@ class Direct final : public Strategy {
     Launch launch{{jit::Template::builtin("pool/max_pool.cu"), "max_pool", g_.constants()},
                   {.block = {static_cast<std::uint32_t>(tile[0])}, .overlap_prior = true},
                   [&g = g_, vector, threads = tile[0]](const Call& call, Binding& binding) {
-                    const ConvParams params = g.params(call);
+                    const conv::ConvParams params = g.params(call);
                     binding.pass(params);
                     binding.set_grid(ceil_div(conv::pixels_of(params) * (g.out_channels / vector), threads));
                   }};
@@ -148,10 +148,10 @@ class MaxPoolOp final : public Op {
   }
 
   Launch reference(const PrecisionGuarantee& precision) const override {
-    return conv::reference_launch({jit::Template::builtin("pool/reference.cu"), "max_pool_reference", {}},
-                                  geometry_, descriptor_.layout, precision.math, [this](const ConvParams& p) {
-                                    return conv::pixels_of(p) * geometry_.out_channels;
-                                  });
+    return conv::reference_launch(
+        {jit::Template::builtin("pool/reference.cu"), "max_pool_reference", {}}, geometry_,
+        descriptor_.layout, precision.math,
+        [this](const conv::ConvParams& p) { return conv::pixels_of(p) * geometry_.out_channels; });
   }
 
  private:

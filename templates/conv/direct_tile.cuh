@@ -76,7 +76,7 @@ struct ThreadTile {
   __device__ int column(int span) const { return span * SPAN_PITCH + column_set * SPAN; }
 };
 
-// Deals a grid of ROWS x COLUMNS items to the block's threads, at most WIDTH of them side by side. A thread's
+// Maps a grid of ROWS x COLUMNS items to the block's threads, at most WIDTH of them side by side. A thread's
 // items are a fixed distance apart, so their addresses differ by constants.
 template <int ROWS, int COLUMNS, int WIDTH = THREADS>
 struct ThreadMap {

@@ -8,8 +8,7 @@
 //   IN_D/H/W, OUT_D/H/W        extents, or -1 where they come with the launch
 //   KD, KH, KW, STRIDE_D/H/W, PAD_D/H/W, DILATION_D/H/W
 //   INPUT, WEIGHT, OUTPUT      their `Strides`
-//   EPILOGUE, EPILOGUE_*       the epilogue's code and operands, from `Expression::stamp` of
-//   plan/expression.hpp
+//   EPILOGUE, EPILOGUE_*       the epilogue's code and operands: see plan/expression.hpp
 // A padded extent, and so every coordinate, fits an int. Offsets and pixel counts may not.
 #pragma once
 

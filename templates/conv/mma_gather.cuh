@@ -60,7 +60,8 @@ struct ComparedWindow {
   }
 };
 
-// The same in one register and one instruction, with a bit for each of the filter's columns, rows and planes.
+// `ComparedWindow` in one register and one instruction, with a bit for each of the filter's columns, rows and
+// planes.
 template <int COLUMNS, int ROWS, int PLANES>
 struct MaskedWindow {
   static constexpr u32 NOWHERE = 1u << 31;

@@ -22,8 +22,8 @@ struct RelayedOutput {
   static constexpr int LINES = ALONG_PIXELS ? CHANNELS : PIXELS;
   static constexpr int LENGTH = ALONG_PIXELS ? PIXELS : CHANNELS;
 
-  // A thread takes WIDTH results of every LINE_STEP-th line, and reads BATCH lines before it writes any.
   static constexpr int CHANNEL_WIDTH = ACCESS_WIDTH<OUTPUT, ACCESS_WIDTH<PixelOperands, 4>>;
+  // A thread takes WIDTH results of every LINE_STEP-th line, and reads BATCH lines before it writes any.
   static constexpr int WIDTH = ALONG_PIXELS ? smaller(PIXEL_RUN, 4) : CHANNEL_WIDTH;
   static constexpr expression::Along ALONG = ALONG_PIXELS ? expression::PIXELS : expression::CHANNELS;
   static constexpr int LINE_THREADS = LENGTH / WIDTH;

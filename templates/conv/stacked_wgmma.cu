@@ -103,8 +103,9 @@ struct StackedMainloop : SlicedMainloop<PatchSource, BLOCK_N, true> {
 
     __device__ Pixel pixel(int row) const { return pixel_at(row % 64 / 8 * SLABS + row / 64, row % 8); }
     __device__ bool holds(int row) const { return pixel(row).h < OUT_H && pixel(row).w < OUT_W; }
+    // Only pixel operands are read for a row that is not held.
     __device__ ResultOffsets offsets(int row) const {
-      return holds(row) ? conv.offsets(pixel(row)) : ResultOffsets{0, {0}};
+      return !HAS_PIXEL_OPERANDS || holds(row) ? conv.offsets(pixel(row)) : ResultOffsets{};
     }
   };
 };

@@ -18,7 +18,7 @@ using Channels = Vector<Acc, THREAD_N>;
 
 constexpr int THREADS = 32 * WARPS;
 constexpr int LANES = BLOCK_N / THREAD_N;
-constexpr int SEATS = THREADS / LANES;
+constexpr int THREAD_ROWS = THREADS / LANES;
 constexpr u32 FILTERS = OUT_CHANNELS * GROUP_IN;
 constexpr u32 FILTER_TILES = ceil_div(FILTERS, BLOCK_N);
 constexpr int OWN_TAPS = THREAD_KH * KW;
@@ -145,12 +145,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   const Cover<Columns, THREAD_OW> across{static_cast<u32>(conv.out_w())};
   // In a round, each thread takes one patch.
   const u32 patches = params.batch * conv.out_d() * down.count() * across.count();
-  const u32 end = filter < FILTERS ? smaller<u32>(patches, (part.first + part.count) * SEATS) : 0;
+  const u32 end = filter < FILTERS ? smaller<u32>(patches, (part.first + part.count) * THREAD_ROWS) : 0;
   wait_for_prior_kernel();
 
   Channels acc[OWN_TAPS] = {};
 #pragma unroll 1
-  for (u32 patch = part.first * SEATS + threadIdx.x / LANES; patch < end; patch += SEATS) {
+  for (u32 patch = part.first * THREAD_ROWS + threadIdx.x / LANES; patch < end; patch += THREAD_ROWS) {
     Pixel first = pixel_in<u32>(patch, conv.out_d(), down.count(), across.count());
     first.h = down.start(first.h);
     first.w = across.start(first.w);

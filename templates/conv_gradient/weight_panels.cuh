@@ -70,18 +70,18 @@ class PanelLoader {
   using P = Panel<IS_INPUT>;
   static constexpr int WIDTH = IS_INPUT ? INPUT_WIDTH : OUTPUT_WIDTH;
   static constexpr int LANES = IS_INPUT ? INPUT_LANES : OUTPUT_LANES;
-  static constexpr int SEATS = THREADS / LANES;
+  static constexpr int THREAD_ROWS = THREADS / LANES;
   static constexpr bool HAS_TAPS = IS_INPUT && TAPS > 1;
   static constexpr bool ASYNC = HAS_ASYNC_COPY && WIDTH * sizeof(T) >= 4;
 
-  static constexpr int PASS_PIXELS = P::ALONG ? LANES * WIDTH : SEATS;
+  static constexpr int PASS_PIXELS = P::ALONG ? LANES * WIDTH : THREAD_ROWS;
   static constexpr int PASSES = BLOCK_K / PASS_PIXELS;
-  static constexpr int ACCESSES = ceil_div(P::ROWS, P::ALONG ? SEATS : LANES* WIDTH);  // In one pass.
+  static constexpr int ACCESSES = ceil_div(P::ROWS, P::ALONG ? THREAD_ROWS : LANES* WIDTH);  // In one pass.
   static constexpr int RUN =
       P::ALONG ? common_divisor(common_divisor(ACCESSES, P::ROWS), IS_INPUT ? CHUNK : SPAN_OUT) : 1;
   static constexpr int RUNS = ACCESSES / RUN;
   static constexpr int RUN_PITCH = P::ALONG ? RUN : LANES * WIDTH;
-  static constexpr bool FILLS_PANEL = ACCESSES * (P::ALONG ? SEATS : LANES * WIDTH) == P::ROWS;
+  static constexpr bool FILLS_PANEL = ACCESSES * (P::ALONG ? THREAD_ROWS : LANES * WIDTH) == P::ROWS;
   static_assert(THREADS % LANES == 0 && BLOCK_K % PASS_PIXELS == 0);
 
  public:

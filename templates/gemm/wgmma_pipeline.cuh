@@ -16,9 +16,8 @@
 //   Loader{problem, maps, work, first step}
 //     issue_next(stage, barrier)   starts the loads of the next step, which complete on the barrier
 //   Mma{stages, first row}
-//     issue(accumulators, step)    commits the step's wgmma, and leaves at most PENDING groups of them
-//     running
-//   Rows{problem, work, first row}  a warpgroup's rows of the tile, as `Output` takes them
+//     issue(accumulators, step)    commits the step's wgmma, and leaves at most PENDING groups running
+//   Rows{problem, work, first row} a warpgroup's rows of the tile, as `Output` takes them
 //   Output{problem, maps, buffer, shared, named barrier, whether this is the warpgroup's first warp}
 //     BUFFER_BYTES, Shared         a warpgroup's shared memory; one thread calls `Shared::set_up()`
 //     prepare(rows, column)        is called before a tile's mainloop
