@@ -4,7 +4,7 @@
 
 namespace kstamp::python {
 
-Site open_site(const RuntimeOptions& options, std::optional<int> gpu) {
+RuntimeOnGpu open_on_gpu(const RuntimeOptions& options, std::optional<int> gpu) {
   if (options.target) return {Runtime(options), std::nullopt};
   if (gpu) {
     int count = 0;
@@ -25,6 +25,6 @@ GpuScope::GpuScope(std::optional<int> gpu) {
 
 const char* device_name() { return "cuda"; }
 
-bool kernels_can_read(dl::DeviceType type) { return type == dl::cuda || type == dl::cuda_managed; }
+bool kernels_can_read(DLDeviceType type) { return type == kDLCUDA || type == kDLCUDAManaged; }
 
 }  // namespace kstamp::python

@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "kstamp/select_each.hpp"
 #include "kstamp/trial.hpp"
-#include "plan/signature.hpp"
+#include "plan/call.hpp"
 #include "python/extension/gpu.hpp"
 #include "python/extension/module.hpp"
 #include "python/extension/views.hpp"
@@ -18,7 +18,7 @@ namespace {
 using namespace nb::literals;
 
 /// A plan or an error for each row.
-nb::list select_rows(const Site& site, const std::vector<std::string>& rows,
+nb::list select_rows(const RuntimeOnGpu& on_gpu, const std::vector<std::string>& rows,
                      std::optional<std::size_t> max_workspace, bool deterministic, unsigned threads) {
   std::vector<Selection> selections(rows.size());
   {
@@ -33,18 +33,18 @@ nb::list select_rows(const Site& site, const std::vector<std::string>& rows,
         selections[i].error = error;
       }
     }
-    const GpuScope scope(site.gpu);
+    const GpuScope scope(on_gpu.gpu);
     const auto keep = [&](Selection selection) {
       selections[places[selection.index]] = std::move(selection);
       check_signals();
       return true;
     };
-    select_each(site.runtime, problems, keep,
+    select_each(on_gpu.runtime, problems, keep,
                 {.max_workspace = max_workspace, .deterministic = deterministic}, threads);
   }
   nb::list results;
   for (const Selection& selection : selections)
-    results.append(selection.plan ? nb::cast(PlanOnGpu{*selection.plan, site.gpu})
+    results.append(selection.plan ? nb::cast(PlanOnGpu{*selection.plan, on_gpu.gpu})
                                   : to_python(*selection.error));
   return results;
 }
@@ -131,27 +131,26 @@ void run(const PlanOnGpu& self, const nb::list& objects, nb::handle workspace,
 
 PlanOnGpu prepare(const PlanOnGpu& self, const nb::list& objects, nb::handle memory,
                   std::optional<std::uintptr_t> stream) {
-  std::vector<Argument> constants = self.plan.arguments();
-  std::erase_if(constants, [](const Argument& argument) { return !argument.is_constant; });
+  const std::vector<Argument> constants = detail::constants_of(self.plan.arguments());
   return {with_tensors(self, constants, objects, "memory", memory, stream,
                        [&](auto... call) { return self.plan.prepare(call...); }),
           self.gpu};
 }
 
 template <class Work>
-auto on_gpu(const PlanOnGpu& self, const Work& work) {
+auto without_gil(const PlanOnGpu& self, const Work& work) {
   const nb::gil_scoped_release released;
   const GpuScope scope(self.gpu);
   return work(self.plan);
 }
 
 nb::tuple check_plan(const PlanOnGpu& self, std::uint64_t seed) {
-  const CheckResult result = on_gpu(self, [&](const Plan& plan) { return check(plan, seed); });
+  const CheckResult result = without_gil(self, [&](const Plan& plan) { return check(plan, seed); });
   return nb::make_tuple(result.passed, result.worst_error, result.message);
 }
 
 nb::tuple measure_plan(const PlanOnGpu& self) {
-  const Timing timing = on_gpu(self, [](const Plan& plan) { return measure(plan); });
+  const Timing timing = without_gil(self, [](const Plan& plan) { return measure(plan); });
   return nb::make_tuple(timing.microseconds, timing.operations, timing.bytes);
 }
 
