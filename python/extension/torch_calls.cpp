@@ -16,7 +16,10 @@
 namespace kstamp::python {
 namespace {
 
-using Views = std::array<View, detail::max_slots>;
+/// No function of `kstamp.torch` takes more. Every call clears arrays of this size.
+constexpr std::size_t max_call_tensors = 8;
+
+using Views = std::array<View, max_call_tensors>;
 
 /// Its references are never dropped, since tables live as long as the process.
 class Torch {
@@ -112,7 +115,7 @@ class Launcher {
 
   /// Two outputs come as a tuple.
   nb::object launch(const nb::args& objects, const Views& views, std::size_t count) const {
-    std::array<Tensor, detail::max_slots> tensors;
+    std::array<Tensor, max_call_tensors> tensors;
     std::size_t used = 0;
     for (std::size_t i = 0; i < count; ++i) {
       if (views[i].has_dtype) tensors[used++] = in_plan_order(views[i].tensor);

@@ -12,12 +12,13 @@ namespace {
 using namespace nb::literals;
 
 std::optional<DType> dtype_of(DLDataType type) {
-  if (type.lanes != 1) return std::nullopt;
-  if (type.code == kDLBfloat && type.bits == 16) return DType::bf16;
-  if (type.code == kDLFloat && type.bits == 16) return DType::f16;
-  if (type.bits != 32 && type.bits != 64) return std::nullopt;
-  if (type.code == kDLFloat) return type.bits == 32 ? DType::f32 : DType::f64;
-  if (type.code == kDLInt) return type.bits == 32 ? DType::i32 : DType::i64;
+  using enum DTypeInfo::Format;
+  for (const DTypeInfo& info : dtype_table) {
+    const DLDataTypeCode code = info.format == ieee_float    ? kDLFloat
+                                : info.format == brain_float ? kDLBfloat
+                                                             : kDLInt;
+    if (type.code == code && type.bits == 8 * info.bytes && type.lanes == 1) return info.dtype;
+  }
   return std::nullopt;
 }
 
