@@ -220,7 +220,10 @@ class Stem final : public Strategy {
   /// A high estimate of a thread's registers.
   i64 registers(const Reading& reading, const StemTile& t) const {
     const i64 operands = g_.live_pixel_operands();
-    const i64 for_results = operands > 0 ? (1 + operands) * (t.block_n / 4 + 4) : 16;
+    const bool is_widened = !g_.output_and_elements(
+        [&](const Operand& operand) { return operand.element_bytes <= g_.element_bytes(); });
+    const i64 for_results =
+        (operands > 0 ? (1 + operands) * (t.block_n / 4 + 4) : 16) + (is_widened ? t.block_n / 4 : 0);
     const i64 for_strides = g_.dynamic || (g_.output.vector_width() == 1 && !has_pixel_pairs()) ? 16 : 0;
     return t.block_n / 2 + g_.channel_operands() * t.block_n / 4 + reading.offsets +
            std::max(4 * burst(reading), for_results) + for_strides + 28;

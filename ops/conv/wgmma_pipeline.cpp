@@ -91,8 +91,11 @@ bool is_promising(const Geometry& g, const WgmmaTile& t, bool staged_output) {
   // The least room for registers serves only the plainest epilogue without a spill.
   const i64 for_operands = g.live_pixel_operands() * (staged_output ? 8 : 32) +
                            4 * std::clamp<i64>(g.channel_operands() - 3, 0, 6);
+  // A thread that stores its own results has an address in each pixel operand for each of its rows.
+  const i64 for_more_rows =
+      24 * std::max<i64>(g.live_pixel_operands() - 1, 0) * (t.block_m / t.consumers / 64 - 1);
   const i64 for_stores = staged_output ? 0 : g.epilogue_nodes() == 0 && g.output.element_bytes == 2 ? 8 : 32;
-  if (t.spare_registers() < least_spare_registers + for_stores + for_operands) return false;
+  if (t.spare_registers() < least_spare_registers + for_stores + for_operands + for_more_rows) return false;
   // Narrow tiles are for problems too small to fill the GPU, or for few channels.
   const bool is_narrow = t.block_n <= 32 && t.block_n < g.out_channels;
   const bool is_plain = t.consumers == 1 && t.teams == 1;

@@ -30,9 +30,11 @@ struct RelayedOutput {
   static constexpr int LINE_STEP = 128 / LINE_THREADS;
   // Each batch waits for its pixel operands. Lines of pixels share one address, which leaves registers for
   // more.
-  static constexpr int BATCH = smaller(
-      LINES / LINE_STEP,
-      PixelOperands::COUNT > 1 ? 2 : (WIDTH == 4 ? 4 : 8) * (ALONG_PIXELS && HAS_PIXEL_OPERANDS ? 2 : 1));
+  static constexpr int BATCH =
+      smaller(LINES / LINE_STEP,
+              PixelOperands::COUNT > 1
+                  ? 2
+                  : (WIDTH == 4 ? 4 : 8) * (ALONG_PIXELS && PixelOperands::BYTES == sizeof(T) ? 2 : 1));
 
   // One channel's `ChannelValues` in whole 16 bytes: the pairs, and then the odd one.
   static constexpr int LANES = ChannelValues::LANES;

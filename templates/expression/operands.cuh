@@ -20,6 +20,8 @@ struct Operand {
   using Layout = Layout_;
   static constexpr int INDEX = INDEX_;
   static constexpr bool PER_IMAGE = PER_IMAGE_;
+  // From each of the result's pixels to the next; 0 where that is no one number.
+  static constexpr i64 PIXEL_STRIDE = PER_IMAGE ? 0 : Layout::PIXEL;
 
   static __device__ __forceinline__ const Type* address(const OperandWord* words) {
     return static_cast<const Type*>(words[WORD].address);
@@ -89,6 +91,7 @@ enum Along { CHANNELS, PIXELS };
 template <class A, class... Operands>
 struct PixelOperands {
   static constexpr int COUNT = sizeof...(Operands);
+  static constexpr int BYTES = (0 + ... + sizeof(typename Operands::Type));  // Loaded for one result.
   // So many neighbouring channels are one aligned access of each operand: the least of their powers of two.
   static constexpr int VECTOR =
       (16 | ... | Operands::Layout::VECTOR) & -(16 | ... | Operands::Layout::VECTOR);
@@ -121,8 +124,7 @@ struct PixelOperands {
   // needs only the index, which spares the divisions that lead to `general`.
   static __device__ __forceinline__ Offsets of_index([[maybe_unused]] i64 index,
                                                      [[maybe_unused]] const Offsets& general) {
-    return {
-        {(Operands::Layout::PIXEL > 0 ? index * Operands::Layout::PIXEL : general.of[Operands::INDEX])...}};
+    return {{(Operands::PIXEL_STRIDE > 0 ? index * Operands::PIXEL_STRIDE : general.of[Operands::INDEX])...}};
   }
 
   template <class Operand, int N, Along ALONG>

@@ -29,7 +29,7 @@
 #include "gemm/accumulators.cuh"
 #include "ptx/block.cuh"
 #include "ptx/cluster.cuh"
-#include "ptx/mbarrier.cuh"
+#include "ptx/tma.cuh"
 #include "ptx/wgmma.cuh"
 
 constexpr int WARPGROUPS = CONSUMERS * TEAMS;

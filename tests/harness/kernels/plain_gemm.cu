@@ -3,7 +3,6 @@
 #include <common/types.cuh>
 
 #include "gemm/wgmma_operands.cuh"
-#include "ptx/tma.cuh"
 
 struct PlainMainloop : MainloopDefaults {
   struct Problem {
