@@ -1,4 +1,5 @@
 // Preparing constant weights once, after which a run repacks no weight.
+#include <algorithm>
 #include <utility>
 
 #include "kstamp/conv.hpp"
@@ -46,7 +47,9 @@ struct PreparedCase {
   /// The output's bytes. The output and the workspace start as poison, and only the run's launches are
   /// listed.
   std::vector<std::byte> run(const Plan& which) const {
-    const detail::Buffer& output = buffers.back();
+    const std::vector<detail::Slot>& slots = Access::op(plan.problem()).signature().slots();
+    const auto slot = std::ranges::find_if(slots, [](const auto& each) { return each.argument.is_output; });
+    const detail::Buffer& output = buffers[static_cast<std::size_t>(slot - slots.begin())];
     output.poison_all(*device);
     const detail::Buffer workspace = tools.make_workspace(which.workspace_size());
     device->take_launches();
