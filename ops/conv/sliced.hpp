@@ -1,4 +1,4 @@
-// The host side of templates/conv/sliced_feed.cuh: what the strategies that load through it share.
+// The host side of templates/conv/sliced_mainloop.cuh: what the strategies that load through it share.
 #pragma once
 
 #include "ops/conv/strategies.hpp"
@@ -9,9 +9,9 @@ namespace kstamp::detail::conv {
 
 /// What a kernel's `Source` makes of a tile.
 struct SlicedSource {
-  i64 tiles = 0;   ///< Of pixels, in the largest call.
-  i64 pixels = 0;  ///< Of one tile.
-  i64 slices = 0;  ///< For each BLOCK_K channels.
+  i64 tiles = 0;   ///< Tiles of pixels in the largest call.
+  i64 pixels = 0;  ///< Output pixels of one tile.
+  i64 slices = 0;  ///< Slices for each BLOCK_K channels.
   i64 step_taps = 1;
   // Of one slice.
   i64 taps = 1;
@@ -19,7 +19,7 @@ struct SlicedSource {
   i64 room_rows = 0;
   bool is_im2col = false;
   bool keeps_filter = false;
-  bool reads_planes = false;  ///< Of a channels-first input, which then needs no copy.
+  bool reads_planes = false;  ///< Whether it reads a channels-first input with no copy.
   /// Where the columns do not simply count pixels: this many, from a multiple of it, are neighbours in a row.
   std::optional<i64> row_run{};
 };
@@ -29,7 +29,7 @@ class SlicedStrategy : public Strategy {
   std::string_view cost_model() const final { return wgmma_cost_model; }
   using Constants = std::function<std::vector<jit::Constant>(const Geometry&)>;
 
-  /// One call's maps of the input and of the output or residual, and its tiles of pixels.
+  /// One call's maps of the input and of the output or its staged operand, and its tiles of pixels.
   struct Maps {
     std::function<jit::TensorMapSpec(const Geometry&, const ConvParams&, const Box&)> input;
     std::function<jit::TensorMapSpec(const Geometry&, const Operand&, const ConvParams&, const Box&)> output;
@@ -50,7 +50,7 @@ class SlicedStrategy : public Strategy {
   /// The channels that one TMA store takes.
   virtual i64 output_panel(const WgmmaTile& tile) const = 0;
   /// `loads_of`, and what the kernel makes of them.
-  virtual WgmmaFeed feed_of(const WgmmaTile& tile, const SlicedSource& source) const = 0;
+  virtual WgmmaMainloop mainloop_of(const WgmmaTile& tile, const SlicedSource& source) const = 0;
 
   /// `wgmma_refusal`, and what a flipped filter rules out.
   std::string sliced_refusal() const;
@@ -58,7 +58,7 @@ class SlicedStrategy : public Strategy {
   /// Whether every block can keep to one tile of channels, with few SMs left idle.
   bool can_keep_filter(const WgmmaTile& tile) const;
   /// `buffer_bytes` is one team's room for results.
-  WgmmaFeed loads_of(const WgmmaTile& tile, const SlicedSource& source, i64 buffer_bytes) const;
+  WgmmaMainloop loads_of(const WgmmaTile& tile, const SlicedSource& source, i64 buffer_bytes) const;
   /// `constants` gives the kernel's own, for the geometry after layout correction.
   Recipe sliced_recipe(const TileValues& values, const SlicedSource& source, Maps maps,
                        const Constants& constants) const;

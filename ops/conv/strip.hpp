@@ -6,7 +6,7 @@
 
 namespace kstamp::detail::conv {
 
-/// As `Lattice` of templates/conv/strip.cuh.
+/// The inputs that outputs read along one axis: `Lattice` of templates/conv/lattice.cuh.
 struct Lattice {
   Lattice(const Geometry& g, std::size_t axis);
 
@@ -22,7 +22,7 @@ struct StripBlock {
   i64 padded_ow = 0;
   i64 pixel_bytes = 0;
   i64 threads = 0;
-  i64 registers = 0;      ///< Of a thread; an estimate on the high side.
+  i64 registers = 0;      ///< A high estimate of a thread's registers.
   i64 scratch_bytes = 0;  ///< Shared memory that takes the filter's place once that is read.
   /// A scheduler's cycles on one warp: before its first step, in a step, and in one that only opens rows.
   double setup_cycles = 0, step_cycles = 0, opening_cycles = 0;

@@ -11,11 +11,13 @@ constexpr i64 least_bytes_in_flight = 64 << 10;
 
 i64 panel_of(const Geometry& g) { return g.out_channels <= 16 ? 16 : g.out_channels <= 32 ? 32 : 64; }
 
-/// `RelayedOutput::Buffer` of each consumer: a piece's padded lines, its sites, and the channels' terms.
+/// `RelayedOutput::Buffer` of each consumer: a piece's padded lines, its pixels' offsets, and the channel
+/// operands.
 i64 relay_bytes(const Geometry& g, const WgmmaTile& t) {
   const i64 channels = g.out_channels <= 8 ? 8 : panel_of(g);
   const i64 sums = has_pixels_innermost(g.output) ? channels * (64 + 8) : 64 * (channels + 4);
-  return t.consumers * (4 * sums + 16 * 64) + 16 * t.block_m;
+  const i64 offsets = 1 + std::max<i64>(std::ssize(g.pixel_operands()), 1);
+  return t.consumers * (4 * sums + 8 * offsets * 64) + 4 * round_up(g.channel_lanes(), 4) * t.block_m;
 }
 
 /// PIXEL_RUN of templates/conv/relayed_output.cuh.
@@ -25,7 +27,9 @@ i64 output_run(const Geometry& g, const SlicedSource& source) {
     return source.row_run ? std::min(*source.row_run, pixel_run(g, operand))
                           : pixel_run(g, with_rows_joined(operand));
   };
-  return std::min(run_of(g.output), run_of(g.has(EpilogueStep::Kind::residual) ? g.residual : g.output));
+  i64 run = run_of(g.output);
+  for (const Operand& operand : g.element_operands()) run = std::min(run, run_of(operand));
+  return run;
 }
 
 }  // namespace
@@ -55,7 +59,12 @@ std::vector<TileAxis> SwappedStrategy::axes_with(std::vector<int> widths) const 
 
 bool SwappedStrategy::is_sound(const WgmmaTile& t) const {
   if (t.block_m % (64 * t.consumers) != 0 || t.block_m > 128 * t.consumers) return false;
-  if (t.spare_registers() < (staged_output_ ? 40 : 64)) return false;
+  // A thread that stages the output keeps the channel operands of two channels of each 64.
+  const i64 needed = staged_output_
+                         ? 40 + t.block_m / t.consumers / 32 * std::max<i64>(g_.channel_operands() - 3, 0)
+                         : 64 + 4 * std::clamp<i64>(g_.channel_operands() - 3, 0, 8) +
+                               16 * std::max<i64>(g_.live_pixel_operands() - 1, 0);
+  if (t.spare_registers() < needed) return false;
   if (t.split_k > 1)
     return t.teams == 1 && t.block_m == 64 * t.consumers && t.consumers <= 2 &&
            (t.block_m * t.block_n <= 64 * 64 || t.blocks_per_sm == 1);
@@ -69,20 +78,20 @@ SlicedSource SwappedStrategy::keeping_filter_if_room(const WgmmaTile& t, SlicedS
   if (source.keeps_filter) {
     const i64 stage_bytes = t.block_n * t.block_k * g_.element_bytes();
     const i64 stages = std::max(least_stages, ceil_div(least_bytes_in_flight / t.blocks_per_sm, stage_bytes));
-    source.keeps_filter = wgmma_shared_bytes(t, feed_of(t, source), stages) <= wgmma_room(target_, t);
+    source.keeps_filter = wgmma_shared_bytes(t, mainloop_of(t, source), stages) <= wgmma_room(target_, t);
   }
   return source;
 }
 
 i64 SwappedStrategy::output_panel(const WgmmaTile& /*tile*/) const { return panel_of(g_); }
 
-WgmmaFeed SwappedStrategy::feed_of(const WgmmaTile& t, const SlicedSource& source) const {
+WgmmaMainloop SwappedStrategy::mainloop_of(const WgmmaTile& t, const SlicedSource& source) const {
   const i64 buffer_rows = source.pixels + (source.pixels == t.block_n ? 0 : 1);
-  WgmmaFeed feed = loads_of(
+  WgmmaMainloop mainloop = loads_of(
       t, source,
       staged_output_ ? t.block_m / 64 * round_up(buffer_rows * panel_of(g_) * 2, 1024) : relay_bytes(g_, t));
-  feed.is_swapped = true;
-  return feed;
+  mainloop.is_swapped = true;
+  return mainloop;
 }
 
 double SwappedStrategy::fit(TileValues& values, const SlicedSource& source, Objection object) const {
@@ -94,7 +103,7 @@ double SwappedStrategy::fit(TileValues& values, const SlicedSource& source, Obje
   const i64 slices = source.slices * ceil_div(g_.group_in(), t.block_k);
   if (source.taps > source.step_taps && slices % t.split_k != 0)
     return object("SPLIT_K must divide the {} patches of a tile", slices);
-  return fit_wgmma_tile(g_, target_, values, feed_of(t, source), object);
+  return fit_wgmma_tile(g_, target_, values, mainloop_of(t, source), object);
 }
 
 Recipe SwappedStrategy::recipe_of(const TileValues& values, const SlicedSource& source, Maps maps,

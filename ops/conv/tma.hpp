@@ -34,8 +34,8 @@ bool is_pointwise(const Geometry& geometry);
 /// Whether TMA can address the operand as a matrix of (channel, pixel).
 bool is_matrix(const Geometry& geometry, const Operand& operand);
 
-/// Whether TMA can write the output, and read the residual, as matrices of (channel, pixel). A store writes
-/// whole 16 bytes, so a pixel's channels must end on them.
+/// Whether TMA can write the output, and read its staged operand, as matrices of (channel, pixel). A store
+/// writes whole 16 bytes, so a pixel's channels must end on them.
 bool tma_can_store(const Geometry& geometry);
 
 /// Whether a product whose rows are pixels writes whole sectors straight from its registers.
@@ -48,10 +48,11 @@ struct Box {
   i64 swizzle_bytes = 0;
 };
 
-/// For templates/conv/channel_rows.cuh: `rows` of `block_k` input channels, or of all where those are fewer.
+/// The box of templates/conv/channel_rows.cuh: `rows` of `block_k` input channels, or of all where those are
+/// fewer.
 Box channel_rows(const Geometry& geometry, i64 rows, i64 block_k);
 
-/// For `LinesInnermost`: `rows` of a panel of 16-bit channels, or of all `channels` where those are fewer.
+/// The box of `MnMajor`: `rows` of a panel of 16-bit channels, or of all `channels` where those are fewer.
 inline Box panel_box(i64 rows, i64 panel, i64 channels) {
   return {rows, std::min(panel, round_up(channels, 8)), 2 * panel};
 }
@@ -70,7 +71,7 @@ jit::TensorMapSpec patches_map(const Geometry& geometry, const Operand& operand,
 jit::TensorMapSpec spans_map(const Geometry& geometry, const Operand& operand, i64 batch, const Box& box);
 /// Dense channels-first filters as a matrix of (channel and tap, output channel).
 jit::TensorMapSpec filter_rows_map(const Geometry& geometry, const Box& box);
-/// For the output or the residual, where it `is_matrix`.
+/// The map of the output or of its staged operand, where it `is_matrix`.
 jit::TensorMapSpec output_map(const Geometry& geometry, const Operand& operand, const ConvParams& params,
                               const Box& box);
 

@@ -9,7 +9,7 @@ namespace {
 
 constexpr i64 max_stages = 12;
 constexpr i64 max_cluster = 8;
-// Beside its sums, a thread holds addresses and the epilogue's terms.
+// Beside its sums, a thread holds addresses and the epilogue's channel operands.
 constexpr i64 least_spare_registers = 40;
 
 /// Room of their own spares the parts of a split reduction a barrier across the cluster.
@@ -17,7 +17,7 @@ bool parts_reuse_stages(const WgmmaTile& t) { return t.gathered_results() * 4 > 
 
 }  // namespace
 
-void WgmmaFeed::count_flaws(i64 rows, i64 row_bytes, i64 pixel_bytes) {
+void WgmmaMainloop::count_flaws(i64 rows, i64 row_bytes, i64 pixel_bytes) {
   constexpr i64 line_bytes = 128;
   const i64 pitch = round_up(pixel_bytes, 16);
   if (pitch > row_bytes && pitch % row_bytes != 0)
@@ -27,16 +27,16 @@ void WgmmaFeed::count_flaws(i64 rows, i64 row_bytes, i64 pixel_bytes) {
   unloaded_bytes += real(rows * row_bytes) * empty_share(pitch, row_bytes);
 }
 
-i64 wgmma_shared_bytes(const WgmmaTile& t, const WgmmaFeed& feed, i64 stages) {
-  i64 loads = stages * round_up(feed.loaded_bytes, 1024);
-  i64 buffer = feed.staged_output ? t.block_m * t.block_n * 2 : 0;
+i64 wgmma_shared_bytes(const WgmmaTile& t, const WgmmaMainloop& mainloop, i64 stages) {
+  i64 loads = stages * round_up(mainloop.loaded_bytes, 1024);
+  i64 buffer = mainloop.staged_output ? t.block_m * t.block_n * 2 : 0;
   i64 control = 16 * (stages + t.warpgroups());
-  if (const auto& own = feed.sliced) {
+  if (const auto& own = mainloop.sliced) {
     const i64 slots = ceil_div(stages - 1, own->slot_steps) + 1;
     loads = stages * own->stage_bytes + own->filter_bytes + slots * own->slot_bytes;
     buffer = own->buffer_bytes;
   }
-  if (!feed.is_swapped) control += t.warpgroups() * 12 * t.block_n;  // The epilogue's terms.
+  if (!mainloop.is_swapped) control += t.warpgroups() * 4 * mainloop.channel_lanes * t.block_n;
   const i64 parts = t.gathered_results() * 4;
   return (parts_reuse_stages(t) ? std::max(loads, parts) : loads + parts) + t.teams * buffer + control;
 }
@@ -89,9 +89,13 @@ std::vector<TileAxis> wgmma_axes(const Geometry& g) {
 
 bool is_promising(const Geometry& g, const WgmmaTile& t, bool staged_output) {
   // The least room for registers serves only the plainest epilogue without a spill.
-  const i64 for_residual = !g.has(EpilogueStep::Kind::residual) ? 0 : staged_output ? 8 : 32;
-  const i64 for_stores = staged_output ? 0 : g.epilogue.empty() && g.element_bytes() == 2 ? 8 : 32;
-  if (t.spare_registers() < least_spare_registers + for_stores + for_residual) return false;
+  const i64 for_operands = g.live_pixel_operands() * (staged_output ? 8 : 32) +
+                           4 * std::clamp<i64>(g.channel_operands() - 3, 0, 6);
+  // A thread that stores its own results has an address in each pixel operand for each of its rows.
+  const i64 for_more_rows =
+      24 * std::max<i64>(g.live_pixel_operands() - 1, 0) * (t.block_m / t.consumers / 64 - 1);
+  const i64 for_stores = staged_output ? 0 : g.epilogue_nodes() == 0 && g.output.element_bytes == 2 ? 8 : 32;
+  if (t.spare_registers() < least_spare_registers + for_stores + for_operands + for_more_rows) return false;
   // Narrow tiles are for problems too small to fill the GPU, or for few channels.
   const bool is_narrow = t.block_n <= 32 && t.block_n < g.out_channels;
   const bool is_plain = t.consumers == 1 && t.teams == 1;
@@ -118,31 +122,31 @@ bool fits_a_swizzle(const Geometry& g, const WgmmaTile& t, Objection object) {
   return false;
 }
 
-double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& values, const WgmmaFeed& feed,
-                      Objection object) {
+double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& values,
+                      const WgmmaMainloop& mainloop, Objection object) {
   WgmmaTile t(values);
-  if (t.block_m % 64 != 0 || (t.block_m > 256 && !feed.stacked))
+  if (t.block_m % 64 != 0 || (t.block_m > 256 && !mainloop.stacked))
     return object("BLOCK_M must be 64, 128, 192 or 256");
-  if (const i64 unit = feed.sliced ? 8 : 16; t.block_n % unit != 0 || t.block_n > 256)
+  if (const i64 unit = mainloop.sliced ? 8 : 16; t.block_n % unit != 0 || t.block_n > 256)
     return object("BLOCK_N must be a multiple of {}, up to 256", unit);
   if (t.stages == 1) return object("STAGES must be at least 2");
   if (t.teams > 2) return object("TEAMS must be 1 or 2");
   if (t.blocks_per_sm > 4) return object("BLOCKS_PER_SM must be at most 4");
-  if (t.split_k > max_cluster || (t.split_k > feed.steps && !feed.is_weight_gradient)) {
+  if (t.split_k > max_cluster || (t.split_k > mainloop.steps && !mainloop.is_weight_gradient)) {
     return object("SPLIT_K must be at most {}, and at most the problem's steps", max_cluster);
   }
   if (t.block_m % (64 * t.consumers) != 0)
     return object("each of the CONSUMERS takes a multiple of 64 rows of BLOCK_M");
   if (t.split_k > 1 && t.teams > 1) return object("SPLIT_K needs TEAMS to be 1");
-  if (t.split_k > 1 && feed.passes > 1) return object("SPLIT_K needs a stride of 1");
+  if (t.split_k > 1 && mainloop.passes > 1) return object("SPLIT_K needs a stride of 1");
   if (t.warpgroups() > 4 || t.spare_registers() < least_spare_registers) {
     return object("the sums of BLOCK_M x BLOCK_N do not fit the consumers' registers");
   }
 
-  const auto fits = [&] { return wgmma_shared_bytes(t, feed, t.stages) <= wgmma_room(target, t); };
+  const auto fits = [&] { return wgmma_shared_bytes(t, mainloop, t.stages) <= wgmma_room(target, t); };
   if (t.stages == 0) {
     const i64 useful =
-        t.split_k > 1 && !feed.is_weight_gradient ? ceil_div(feed.steps, t.split_k) : max_stages;
+        t.split_k > 1 && !mainloop.is_weight_gradient ? ceil_div(mainloop.steps, t.split_k) : max_stages;
     t.stages = std::clamp<i64>(useful, 2, max_stages);
     while (t.stages > 2 && !fits()) --t.stages;
     values[WgmmaTile::stages_axis] = static_cast<int>(t.stages);
@@ -151,14 +155,14 @@ double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& value
     return object("{} STAGES of this tile do not fit in {} bytes of shared memory", t.stages,
                   target.shared_per_block);
   }
-  if (feed.tiles * t.split_k > max_int32) return object("the problem has too many tiles");
-  return wgmma_cost(g, target, t, feed);
+  if (mainloop.tiles * t.split_k > max_int32) return object("the problem has too many tiles");
+  return wgmma_cost(g, target, t, mainloop);
 }
 
-Launch wgmma_launch(jit::KernelSpec kernel, const WgmmaTile& t, const WgmmaFeed& feed) {
-  const i64 shared_bytes = wgmma_shared_bytes(t, feed, t.stages);
+Launch wgmma_launch(jit::KernelSpec kernel, const WgmmaTile& t, const WgmmaMainloop& mainloop) {
+  const i64 shared_bytes = wgmma_shared_bytes(t, mainloop, t.stages);
   kernel.constants.push_back({"PARTS_REUSE_STAGES", parts_reuse_stages(t)});
-  kernel.constants.push_back({"STAGED_OUTPUT", feed.staged_output});
+  kernel.constants.push_back({"STAGED_OUTPUT", mainloop.staged_output});
   kernel.constants.push_back(int_constant("SHARED_BYTES", shared_bytes));
   return {std::move(kernel),
           {.block = {static_cast<std::uint32_t>(t.threads())},

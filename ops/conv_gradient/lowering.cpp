@@ -99,8 +99,8 @@ void Lowering::place_operands() {
   bias_at_ = prepared_bytes_ = room_for(f.weight);
   if (!scatters_) return;
 
-  if (f.has(EpilogueStep::Kind::bias)) {
-    f.bias_stride = 1;
+  if (!f.operands.empty()) {
+    f.operands[0].stride[channel_axis] = 1;
     prepared_bytes_ +=
         static_cast<std::size_t>(round_up(f.out_channels * f.element_bytes(), workspace_alignment));
   }
@@ -139,11 +139,13 @@ Launch Lowering::filter_launch() const {
   const i64 width =
       lowest_bit(vector_bytes / f.element_bytes() | (taps_innermost ? pitch : pitch / f.taps()));
   Launch launch{kernel("flip_filter"), {.block = {threads}, .overlap_prior = true}, {}, Stage::prepare};
-  launch.kernel.constants.insert(launch.kernel.constants.end(),
-                                 {{"TAPS_INNERMOST", taps_innermost},
-                                  {"PITCH", pitch},
-                                  int_constant("WIDTH", width),
-                                  {"COPIES_BIAS", scatters_ && f.has(EpilogueStep::Kind::bias)}});
+  launch.kernel.constants.insert(
+      launch.kernel.constants.end(),
+      {{"TAPS_INNERMOST", taps_innermost},
+       {"PITCH", pitch},
+       int_constant("WIDTH", width),
+       {"BIAS_STRIDE", f.operands.empty() ? 0 : gradient_.operands[0].stride[channel_axis]},
+       {"COPIES_BIAS", scatters_ && !f.operands.empty()}});
   const i64 blocks = ceil_div(round_up(f.out_channels, 32) * (pitch / width), threads);
   launch.bind = [self = shared_from_this(), blocks](const Call& call, Binding& binding) {
     binding.set_grid(blocks);

@@ -14,8 +14,8 @@ struct TapPhases {
 
   i64 tap_step;
   i64 reader_step;
-  i64 count;      ///< Of the phases that have a tap.
-  i64 most_taps;  ///< Of one phase. The others have one less.
+  i64 count;      ///< The number of phases that have a tap.
+  i64 most_taps;  ///< The most taps of a phase. The others have one less.
 };
 
 /// The constants of a data gradient's own templates: those of `reversed(geometry)`, and `ALONG_D/H/W`.

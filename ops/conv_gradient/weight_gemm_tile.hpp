@@ -10,8 +10,8 @@ struct WeightPanel {
   bool along = false;
   bool async = false;
   i64 width = 1, lanes = 1;
-  i64 bytes = 0;                           ///< In a stage.
-  i64 passes = 1, accesses = 1, runs = 1;  ///< Of a thread; the last two in each pass.
+  i64 bytes = 0;                           ///< The panel's bytes in a stage.
+  i64 passes = 1, accesses = 1, runs = 1;  ///< A thread's; the last two count one pass.
 };
 
 /// Whether a channel's pixels lie closer together than a pixel's channels.

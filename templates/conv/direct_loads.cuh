@@ -66,13 +66,14 @@ struct Transfer {
 
 // Gathers the inputs. A thread keeps its columns, and takes whole runs.
 class InputSource {
-  using Items = Deal<BLOCK_K / RUN, BLOCK_OW / PIXEL_VECTOR>;
+  using Items = ThreadMap<BLOCK_K / RUN, BLOCK_OW / PIXEL_VECTOR>;
   static constexpr int PER_RUN = RUN / CHANNEL_VECTOR;
 
  public:
   static constexpr int TRANSFERS = Items::COLUMN_TURNS * Items::ROW_TURNS * PER_RUN;
   static constexpr int WIDTH = PIXEL_VECTOR * CHANNEL_VECTOR;
-  static constexpr int SPACING = CHANNEL_VECTOR > 1 ? BLOCK_OW : 1;  // Of an access's elements in the stage.
+  static constexpr int SPACING =
+      CHANNEL_VECTOR > 1 ? BLOCK_OW : 1;  // Between an access's elements in the stage.
 
   __device__ __forceinline__ InputSource(const Conv& conv, const Block& block) : conv_(conv) {
 #pragma unroll
@@ -128,7 +129,7 @@ class InputSource {
 
 // Reads the weights. At least four lanes share a filter, so that they use whole sectors.
 class WeightSource {
-  using Items = Deal<BLOCK_N, BLOCK_K / WEIGHT_VECTOR, larger(THREADS / BLOCK_N, 4)>;
+  using Items = ThreadMap<BLOCK_N, BLOCK_K / WEIGHT_VECTOR, larger(THREADS / BLOCK_N, 4)>;
 
  public:
   static constexpr int TRANSFERS = Items::ROW_TURNS * Items::COLUMN_TURNS;

@@ -9,7 +9,7 @@ __device__ __forceinline__ f32 f16_to_f32(u16 bits) {
   return value;
 }
 
-// Both round to nearest even, and put `low` in the low half.
+// The two conversions below round to nearest even, and put `low` in the low half.
 __device__ __forceinline__ u32 f32_pair_to_f16(f32 low, f32 high) {
   u32 pair;
 #if __CUDA_ARCH__ >= 800

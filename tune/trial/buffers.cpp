@@ -49,8 +49,8 @@ Findings TensorTools::collect(const LoadedKernel& kernel, i64 count, Parameters.
 Buffer TensorTools::allocate(Tensor tensor, std::size_t before, std::size_t after) const {
   const std::size_t used =
       static_cast<std::size_t>(element_span(tensor.shape, tensor.strides)) * size_of(tensor.dtype);
-  const bool is_integer = tensor.dtype == DType::i32 || tensor.dtype == DType::i64;
-  const GuardedMemory memory(device_, before, used, after, is_integer ? integer_poison : nan_poison);
+  const GuardedMemory memory(device_, before, used, after,
+                             is_integer(tensor.dtype) ? integer_poison : nan_poison);
   tensor.data = memory.data;
   tensor.bytes = used;
   return {memory, tensor};
