@@ -25,11 +25,11 @@ struct TileAxis {
 inline constexpr int max_tile_value = 4096;
 
 /// Takes the reason why a tile is impossible. It is put into words only when someone will read it.
-class Objection {
+class Rejection {
  public:
   static constexpr double impossible = std::numeric_limits<double>::infinity();
 
-  explicit Objection(std::string* words = nullptr) : words_(words) {}
+  explicit Rejection(std::string* words = nullptr) : words_(words) {}
 
   template <class... Args>
   double operator()(fmt::format_string<const Args&...> reason, const Args&... args) const {
@@ -71,8 +71,8 @@ class Strategy {
   /// False for a mix of values that another always beats. Such a tile is offered only where pins leave no
   /// other.
   virtual bool worth_trying(const TileValues& /*tile*/) const { return true; }
-  /// Fills in the tile's zeros, and estimates its microseconds; or returns `object(...)`.
-  virtual double cost(TileValues& tile, Objection object) const = 0;
+  /// Fills in the tile's zeros, and estimates its microseconds; or returns `reject(...)`.
+  virtual double cost(TileValues& tile, Rejection reject) const = 0;
   /// For a tile that `cost` accepted.
   virtual Recipe recipe(const TileValues& tile) const = 0;
 

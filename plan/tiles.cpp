@@ -71,8 +71,8 @@ std::vector<RankedTile> rank_tiles(const Strategy& strategy, const std::vector<T
     for_each_tile(axes, [&](const TileValues& offered) {
       if (strategy.worth_trying(offered) != worthy) return;
       TileValues tile = offered;
-      const double cost = strategy.cost(tile, Objection());
-      if (cost < Objection::impossible) tiles.push_back({tile, cost});
+      const double cost = strategy.cost(tile, Rejection());
+      if (cost < Rejection::impossible) tiles.push_back({tile, cost});
     });
   }
   std::stable_sort(tiles.begin(), tiles.end(),
@@ -85,7 +85,7 @@ std::string commonest_rejections(const Strategy& strategy, const std::vector<Til
   std::map<std::string, int> counts;
   for_each_tile(axes, [&](TileValues tile) {
     std::string reason;
-    strategy.cost(tile, Objection(&reason));
+    strategy.cost(tile, Rejection(&reason));
     ++counts[reason];
   });
   std::vector<std::string> reasons;

@@ -140,7 +140,7 @@ class Probe {
     for (const KeptTile& kept : kept_) {
       TileValues values = kept.values;
       times.push_back(kept.strategy == nullptr ? "inf"
-                                               : text("{}", kept.strategy->cost(values, Objection())));
+                                               : text("{}", kept.strategy->cost(values, Rejection())));
     }
     conv::set_wgmma_constants({});
     return times;

@@ -89,9 +89,9 @@ class Direct final : public Strategy {
   std::string refusal() const override { return {}; }
   std::vector<TileAxis> axes() const override { return {{"THREADS", {128, 256}}}; }
 
-  double cost(TileValues& tile, Objection object) const override {
+  double cost(TileValues& tile, Rejection reject) const override {
     constexpr double launch_microseconds = 2;
-    return tile[0] > 1024 ? object("THREADS can be at most 1024") : launch_microseconds;
+    return tile[0] > 1024 ? reject("THREADS can be at most 1024") : launch_microseconds;
   }
 
   Recipe recipe(const TileValues& tile) const override {

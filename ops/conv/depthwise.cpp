@@ -59,10 +59,10 @@ class Depthwise final : public StripStrategy {
     return lines() * g_.kernel[2] * tile[thread_n_axis] * tile[thread_ow_axis] >= 48 && open_rows() > 3;
   }
 
-  double check(const TileValues& tile, Objection object) const override {
+  double check(const TileValues& tile, Rejection reject) const override {
     const i64 widest = copy_width(tile[block_n_axis]);
     if (widest % tile[thread_n_axis] != 0) {
-      return object(
+      return reject(
           "THREAD_N must divide {}, the channels that BLOCK_N and the input's alignment allow in one access",
           widest);
     }

@@ -114,26 +114,26 @@ class DepthwisePlanes final : public Strategy {
     return tile[stages_axis] == 2 || tile[warps_axis] <= 4;
   }
 
-  double cost(TileValues& tile, Objection object) const override {
+  double cost(TileValues& tile, Rejection reject) const override {
     const i64 sums = i64{tile[thread_oh_axis]} * tile[thread_ow_axis];
-    if (sums > most_sums) return object("THREAD_OH x THREAD_OW must be at most {}", most_sums);
-    if (tile[warps_axis] > most_warps) return object("WARPS must be at most {}", most_warps);
-    if (tile[stages_axis] > 2) return object("STAGES must be 1 or 2");
+    if (sums > most_sums) return reject("THREAD_OH x THREAD_OW must be at most {}", most_sums);
+    if (tile[warps_axis] > most_warps) return reject("WARPS must be at most {}", most_warps);
+    if (tile[stages_axis] > 2) return reject("STAGES must be 1 or 2");
     if (tile[stages_axis] == 2 && !can_stage()) {
-      return object("2 STAGES need small dense planes of fixed extents, and one output channel a group");
+      return reject("2 STAGES need small dense planes of fixed extents, and one output channel a group");
     }
     const Block b = block_of(tile);
     if (b.registers > most_registers || b.loads > most_loads_in_row ||
         sums * filter_rows() * g_.kernel[2] > most_unrolled_products) {
-      return object("THREAD_OH x THREAD_OW is too large a patch for a thread's registers, with this filter");
+      return reject("THREAD_OH x THREAD_OW is too large a patch for a thread's registers, with this filter");
     }
     if (b.channels == 0) {
-      return object("2 STAGES need a thread for each of a channel's {} patches, but {} WARPS have fewer",
+      return reject("2 STAGES need a thread for each of a channel's {} patches, but {} WARPS have fewer",
                     patches_in_channel(b), b.warps);
     }
     if (real(g_.out_channels) * real(patches_in_channel(b)) > real(max_int32) ||
         real(g_.batch) * real(b.in_image(g_.out_channels, patches_in_channel(b))) > real(max_int32)) {
-      return object("the problem has too many patches");
+      return reject("the problem has too many patches");
     }
     return microseconds(b);
   }

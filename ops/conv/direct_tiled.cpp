@@ -78,37 +78,37 @@ class DirectTiled final : public Strategy {
             {"BLOCK_K", {0}},     {"STAGES", {0}},      {"BLOCKS_PER_SM", {0}}};
   }
 
-  double cost(TileValues& values, Objection object) const override {
+  double cost(TileValues& values, Rejection reject) const override {
     if (values[split_k_axis] > 1 && !has_clusters()) {
-      return object("SPLIT_K needs the clusters of sm_90 or sm_100, but the target is {}",
+      return reject("SPLIT_K needs the clusters of sm_90 or sm_100, but the target is {}",
                     target_.architecture());
     }
     if (values[split_k_axis] > direct_max_cluster)
-      return object("SPLIT_K must be at most {}", direct_max_cluster);
+      return reject("SPLIT_K must be at most {}", direct_max_cluster);
     for (const auto& [side, block] :
          {std::pair{thread_n_axis, block_n_axis}, {thread_ow_axis, block_ow_axis}}) {
       const int pin = values[side];
       if (pin != 0 && (!is_power_of_two(pin) || pin > max_thread_side || values[block] % pin != 0)) {
-        return object(
+        return reject(
             "THREAD_N and THREAD_OW must be powers of two up to {} that divide BLOCK_N and BLOCK_OW",
             max_thread_side);
       }
     }
     const std::vector<DirectTile> shapes = thread_tiles(values);
-    if (shapes.empty()) return object("BLOCK_N x BLOCK_OW needs more threads than WARPS gives");
+    if (shapes.empty()) return reject("BLOCK_N x BLOCK_OW needs more threads than WARPS gives");
 
     DirectTile best{};
-    double least = Objection::impossible;
+    double least = Rejection::impossible;
     for (const DirectTile& shape : shapes) {
       for (const i64 block_k : depths(shape, values[block_k_axis])) {
         DirectTile t = shape;
         t.block_k = block_k;
-        const double cost = complete(t, values, object);
+        const double cost = complete(t, values, reject);
         if (cost < least) best = t;
         least = std::min(least, cost);
       }
     }
-    if (least == Objection::impossible) return least;
+    if (least == Rejection::impossible) return least;
     values[thread_n_axis] = static_cast<int>(best.thread_n);
     values[thread_ow_axis] = static_cast<int>(best.thread_ow);
     values[block_k_axis] = static_cast<int>(best.block_k);
@@ -196,33 +196,33 @@ class DirectTiled final : public Strategy {
   }
 
   /// Works out the rest of a tile whose BLOCK_K is set, and returns its cost.
-  double complete(DirectTile& t, const TileValues& pins, Objection object) const {
+  double complete(DirectTile& t, const TileValues& pins, Rejection reject) const {
     const DirectAccess& a = access_;
     if (t.threads() > max_threads)
-      return object("the tile needs {} threads, but a block has at most {}", t.threads(), max_threads);
+      return reject("the tile needs {} threads, but a block has at most {}", t.threads(), max_threads);
     if (t.block_k % t.slices != 0 || t.block_k > max_slice_k * t.slices) {
-      return object("BLOCK_K must be 1 to {} times the {} slices that the WARPS make", max_slice_k, t.slices);
+      return reject("BLOCK_K must be 1 to {} times the {} slices that the WARPS make", max_slice_k, t.slices);
     }
     if (t.split_k > std::max<i64>(t.steps(a), 1))
-      return object("SPLIT_K must be at most the problem's steps");
-    if (t.channel_tiles(g_) * t.split_k > max_int32) return object("the problem has too many channel tiles");
+      return reject("SPLIT_K must be at most the problem's steps");
+    if (t.channel_tiles(g_) * t.split_k > max_int32) return reject("the problem has too many channel tiles");
     t.run = cheapest_run(a, t);
 
     const i64 wanted = std::max(pins[blocks_per_sm_axis], 1);
     if (blocks_by_registers(t, t.thread_n * t.thread_ow * a.sum_bytes / 4 + 32) < wanted) {
-      return object("the sums of BLOCK_N x BLOCK_OW do not fit an SM's registers");
+      return reject("the sums of BLOCK_N x BLOCK_OW do not fit an SM's registers");
     }
     const i64 by_registers = blocks_by_registers(t, t.registers(g_, a));
     // A tile that may spill is for those who pin it.
     const double penalty = by_registers < wanted ? 4 : 1;
 
     const i64 steps = std::max<i64>(ceil_div(t.steps(a), t.split_k), 1);
-    if (pins[stages_axis] == 1 && steps > 1) return object("STAGES must be at least 2");
+    if (pins[stages_axis] == 1 && steps > 1) return reject("STAGES must be at least 2");
     const i64 most_stages =
         pins[stages_axis] != 0 ? pins[stages_axis] : std::min<i64>(steps, a.async ? 4 : 2);
     const i64 fewest_stages = pins[stages_axis] != 0 ? most_stages : std::min<i64>(most_stages, 2);
     const i64 reserved = target_.shared_per_sm - target_.shared_per_block;
-    double least = Objection::impossible;
+    double least = Rejection::impossible;
     DirectTile trial = t;
     for (trial.stages = fewest_stages; trial.stages <= most_stages; ++trial.stages) {
       const i64 fitting = target_.shared_per_sm / (round_up(trial.shared_bytes(a), 128) + reserved);
@@ -234,8 +234,8 @@ class DirectTiled final : public Strategy {
       if (cost < least || (cost == least && trial.stages == 3)) t = trial;
       least = std::min(least, cost);
     }
-    if (least < Objection::impossible) return least;
-    return object("the tile does not fit in {} bytes of shared memory",
+    if (least < Rejection::impossible) return least;
+    return reject("the tile does not fit in {} bytes of shared memory",
                   target_.shared_per_sm / wanted - reserved);
   }
 

@@ -103,29 +103,29 @@ class GemmMma final : public Strategy {
             {"STAGES", {0}}};
   }
 
-  double cost(TileValues& values, Objection object) const override {
+  double cost(TileValues& values, Rejection reject) const override {
     MmaTile t = tile_of(values);
     if (t.row_bytes() != 32 && t.row_bytes() != 64 && t.row_bytes() != 128)
-      return object("BLOCK_K must make rows of 32, 64 or 128 bytes, but makes {}", t.row_bytes());
-    if (t.warps != 2 && t.warps != 4 && t.warps != 8) return object("WARPS must be 2, 4 or 8");
-    if (t.block_m > 256 || t.block_n > 256) return object("BLOCK_M and BLOCK_N must be at most 256");
+      return reject("BLOCK_K must make rows of 32, 64 or 128 bytes, but makes {}", t.row_bytes());
+    if (t.warps != 2 && t.warps != 4 && t.warps != 8) return reject("WARPS must be 2, 4 or 8");
+    if (t.block_m > 256 || t.block_n > 256) return reject("BLOCK_M and BLOCK_N must be at most 256");
     if (t.warps_n() == 0) {
-      return object(
+      return reject(
           "the WARPS must share BLOCK_M x BLOCK_N in equal parts of 16, 32, 48 or 64 pixels by 16, 32 or 64 "
           "channels");
     }
     if (t.registers() > max_registers)
-      return object("a thread's share of BLOCK_M x BLOCK_N x BLOCK_K does not fit its registers");
+      return reject("a thread's share of BLOCK_M x BLOCK_N x BLOCK_K does not fit its registers");
     if (t.stages == 0) values[mma_stages_axis] = static_cast<int>(t.stages = best_stages(t));
     if (policy_.loader == MmaLoader::sync && t.stages != 2)
-      return object("STAGES must be 2, since ordinary loads wait in registers");
-    if (t.stages < 2 || t.stages > 16) return object("STAGES must be 2 to 16");
+      return reject("STAGES must be 2, since ordinary loads wait in registers");
+    if (t.stages < 2 || t.stages > 16) return reject("STAGES must be 2 to 16");
     if (!fits(t)) {
-      return object("{} STAGES of this tile need {} bytes of shared memory, but the target has {}", t.stages,
+      return reject("{} STAGES of this tile need {} bytes of shared memory, but the target has {}", t.stages,
                     t.shared_bytes(), target_.shared_per_block);
     }
     if (ceil_div(g_.pixels(), t.block_m) * t.channel_tiles() > max_int32)
-      return object("the problem has too many tiles");
+      return reject("the problem has too many tiles");
     return t.microseconds(target_);
   }
 
@@ -167,7 +167,7 @@ class GemmMma final : public Strategy {
   i64 best_stages(MmaTile t) const {
     const i64 most = policy_.loader == MmaLoader::sync ? 2 : std::min(most_chosen_stages, t.steps() + 1);
     i64 best = 2;
-    double least = Objection::impossible;
+    double least = Rejection::impossible;
     for (t.stages = 2; t.stages <= most && fits(t); ++t.stages) {
       if (const double time = t.microseconds(target_); time <= least) {
         least = time;

@@ -31,10 +31,10 @@ class GemmTmaWgmma final : public Strategy {
     return is_promising(g_, WgmmaTile(values), staged_output_);
   }
 
-  double cost(TileValues& values, Objection object) const override {
+  double cost(TileValues& values, Rejection reject) const override {
     const WgmmaTile t(values);
-    if (!fits_a_swizzle(g_, t, object)) return Objection::impossible;
-    return fit_wgmma_tile(g_, target_, values, mainloop_of(t), object);
+    if (!fits_a_swizzle(g_, t, reject)) return Rejection::impossible;
+    return fit_wgmma_tile(g_, target_, values, mainloop_of(t), reject);
   }
 
   Recipe recipe(const TileValues& values) const override {

@@ -51,12 +51,12 @@ class GroupedMma final : public StripStrategy {
     return warp_n / 8 * (units() + 4 * open_rows() + 6) + 16 + common_registers(4);
   }
 
-  double check(const TileValues& tile, Objection object) const override {
+  double check(const TileValues& tile, Rejection reject) const override {
     const i64 warp_n = tile[warp_n_axis];
     if (!is_power_of_two(warp_n) || warp_n < bundle() || warp_n > 32) {
-      return object("WARP_N must be a power of two from {} to 32", bundle());
+      return reject("WARP_N must be a power of two from {} to 32", bundle());
     }
-    if (tile[block_n_axis] % warp_n != 0) return object("BLOCK_N must be a multiple of WARP_N");
+    if (tile[block_n_axis] % warp_n != 0) return reject("BLOCK_N must be a multiple of WARP_N");
     return 0;
   }
 

@@ -127,19 +127,19 @@ class HaloWgmma final : public SwappedStrategy {
     return step_taps == (likes_rows ? g_.kernel[2] : 1);
   }
 
-  double cost(TileValues& values, Objection object) const override {
+  double cost(TileValues& values, Rejection reject) const override {
     const WgmmaTile t(values);
     const i64 step_taps = values[step_taps_axis];
     if ((step_taps != 1 && step_taps != g_.kernel[2] && step_taps != plane_taps()) ||
         step_taps > max_step_taps)
-      return object("STEP_TAPS must be one tap, a row or a plane of the filter, up to {}", max_step_taps);
+      return reject("STEP_TAPS must be one tap, a row or a plane of the filter, up to {}", max_step_taps);
     const std::optional<HaloPatch> patch = patch_for(t.block_n, values[halo_oh_axis], values[halo_ow_axis]);
     if (!patch) {
-      return object("no BLOCK_OH x BLOCK_OW within BLOCK_N has a patch of at most {0} x {0}", max_box);
+      return reject("no BLOCK_OH x BLOCK_OW within BLOCK_N has a patch of at most {0} x {0}", max_box);
     }
     values[halo_oh_axis] = static_cast<int>(patch->block_oh);
     values[halo_ow_axis] = static_cast<int>(patch->block_ow);
-    return fit(values, source_of(t, step_taps, *patch), object);
+    return fit(values, source_of(t, step_taps, *patch), reject);
   }
 
   Recipe recipe(const TileValues& values) const override {

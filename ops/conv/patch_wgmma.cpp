@@ -115,20 +115,20 @@ class PatchWgmma final : public Strategy {
     return t.split_k == 1 || (t.block_m <= 128 && ceil_div(g_.in_channels, t.block_k) >= 2 * t.split_k);
   }
 
-  double cost(TileValues& values, Objection object) const override {
+  double cost(TileValues& values, Rejection reject) const override {
     if (values[consumers_axis] == 0) values[consumers_axis] = std::max(1, values[0] / 64);
     const WgmmaTile t(values);
-    if (t.block_m != 64 * t.consumers) return object("BLOCK_M must be 64 times CONSUMERS");
-    if (t.block_k % 16 != 0 || t.block_k > 64) return object("BLOCK_K must be 16, 32, 48 or 64");
+    if (t.block_m != 64 * t.consumers) return reject("BLOCK_M must be 64 times CONSUMERS");
+    if (t.block_k % 16 != 0 || t.block_k > 64) return reject("BLOCK_K must be 16, 32, 48 or 64");
     const std::optional<Patch> patch = best_patch(t.block_m, values[patch_oh_axis], values[patch_ow_axis]);
     if (!patch) {
-      return object(
+      return reject(
           "no BLOCK_OH x BLOCK_OW within BLOCK_M has a patch of at most {0} x {0} that starts on 16 bytes",
           max_box);
     }
     values[patch_oh_axis] = static_cast<int>(patch->block_oh);
     values[patch_ow_axis] = static_cast<int>(patch->block_ow);
-    return fit_wgmma_tile(g_, target_, values, mainloop_of(t, *patch), object);
+    return fit_wgmma_tile(g_, target_, values, mainloop_of(t, *patch), reject);
   }
 
   Recipe recipe(const TileValues& values) const override {

@@ -43,10 +43,10 @@ class PlanarWgmma final : public SwappedStrategy {
     return is_sound(t) && (t.split_k == 1 || ceil_div(g_.in_channels, t.block_k) >= 4 * t.split_k);
   }
 
-  double cost(TileValues& values, Objection object) const override {
+  double cost(TileValues& values, Rejection reject) const override {
     const WgmmaTile t(values);
-    if (t.block_n % span != 0) return object("BLOCK_N must be a multiple of {}", span);
-    return fit(values, source_of(t), object);
+    if (t.block_n % span != 0) return reject("BLOCK_N must be a multiple of {}", span);
+    return fit(values, source_of(t), reject);
   }
 
   Recipe recipe(const TileValues& values) const override {

@@ -70,24 +70,24 @@ class StackedWgmma final : public SlicedStrategy {
            (t.block_n >= g_.out_channels || g_.kernel[1] > 5);
   }
 
-  double cost(TileValues& values, Objection object) const override {
+  double cost(TileValues& values, Rejection reject) const override {
     const WgmmaTile t(values);
-    if (!fits_a_swizzle(g_, t, object)) return Objection::impossible;
+    if (!fits_a_swizzle(g_, t, reject)) return Rejection::impossible;
     if (t.block_m % (64 * t.consumers) != 0 || slabs(t) > max_slabs)
-      return object("each of the CONSUMERS takes a multiple of 64 rows of BLOCK_M, up to {}", 64 * max_slabs);
+      return reject("each of the CONSUMERS takes a multiple of 64 rows of BLOCK_M, up to {}", 64 * max_slabs);
     if (t.block_n % least_width() != 0 || t.block_n * g_.kernel[1] > max_columns)
-      return object("BLOCK_N must be a multiple of {}, up to {}", least_width(), max_columns / g_.kernel[1]);
+      return reject("BLOCK_N must be a multiple of {}, up to {}", least_width(), max_columns / g_.kernel[1]);
     const i64 room = t.spare_registers() - other_registers;
     int& rows = values[rows_at_once_axis];
     if (rows == 0)
       rows = static_cast<int>(
           std::clamp<i64>(std::min(room, share_registers) / row_registers(t), 1, patch_rows(t)));
     if (rows * row_registers(t) > room)
-      return object("the sums and ROWS_AT_ONCE rows' shares do not fit the consumers' registers");
+      return reject("the sums and ROWS_AT_ONCE rows' shares do not fit the consumers' registers");
     WgmmaMainloop mainloop = mainloop_of(t, source_of(t));
     mainloop.stacked = {
         .taps = g_.kernel[1], .patch_rows = patch_rows(t), .waits = ceil_div(patch_rows(t), rows)};
-    return fit_wgmma_tile(g_, target_, values, mainloop, object);
+    return fit_wgmma_tile(g_, target_, values, mainloop, reject);
   }
 
   Recipe recipe(const TileValues& values) const override {

@@ -139,22 +139,22 @@ class Stem final : public Strategy {
     return has_little_halo && t.turns() <= 10 && (t.block_n > 16 || g_.out_channels <= 16);
   }
 
-  double cost(TileValues& values, Objection object) const override {
+  double cost(TileValues& values, Rejection reject) const override {
     StemTile t(values);
-    if (t.block_n % 16 != 0 || t.block_n > 128) return object("BLOCK_N must be a multiple of 16 up to 128");
+    if (t.block_n % 16 != 0 || t.block_n > 128) return reject("BLOCK_N must be a multiple of 16 up to 128");
     if (t.warpgroups != 1 && t.warpgroups != 2 && t.warpgroups != 4)
-      return object("WARPGROUPS must be 1, 2 or 4");
-    if (t.block_ow % segment != 0) return object("BLOCK_OW must be a multiple of {}", segment);
+      return reject("WARPGROUPS must be 1, 2 or 4");
+    if (t.block_ow % segment != 0) return reject("BLOCK_OW must be a multiple of {}", segment);
     if (t.block_oh * t.block_ow % (4 * segment * t.warpgroups) != 0)
-      return object("BLOCK_OH x BLOCK_OW must be a multiple of {} times WARPGROUPS", 4 * segment);
-    if (t.stages < 2 || t.stages > stem_max_stages) return object("STAGES must be 2 to {}", stem_max_stages);
+      return reject("BLOCK_OH x BLOCK_OW must be a multiple of {} times WARPGROUPS", 4 * segment);
+    if (t.stages < 2 || t.stages > stem_max_stages) return reject("STAGES must be 2 to {}", stem_max_stages);
     if (tiles(t, g_.batch) > max_int32 || ceil_div(g_.out_channels, t.block_n) > max_grid_y)
-      return object("the problem has too many tiles");
+      return reject("the problem has too many tiles");
 
     const Reading reading(g_);
     const Footprint footprint(g_, reading, t);
     if (footprint.bytes > target_.shared_per_block) {
-      return object(
+      return reject(
           "the filter and {} STAGES of this tile need {} bytes of shared memory, but a block has {}",
           t.stages, footprint.bytes, target_.shared_per_block);
     }
@@ -163,7 +163,7 @@ class Stem final : public Strategy {
     const i64 fitting = std::min({needed > 255 ? 0 : 512 / needed / t.warpgroups, 8 / t.warpgroups,
                                   target_.shared_per_sm / (round_up(footprint.bytes, 128) + reserved)});
     if (fitting < std::max<i64>(t.blocks_per_sm, 1)) {
-      return object(
+      return reject(
           "an SM has room for {} blocks of {} bytes of shared memory and about {} registers a thread",
           fitting, footprint.bytes, needed);
     }

@@ -183,19 +183,19 @@ i64 StripStrategy::filter_vector(i64 block_n) const {
                   std::gcd(g_.out_channels, block_n) * g_.taps() * g_.group_in());
 }
 
-double StripStrategy::cost(TileValues& tile, Objection object) const {
-  if (tile[block_ow_axis] > most_columns) return object("BLOCK_OW must be at most {}", most_columns);
+double StripStrategy::cost(TileValues& tile, Rejection reject) const {
+  if (tile[block_ow_axis] > most_columns) return reject("BLOCK_OW must be at most {}", most_columns);
   if (tile[stages_axis] == 1 || tile[stages_axis] > most_stages)
-    return object("STAGES must be 2 to {}", most_stages);
-  if (check(tile, object) == Objection::impossible) return Objection::impossible;
+    return reject("STAGES must be 2 to {}", most_stages);
+  if (check(tile, reject) == Rejection::impossible) return Rejection::impossible;
 
   StripBlock block = block_of(tile);
   if (block.registers > most_registers) {
-    return object("a thread's filter and sums need about {} registers, but it has {}", block.registers,
+    return reject("a thread's filter and sums need about {} registers, but it has {}", block.registers,
                   most_registers);
   }
   if (block.threads > most_threads || blocks_by_registers(block) == 0) {
-    return object("BLOCK_N x BLOCK_OW takes {} threads of about {} registers, which is more than a block has",
+    return reject("BLOCK_N x BLOCK_OW takes {} threads of about {} registers, which is more than a block has",
                   block.threads, block.registers);
   }
   if (block.stages == 0) {
@@ -208,12 +208,12 @@ double StripStrategy::cost(TileValues& tile, Objection object) const {
     tile[stages_axis] = static_cast<int>(block.stages);
   }
   if (blocks_per_sm(block) == 0) {
-    return object("{} STAGES of this tile need {} bytes of shared memory, but a block has {}", block.stages,
+    return reject("{} STAGES of this tile need {} bytes of shared memory, but a block has {}", block.stages,
                   shared_bytes(block), target_.shared_per_block);
   }
   const Cutter cutter = cutter_of(g_, block);
   if (cutter.blocks(cutter.grid(g_.out[1], g_.out[2]), g_.batch * g_.out[0]) > max_int32) {
-    return object("the problem has too many strips");
+    return reject("the problem has too many strips");
   }
   return microseconds(block);
 }

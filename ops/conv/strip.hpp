@@ -36,7 +36,7 @@ class StripStrategy : public Strategy {
   StripStrategy(const Geometry& geometry, const Target& target);
 
   bool recommended() const override { return g_.groups > 1; }
-  double cost(TileValues& tile, Objection object) const final;
+  double cost(TileValues& tile, Rejection reject) const final;
   Recipe recipe(const TileValues& tile) const final;
 
  protected:
@@ -58,7 +58,7 @@ class StripStrategy : public Strategy {
   i64 lines() const { return g_.kernel[0] * rows_.fresh; }
 
   /// Objects to a tile that the strategy's own axes rule out; else returns 0.
-  virtual double check(const TileValues& tile, Objection object) const = 0;
+  virtual double check(const TileValues& tile, Rejection reject) const = 0;
   /// Completes a block whose common axes are filled in.
   virtual void describe(const TileValues& tile, StripBlock& block) const = 0;
   /// The template, its entry, and any constants beside the tile's.

@@ -94,16 +94,16 @@ WgmmaMainloop SwappedStrategy::mainloop_of(const WgmmaTile& t, const SlicedSourc
   return mainloop;
 }
 
-double SwappedStrategy::fit(TileValues& values, const SlicedSource& source, Objection object) const {
+double SwappedStrategy::fit(TileValues& values, const SlicedSource& source, Rejection reject) const {
   const WgmmaTile t(values);
-  if (!fits_a_swizzle(g_, t, object)) return Objection::impossible;
-  if (t.block_m > 64 && g_.out_channels <= 32) return object("BLOCK_M must be 64 for so few channels");
+  if (!fits_a_swizzle(g_, t, reject)) return Rejection::impossible;
+  if (t.block_m > 64 && g_.out_channels <= 32) return reject("BLOCK_M must be 64 for so few channels");
   if (g_.groups > 1 && (g_.group_out() % t.block_m != 0 || g_.group_in() % t.block_k != 0))
-    return object("BLOCK_M and BLOCK_K must divide a group's channels");
+    return reject("BLOCK_M and BLOCK_K must divide a group's channels");
   const i64 slices = source.slices * ceil_div(g_.group_in(), t.block_k);
   if (source.taps > source.step_taps && slices % t.split_k != 0)
-    return object("SPLIT_K must divide the {} patches of a tile", slices);
-  return fit_wgmma_tile(g_, target_, values, mainloop_of(t, source), object);
+    return reject("SPLIT_K must divide the {} patches of a tile", slices);
+  return fit_wgmma_tile(g_, target_, values, mainloop_of(t, source), reject);
 }
 
 Recipe SwappedStrategy::recipe_of(const TileValues& values, const SlicedSource& source, Maps maps,

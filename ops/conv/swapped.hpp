@@ -23,7 +23,7 @@ class SwappedStrategy : public SlicedStrategy {
   std::string shared_refusal() const;
   /// For a source of one tap a slice.
   SlicedSource keeping_filter_if_room(const WgmmaTile& tile, SlicedSource source) const;
-  double fit(TileValues& values, const SlicedSource& source, Objection object) const;
+  double fit(TileValues& values, const SlicedSource& source, Rejection reject) const;
   Recipe recipe_of(const TileValues& values, const SlicedSource& source, Maps maps,
                    const Constants& constants) const;
 };

@@ -35,8 +35,8 @@ class SwappedWgmma final : public SwappedStrategy {
                               (t.consumers == 1 ? t.block_n <= 112 : t.block_n >= 96 && t.split_k <= 4));
   }
 
-  double cost(TileValues& values, Objection object) const override {
-    return fit(values, source_of(WgmmaTile(values)), object);
+  double cost(TileValues& values, Rejection reject) const override {
+    return fit(values, source_of(WgmmaTile(values)), reject);
   }
 
   Recipe recipe(const TileValues& values) const override {

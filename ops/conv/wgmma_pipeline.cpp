@@ -115,32 +115,32 @@ bool is_promising(const Geometry& g, const WgmmaTile& t, bool staged_output) {
   return t.blocks_per_sm == 1 || t.block_m == 128;
 }
 
-bool fits_a_swizzle(const Geometry& g, const WgmmaTile& t, Objection object) {
+bool fits_a_swizzle(const Geometry& g, const WgmmaTile& t, Rejection reject) {
   const i64 bytes = t.block_k * g.element_bytes();
   if (bytes == 32 || bytes == 64 || bytes == 128) return true;
-  object("BLOCK_K must make rows of 32, 64 or 128 bytes, but makes {}", bytes);
+  reject("BLOCK_K must make rows of 32, 64 or 128 bytes, but makes {}", bytes);
   return false;
 }
 
 double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& values,
-                      const WgmmaMainloop& mainloop, Objection object) {
+                      const WgmmaMainloop& mainloop, Rejection reject) {
   WgmmaTile t(values);
   if (t.block_m % 64 != 0 || (t.block_m > 256 && !mainloop.stacked))
-    return object("BLOCK_M must be 64, 128, 192 or 256");
+    return reject("BLOCK_M must be 64, 128, 192 or 256");
   if (const i64 unit = mainloop.sliced ? 8 : 16; t.block_n % unit != 0 || t.block_n > 256)
-    return object("BLOCK_N must be a multiple of {}, up to 256", unit);
-  if (t.stages == 1) return object("STAGES must be at least 2");
-  if (t.teams > 2) return object("TEAMS must be 1 or 2");
-  if (t.blocks_per_sm > 4) return object("BLOCKS_PER_SM must be at most 4");
+    return reject("BLOCK_N must be a multiple of {}, up to 256", unit);
+  if (t.stages == 1) return reject("STAGES must be at least 2");
+  if (t.teams > 2) return reject("TEAMS must be 1 or 2");
+  if (t.blocks_per_sm > 4) return reject("BLOCKS_PER_SM must be at most 4");
   if (t.split_k > max_cluster || (t.split_k > mainloop.steps && !mainloop.is_weight_gradient)) {
-    return object("SPLIT_K must be at most {}, and at most the problem's steps", max_cluster);
+    return reject("SPLIT_K must be at most {}, and at most the problem's steps", max_cluster);
   }
   if (t.block_m % (64 * t.consumers) != 0)
-    return object("each of the CONSUMERS takes a multiple of 64 rows of BLOCK_M");
-  if (t.split_k > 1 && t.teams > 1) return object("SPLIT_K needs TEAMS to be 1");
-  if (t.split_k > 1 && mainloop.passes > 1) return object("SPLIT_K needs a stride of 1");
+    return reject("each of the CONSUMERS takes a multiple of 64 rows of BLOCK_M");
+  if (t.split_k > 1 && t.teams > 1) return reject("SPLIT_K needs TEAMS to be 1");
+  if (t.split_k > 1 && mainloop.passes > 1) return reject("SPLIT_K needs a stride of 1");
   if (t.warpgroups() > 4 || t.spare_registers() < least_spare_registers) {
-    return object("the sums of BLOCK_M x BLOCK_N do not fit the consumers' registers");
+    return reject("the sums of BLOCK_M x BLOCK_N do not fit the consumers' registers");
   }
 
   const auto fits = [&] { return wgmma_shared_bytes(t, mainloop, t.stages) <= wgmma_room(target, t); };
@@ -152,10 +152,10 @@ double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& value
     values[WgmmaTile::stages_axis] = static_cast<int>(t.stages);
   }
   if (!fits()) {
-    return object("{} STAGES of this tile do not fit in {} bytes of shared memory", t.stages,
+    return reject("{} STAGES of this tile do not fit in {} bytes of shared memory", t.stages,
                   target.shared_per_block);
   }
-  if (mainloop.tiles * t.split_k > max_int32) return object("the problem has too many tiles");
+  if (mainloop.tiles * t.split_k > max_int32) return reject("the problem has too many tiles");
   return wgmma_cost(g, target, t, mainloop);
 }
 

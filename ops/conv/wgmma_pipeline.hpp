@@ -124,12 +124,12 @@ std::vector<TileAxis> wgmma_axes(const Geometry& geometry);
 /// `Strategy::worth_trying` for a tile of `wgmma_axes`.
 bool is_promising(const Geometry& geometry, const WgmmaTile& tile, bool staged_output);
 
-/// Whether a row of BLOCK_K channels is as long as a swizzle. If not, it objects.
-bool fits_a_swizzle(const Geometry& geometry, const WgmmaTile& tile, Objection object);
+/// Whether a row of BLOCK_K channels is as long as a swizzle. If not, it rejects the tile.
+bool fits_a_swizzle(const Geometry& geometry, const WgmmaTile& tile, Rejection reject);
 
 /// `Strategy::cost`: checks the pipeline's limits, and works STAGES out.
 double fit_wgmma_tile(const Geometry& geometry, const Target& target, TileValues& values,
-                      const WgmmaMainloop& mainloop, Objection object);
+                      const WgmmaMainloop& mainloop, Rejection reject);
 
 /// Estimated microseconds of a tile that fits.
 double wgmma_cost(const Geometry& geometry, const Target& target, const WgmmaTile& tile,

@@ -23,8 +23,8 @@ class AsForward final : public Strategy {
   std::vector<TileAxis> axes() const override { return forward_->axes(); }
   bool worth_trying(const TileValues& tile) const override { return forward_->worth_trying(tile); }
 
-  double cost(TileValues& tile, Objection object) const override {
-    return forward_->cost(tile, object) + lowering_->microseconds();
+  double cost(TileValues& tile, Rejection reject) const override {
+    return forward_->cost(tile, reject) + lowering_->microseconds();
   }
 
   Recipe recipe(const TileValues& tile) const override { return lowering_->complete(forward_->recipe(tile)); }

@@ -76,17 +76,17 @@ class DataDirect final : public Strategy {
 
   bool worth_trying(const TileValues& values) const override { return registers(GatherTile(values)) <= 128; }
 
-  double cost(TileValues& values, Objection object) const override {
+  double cost(TileValues& values, Rejection reject) const override {
     const GatherTile t(values);
     if (!is_power_of_two(t.thread_n) || t.thread_n > 8 || g_.in_channels % t.thread_n != 0 ||
         t.block_n % t.thread_n != 0) {
-      return object("THREAD_N must be 1, 2, 4 or 8, and divide BLOCK_N and the {} input channels",
+      return reject("THREAD_N must be 1, 2, 4 or 8, and divide BLOCK_N and the {} input channels",
                     g_.in_channels);
     }
-    if (t.thread_oh > most_thread_rows) return object("THREAD_OH must be at most {}", most_thread_rows);
-    if (t.warps > 8) return object("WARPS must be at most 8");
-    if (t.columns() == 0) return object("BLOCK_N needs more threads than WARPS gives");
-    if (registers(t) > max_registers) return object("THREAD_N x THREAD_OH does not fit a thread's registers");
+    if (t.thread_oh > most_thread_rows) return reject("THREAD_OH must be at most {}", most_thread_rows);
+    if (t.warps > 8) return reject("WARPS must be at most 8");
+    if (t.columns() == 0) return reject("BLOCK_N needs more threads than WARPS gives");
+    if (registers(t) > max_registers) return reject("THREAD_N x THREAD_OH does not fit a thread's registers");
     return microseconds(t);
   }
 

@@ -73,10 +73,10 @@ class DataWgmma final : public Strategy {
     return is_promising(g_, WgmmaTile(values), staged_output_);
   }
 
-  double cost(TileValues& values, Objection object) const override {
+  double cost(TileValues& values, Rejection reject) const override {
     const WgmmaTile t(values);
-    if (t.block_k != 16 && t.block_k != 32 && t.block_k != 64) return object("BLOCK_K must be 16, 32 or 64");
-    return fit_wgmma_tile(g_, target_, values, mainloop_of(t), object);
+    if (t.block_k != 16 && t.block_k != 32 && t.block_k != 64) return reject("BLOCK_K must be 16, 32 or 64");
+    return fit_wgmma_tile(g_, target_, values, mainloop_of(t), reject);
   }
 
   Recipe recipe(const TileValues& values) const override {

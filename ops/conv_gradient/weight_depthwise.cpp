@@ -92,23 +92,23 @@ class WeightDepthwise final : public SplitStrategy {
            SplitStrategy::worth_trying(tile);
   }
 
-  double cost(TileValues& tile, Objection object) const override {
+  double cost(TileValues& tile, Rejection reject) const override {
     const i64 channels = tile[thread_n_axis];
     if (widest() % channels != 0) {
-      return object("THREAD_N must divide {}, the channels that the groups and alignment allow in one access",
+      return reject("THREAD_N must divide {}, the channels that the groups and alignment allow in one access",
                     widest());
     }
     const i64 lanes = block_n(tile) / channels;
     if (block_n(tile) % channels != 0 || 32 % lanes != 0)
-      return object("BLOCK_N must be THREAD_N times 1, 2, 4, 8, 16 or 32");
+      return reject("BLOCK_N must be THREAD_N times 1, 2, 4, 8, 16 or 32");
     if (tile[thread_oh_axis] > longest_patch || tile[thread_ow_axis] > longest_patch)
-      return object("THREAD_OH and THREAD_OW must be at most {}", longest_patch);
+      return reject("THREAD_OH and THREAD_OW must be at most {}", longest_patch);
     if (g_.kernel[1] % tile[thread_kh_axis] != 0)
-      return object("THREAD_KH must divide the filter's {} rows", g_.kernel[1]);
-    if (tile[warps_axis] > 8) return object("WARPS must be at most 8");
+      return reject("THREAD_KH must divide the filter's {} rows", g_.kernel[1]);
+    if (tile[warps_axis] > 8) return reject("WARPS must be at most 8");
     tile[block_n_axis] = static_cast<int>(block_n(tile));
     const SplitGrid grid = grid_of(tile);
-    if (settle(tile, grid, object) == Objection::impossible) return Objection::impossible;
+    if (settle(tile, grid, reject) == Rejection::impossible) return Rejection::impossible;
 
     const i64 size = g_.element_bytes();
     const i64 outputs = i64{tile[thread_oh_axis]} * tile[thread_ow_axis];

@@ -86,23 +86,23 @@ class WeightGemm final : public SplitStrategy {
            sums * tile[sm_blocks_axis] <= 4 * 128 * 128 && SplitStrategy::worth_trying(tile);
   }
 
-  double cost(TileValues& tile, Objection object) const override {
+  double cost(TileValues& tile, Rejection reject) const override {
     const auto is_power = [&](std::size_t axis, i64 least, i64 most) {
       return tile[axis] >= least && tile[axis] <= most && lowest_bit(tile[axis]) == tile[axis];
     };
     if (g_.groups % tile[block_groups_axis] != 0 || span_columns(tile) > max_int32 - 4096)
-      return object("BLOCK_GROUPS must divide the {} groups, and leave under 2^31 columns", g_.groups);
-    if (!is_power(warps_axis, 1, 8)) return object("WARPS must be 1, 2, 4 or 8");
+      return reject("BLOCK_GROUPS must divide the {} groups, and leave under 2^31 columns", g_.groups);
+    if (!is_power(warps_axis, 1, 8)) return reject("WARPS must be 1, 2, 4 or 8");
     if (const i64 least = by_mma() ? 32 / g_.element_bytes() : 8; !is_power(block_k_axis, least, 128))
-      return object("BLOCK_K must be a power of two from {} to 128", least);
+      return reject("BLOCK_K must be a power of two from {} to 128", least);
     if (tile[block_m_axis] % 16 != 0 || tile[block_n_axis] % 16 != 0)
-      return object("BLOCK_M and BLOCK_N must be multiples of 16");
+      return reject("BLOCK_M and BLOCK_N must be multiples of 16");
     const WeightGemmTile t = tile_of(tile);
-    if (t.warps_n == 0) return object("the WARPS must share BLOCK_M x BLOCK_N in multiples of 16 x 16");
+    if (t.warps_n == 0) return reject("the WARPS must share BLOCK_M x BLOCK_N in multiples of 16 x 16");
     if (tile[stages_axis] == 0) tile[stages_axis] = static_cast<int>(best_stages(tile, t));
-    if (tile[stages_axis] < 2 || tile[stages_axis] > 16) return object("STAGES must be 2 to 16");
+    if (tile[stages_axis] < 2 || tile[stages_axis] > 16) return reject("STAGES must be 2 to 16");
     const SplitGrid grid = grid_of(tile, t, tile[stages_axis]);
-    if (settle(tile, grid, object) == Objection::impossible) return Objection::impossible;
+    if (settle(tile, grid, reject) == Rejection::impossible) return Rejection::impossible;
 
     constexpr double load_latency = 1000;
     constexpr double barrier_latency = 100;

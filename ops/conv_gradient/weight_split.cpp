@@ -22,17 +22,17 @@ i64 SplitStrategy::blocks_per_sm(const SplitGrid& grid) const {
       {warps * 32 / grid.threads, 16, target_.shared_per_sm / round_up(grid.shared_bytes + reserved, 256)});
 }
 
-double SplitStrategy::settle(TileValues& tile, const SplitGrid& grid, Objection object) const {
+double SplitStrategy::settle(TileValues& tile, const SplitGrid& grid, Rejection reject) const {
   if (grid.registers > most_registers) {
-    return object("a thread's share of the tile needs about {} registers, but it has {}", grid.registers,
+    return reject("a thread's share of the tile needs about {} registers, but it has {}", grid.registers,
                   most_registers);
   }
   if (blocks_per_sm(grid) == 0) {
-    return object("the tile needs {} bytes of shared memory, but a block has {}", grid.shared_bytes,
+    return reject("the tile needs {} bytes of shared memory, but a block has {}", grid.shared_bytes,
                   target_.shared_per_block);
   }
   if (tile[parts_axis] == 0) tile[parts_axis] = static_cast<int>(filling_parts(tile));
-  if (grid.tiles > max_int32 / tile[parts_axis]) return object("the problem has too many tiles");
+  if (grid.tiles > max_int32 / tile[parts_axis]) return reject("the problem has too many tiles");
   return 0;
 }
 

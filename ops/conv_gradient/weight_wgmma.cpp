@@ -82,15 +82,15 @@ class WeightWgmma final : public Strategy {
            (t.split_k == 1 && filling_parts(t) > 1 && t.blocks_per_sm == 1 && t.block_k == 64);
   }
 
-  double cost(TileValues& values, Objection object) const override {
+  double cost(TileValues& values, Rejection reject) const override {
     const WgmmaTile t(values);
-    if (t.block_k % 16 != 0 || t.block_k > 256) return object("BLOCK_K must be a multiple of 16, up to 256");
-    if (t.block_n % 16 != 0) return object("BLOCK_N must be a multiple of 16, up to 256");
+    if (t.block_k % 16 != 0 || t.block_k > 256) return reject("BLOCK_K must be a multiple of 16, up to 256");
+    if (t.block_n % 16 != 0) return reject("BLOCK_N must be a multiple of 16, up to 256");
     if (t.block_n > max_panels * panel_of(t))
-      return object("BLOCK_N may span at most {} panels of {} channels", max_panels, panel_of(t));
+      return reject("BLOCK_N may span at most {} panels of {} channels", max_panels, panel_of(t));
     if (values[parts_axis] == 0) values[parts_axis] = static_cast<int>(filling_parts(t));
     const i64 most_parts = values[parts_axis];
-    const double products = fit_wgmma_tile(g_, target_, values, mainloop_of(t, most_parts), object);
+    const double products = fit_wgmma_tile(g_, target_, values, mainloop_of(t, most_parts), reject);
     if (!goes_to_parts(most_parts)) return products;
     const double part_bytes = real(parts_of(g_.pixels(), most_parts, t.split_k)) * real(weight_count(g_)) * 4;
     return products + adding_microseconds + part_bytes / part_bytes_per_microsecond +

@@ -16,7 +16,7 @@ class UserKernel final : public Strategy {
   std::string_view name() const override { return kernel_.source->main.name; }
   std::string refusal() const override { return {}; }
   std::vector<TileAxis> axes() const override { return {}; }
-  double cost(TileValues& /*tile*/, Objection /*object*/) const override { return 0; }
+  double cost(TileValues& /*tile*/, Rejection /*reject*/) const override { return 0; }
 
   /// The row gives neither a block nor a precision, so the recipe promises nothing.
   Recipe recipe(const TileValues& /*tile*/) const override {

@@ -61,9 +61,9 @@ class Binned final : public Strategy {
     return {{"SLAB_KIB", {usual[slab_kib], 64}}, {"BIN_SLABS", {usual[bin_slabs], 4, 16}}};
   }
 
-  double cost(TileValues& tile, Objection object) const override {
+  double cost(TileValues& tile, Rejection reject) const override {
     if (const i64 bytes = bins_of(tile).rows * row_bytes(); bytes > target_.shared_per_block)
-      return object("a block needs {} bytes of shared memory, but has {}", bytes, target_.shared_per_block);
+      return reject("a block needs {} bytes of shared memory, but has {}", bytes, target_.shared_per_block);
 
     constexpr double launch_microseconds = 3;
     constexpr double sm_bytes_per_microsecond = 22e3;

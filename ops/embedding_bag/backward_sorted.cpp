@@ -116,18 +116,18 @@ class Sorted final : public Strategy {
     return (tile[count_bits] == 32) == fits_32_bits();
   }
 
-  double cost(TileValues& tile, Objection object) const override {
+  double cost(TileValues& tile, Rejection reject) const override {
     if (tile[threads] % warp_threads != 0 || tile[threads] > 512) {
-      return object("THREADS must be a multiple of {}, and at most 512", warp_threads);
+      return reject("THREADS must be a multiple of {}, and at most 512", warp_threads);
     }
-    if (tile[lanes] > tile[threads]) return object("LANES can be at most THREADS");
-    if (tile[unroll] > 16) return object("UNROLL can be at most 16");
-    if (tile[zeros] > 32) return object("ZEROS can be at most 32");
-    if (tile[count_bits] != 32 && tile[count_bits] != 64) return object("COUNT_BITS must be 32 or 64");
-    if (tile[count_bits] == 32 && !fits_32_bits()) return object("the sizes need a COUNT_BITS of 64");
+    if (tile[lanes] > tile[threads]) return reject("LANES can be at most THREADS");
+    if (tile[unroll] > 16) return reject("UNROLL can be at most 16");
+    if (tile[zeros] > 32) return reject("ZEROS can be at most 32");
+    if (tile[count_bits] != 32 && tile[count_bits] != 64) return reject("COUNT_BITS must be 32 or 64");
+    if (tile[count_bits] == 32 && !fits_32_bits()) return reject("the sizes need a COUNT_BITS of 64");
     const Block block = block_of(tile);
     if (has_table_ && block.stage_bytes > target_.shared_per_block) {
-      return object("a block needs {} bytes of shared memory, but has {}", block.stage_bytes,
+      return reject("a block needs {} bytes of shared memory, but has {}", block.stage_bytes,
                     target_.shared_per_block);
     }
     // Untuned, the sizes choose only ROUNDS, so that a process needs few kernels.

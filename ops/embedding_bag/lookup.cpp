@@ -16,11 +16,11 @@ class Lookup final : public RowStrategy {
     return {{"THREADS", {256, 128, 512}}, {"UNROLL", {1, 2, 4, 8}}};
   }
 
-  double cost(TileValues& tile, Objection object) const override {
-    if (const double fault = check_block(tile[threads], tile[unroll], object); fault > 0) return fault;
+  double cost(TileValues& tile, Rejection reject) const override {
+    if (const double fault = check_block(tile[threads], tile[unroll], reject); fault > 0) return fault;
     const i64 resident = blocks_per_sm(tile[threads], tile[unroll]);
     if (resident == 0)
-      return object("{} threads with UNROLL {} need too many registers", tile[threads], tile[unroll]);
+      return reject("{} threads with UNROLL {} need too many registers", tile[threads], tile[unroll]);
 
     // A block waits for its indices, then for its rows, and then stores them one after another.
     constexpr double store_microseconds = 0.03;

@@ -37,11 +37,11 @@ jit::KernelSpec RowStrategy::row_kernel(const std::string& name) const {
            {"WEIGHTED", bag_.per_sample_weights}}};
 }
 
-double RowStrategy::check_block(int threads, int unroll, Objection object) {
+double RowStrategy::check_block(int threads, int unroll, Rejection reject) {
   if (threads % threads_in_warp != 0 || threads > max_threads) {
-    return object("THREADS must be a multiple of {}, and at most {}", threads_in_warp, max_threads);
+    return reject("THREADS must be a multiple of {}, and at most {}", threads_in_warp, max_threads);
   }
-  return unroll > max_unroll ? object("UNROLL can be at most {}", max_unroll) : 0;
+  return unroll > max_unroll ? reject("UNROLL can be at most {}", max_unroll) : 0;
 }
 
 i64 RowStrategy::partial_bytes() const {

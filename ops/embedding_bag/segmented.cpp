@@ -61,18 +61,18 @@ class Segmented final : public RowStrategy {
             {"SPLIT", {1, 0}}};
   }
 
-  double cost(TileValues& tile, Objection object) const override {
-    if (const double fault = check_block(tile[threads], tile[unroll], object); fault > 0) return fault;
-    if (tile[lanes] > tile[threads]) return object("LANES can be at most THREADS");
+  double cost(TileValues& tile, Rejection reject) const override {
+    if (const double fault = check_block(tile[threads], tile[unroll], reject); fault > 0) return fault;
+    if (tile[lanes] > tile[threads]) return reject("LANES can be at most THREADS");
     const SegmentBlock block = block_of(tile);
     if (block.per_sm == 0) {
-      return object("{} threads with UNROLL {} need too many registers", block.threads, block.unroll);
+      return reject("{} threads with UNROLL {} need too many registers", block.threads, block.unroll);
     }
-    if (is_redundant(block, tile)) return object("the tile is no different from another");
+    if (is_redundant(block, tile)) return reject("the tile is no different from another");
     if (tile[bags] == 0) tile[bags] = static_cast<int>(bags_to_fill(block, tile[rounds]));
     if (tile[split] == 0) tile[split] = static_cast<int>(splits_to_fill(block, tile[rounds]));
     if (block.shared_bytes(tile[bags]) > target_.shared_per_block) {
-      return object("a block needs {} bytes of shared memory, but has {}", block.shared_bytes(tile[bags]),
+      return reject("a block needs {} bytes of shared memory, but has {}", block.shared_bytes(tile[bags]),
                     target_.shared_per_block);
     }
     return estimate(block, tile[bags], tile[split]);

@@ -77,9 +77,9 @@ class Direct final : public Strategy {
   std::string refusal() const override { return {}; }
   std::vector<TileAxis> axes() const override { return {{"THREADS", {256, 128, 512}}}; }
 
-  double cost(TileValues& tile, Objection object) const override {
+  double cost(TileValues& tile, Rejection reject) const override {
     if (tile[0] % 32 != 0 || tile[0] > 1024)
-      return object("THREADS must be a multiple of 32, and at most 1024");
+      return reject("THREADS must be a multiple of 32, and at most 1024");
     // The kernel streams, whatever its block.
     constexpr double bytes_per_microsecond = 3e6;
     return least_bytes(g_) / bytes_per_microsecond;

@@ -17,10 +17,10 @@ class Direct final : public Strategy {
   std::string refusal() const override { return {}; }
   std::vector<TileAxis> axes() const override { return {{"CHANNELS_PER_THREAD", {2, 4, 8}}}; }
 
-  double cost(TileValues& tile, Objection object) const override {
+  double cost(TileValues& tile, Rejection reject) const override {
     const int channels = tile[0];
     if (channels > max_channels_per_thread || !is_power_of_two(channels)) {
-      return object("CHANNELS_PER_THREAD must be 1, 2, 4 or 8");
+      return reject("CHANNELS_PER_THREAD must be 1, 2, 4 or 8");
     }
     // More channels share a bin's geometry, until there are too few threads to fill the GPU.
     constexpr double threads_per_sm = 1024;

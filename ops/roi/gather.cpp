@@ -99,20 +99,20 @@ class Gather final : public Strategy {
             {"UNROLL", {2, 3, 4}}};
   }
 
-  double cost(TileValues& tile, Objection object) const override {
+  double cost(TileValues& tile, Rejection reject) const override {
     if (!is_power_of_two(tile[0]) || tile[0] < vector_ || tile[0] > warp_size * vector_) {
-      return object("BLOCK_C must be a power of two from {} to {}", vector_, warp_size * vector_);
+      return reject("BLOCK_C must be a power of two from {} to {}", vector_, warp_size * vector_);
     }
-    if (tile[2] > max_unroll) return object("UNROLL must be at most {}", max_unroll);
+    if (tile[2] > max_unroll) return reject("UNROLL must be at most {}", max_unroll);
     const Block block = block_of(tile);
     if (block.threads > max_threads) {
-      return object("a block needs more than {} threads; raise BINS_PER_THREAD", max_threads);
+      return reject("a block needs more than {} threads; raise BINS_PER_THREAD", max_threads);
     }
     if (block.shared_bytes > target_.shared_per_block) {
-      return object("a block needs {} bytes of shared memory, but has {}", block.shared_bytes,
+      return reject("a block needs {} bytes of shared memory, but has {}", block.shared_bytes,
                     target_.shared_per_block);
     }
-    if (block.slabs > max_slabs) return object("the channels make more than {} slabs of BLOCK_C", max_slabs);
+    if (block.slabs > max_slabs) return reject("the channels make more than {} slabs of BLOCK_C", max_slabs);
     return (packs_ ? pack_microseconds() : 0) + launch_microseconds +
            gather_cycles(block) / cycles_per_microsecond;
   }

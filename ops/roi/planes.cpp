@@ -67,16 +67,16 @@ class Planes final : public Strategy {
             {"MATCH_BITS", {8, 5, whole_match}}};
   }
 
-  double cost(TileValues& tile, Objection object) const override {
-    if (tile[channels_axis] > max_channels) return object("BLOCK_C must be at most {}", max_channels);
-    if (tile[channels_axis] * bins_ > max_elements) return object("BLOCK_C channels have over 2^30 bins");
-    if (tile[warps_axis] > max_warps) return object("WARPS must be at most {}", max_warps);
-    if (warp_size % tile[spread_axis] != 0) return object("SPREAD must be a power of two up to 32");
-    if (tile[unroll_axis] > planes_max_unroll) return object("UNROLL must be at most {}", planes_max_unroll);
-    if (!ordered_ && widest_piece % tile[adding_axis] != 0) return object("ADDS must be 1, 2 or 4");
-    if (tile[adding_axis] > whole_match) return object("MATCH_BITS must be at most {}", whole_match);
+  double cost(TileValues& tile, Rejection reject) const override {
+    if (tile[channels_axis] > max_channels) return reject("BLOCK_C must be at most {}", max_channels);
+    if (tile[channels_axis] * bins_ > max_elements) return reject("BLOCK_C channels have over 2^30 bins");
+    if (tile[warps_axis] > max_warps) return reject("WARPS must be at most {}", max_warps);
+    if (warp_size % tile[spread_axis] != 0) return reject("SPREAD must be a power of two up to 32");
+    if (tile[unroll_axis] > planes_max_unroll) return reject("UNROLL must be at most {}", planes_max_unroll);
+    if (!ordered_ && widest_piece % tile[adding_axis] != 0) return reject("ADDS must be 1, 2 or 4");
+    if (tile[adding_axis] > whole_match) return reject("MATCH_BITS must be at most {}", whole_match);
     const PlanesBlock block = block_of(tile);
-    if (block.band == 0) return object("BLOCK_C x WARPS planes leave no shared memory for a pixel");
+    if (block.band == 0) return reject("BLOCK_C x WARPS planes leave no shared memory for a pixel");
     return 2 * launch_microseconds + cycles(tile, block) / cycles_per_microsecond;
   }
 

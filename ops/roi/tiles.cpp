@@ -45,16 +45,16 @@ class Tiles final : public Strategy {
             {"THREADS", {64, 128, 256}}};
   }
 
-  double cost(TileValues& tile, Objection object) const override {
+  double cost(TileValues& tile, Rejection reject) const override {
     if (!is_power_of_two(tile[0]) || tile[0] > max_side)
-      return object("BLOCK_H must be a power of two up to {}", max_side);
-    if (warp_size % tile[1] != 0) return object("BLOCK_W must be a power of two up to {}", warp_size);
+      return reject("BLOCK_H must be a power of two up to {}", max_side);
+    if (warp_size % tile[1] != 0) return reject("BLOCK_W must be a power of two up to {}", warp_size);
     if (!is_power_of_two(tile[2]) || tile[2] > max_side)
-      return object("CHANNELS_PER_THREAD must be a power of two up to {}", max_side);
+      return reject("CHANNELS_PER_THREAD must be a power of two up to {}", max_side);
     if (tile[3] % warp_size != 0 || tile[3] > tiles_max_threads)
-      return object("THREADS must be a multiple of {} up to {}", warp_size, tiles_max_threads);
+      return reject("THREADS must be a multiple of {} up to {}", warp_size, tiles_max_threads);
     if (i64{tile[0]} * tile[2] * sum_bytes_ / 4 > max_sum_registers)
-      return object("BLOCK_H x CHANNELS_PER_THREAD sums need more than {} registers", max_sum_registers);
+      return reject("BLOCK_H x CHANNELS_PER_THREAD sums need more than {} registers", max_sum_registers);
     return launch_microseconds + cycles(block_of(tile)) / cycles_per_microsecond;
   }
 

@@ -281,7 +281,7 @@ class CallTable {
   }
 
  private:
-  static constexpr std::size_t most_kinds = 1 << 14;
+  static constexpr std::size_t most_kinds = 1 << 12;
   enum class Extents { exact, bucketed };
 
   struct Hash : std::hash<std::string_view> {

@@ -74,7 +74,7 @@ class Traps final : public Strategy {
   std::vector<TileAxis> axes() const override {
     return {{"TRAP", {faulting, endless, miscounting, half_writing, overrunning, uncompilable, honest}}};
   }
-  double cost(TileValues& tile, Objection /*object*/) const override { return tile[0]; }
+  double cost(TileValues& tile, Rejection /*reject*/) const override { return tile[0]; }
   Recipe recipe(const TileValues& tile) const override {
     return {{trapped_launch("twice", tile[0])}, 0, fixed_order(DType::f32)};
   }
