@@ -57,7 +57,7 @@ class StripStrategy : public Strategy {
   i64 open_rows() const { return ceil_div(rows_.kernel, rows_.step); }
   i64 lines() const { return g_.kernel[0] * rows_.fresh; }
 
-  /// Objects to a tile that the strategy's own axes rule out; else returns 0.
+  /// Rejects a tile that the strategy's own axes rule out; else returns 0.
   virtual double check(const TileValues& tile, Rejection reject) const = 0;
   /// Completes a block whose common axes are filled in.
   virtual void describe(const TileValues& tile, StripBlock& block) const = 0;

@@ -33,7 +33,7 @@ class SplitStrategy : public Strategy {
 
   /// How many blocks an SM holds at once.
   i64 blocks_per_sm(const SplitGrid& grid) const;
-  /// Fills in PARTS, and objects to blocks that the target cannot run; else returns 0.
+  /// Fills in PARTS, and rejects blocks that the target cannot run; else returns 0.
   double settle(TileValues& tile, const SplitGrid& grid, Rejection reject) const;
   /// For `units` of work. A unit of one block keeps its SM `busy` for so many cycles, and takes
   /// `latency` cycles at least. `ending` keeps it busy once.

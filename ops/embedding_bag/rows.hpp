@@ -15,7 +15,7 @@ class RowStrategy : public Strategy {
 
   /// A kernel of templates/embedding_bag/ with the constants of rows.cuh.
   jit::KernelSpec row_kernel(const std::string& name) const;
-  /// Objects to a THREADS or UNROLL that neither kernel takes; else 0.
+  /// Rejects a THREADS or UNROLL that neither kernel takes; else 0.
   static double check_block(int threads, int unroll, Rejection reject);
 
   /// The registers of a thread that has `unroll` loads in flight; with fewer it would spill.
