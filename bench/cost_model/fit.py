@@ -71,7 +71,8 @@ class Data(contextlib.ExitStack):
 
     def estimate(self, constants: np.ndarray) -> np.ndarray:
         """The log of the model's time for every timed tile."""
-        return np.log(np.concatenate([probe.estimate(constants) for probe in self._probes]))
+        logs: np.ndarray = np.log(np.concatenate([probe.estimate(constants) for probe in self._probes]))
+        return logs
 
     def picks_are_timed(self, problem: Problem, tables: list[np.ndarray]) -> list[bool]:
         """For each table of constants, whether its pick among all possible tiles is one that was timed."""
@@ -107,7 +108,8 @@ def fit(data: Data, problems: list[Problem], prior: np.ndarray, spread: float) -
 
     def loss(logs: np.ndarray) -> float:
         estimates = data.estimate(prior * np.exp(logs))
-        return sum(problem_loss(p, estimates[p.span])[0] for p in problems) + logs @ logs / (2 * spread**2)
+        penalty = float(logs @ logs) / (2 * spread**2)
+        return float(sum(problem_loss(p, estimates[p.span])[0] for p in problems)) + penalty
 
     nudge = 1e-4
     logs = np.zeros(len(prior))

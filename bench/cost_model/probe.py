@@ -17,6 +17,8 @@ class Probe:
         self._process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env
         )
+        assert self._process.stdin is not None and self._process.stdout is not None
+        self._questions, self._answers = self._process.stdin, self._process.stdout
 
     def __enter__(self) -> "Probe":
         return self
@@ -27,17 +29,17 @@ class Probe:
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
-        self._process.stdout.close()
+        self._answers.close()
         with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.close()
+            self._questions.close()
 
     def ask(self, *fields: str, seconds: float = 120) -> list[str]:
         """The answer's fields. The process is killed if it takes over `seconds`."""
         watchdog = threading.Timer(seconds, self._process.kill)
         watchdog.start()
         try:
-            print(*fields, sep="\t", file=self._process.stdin, flush=True)
-            answer = self._process.stdout.readline()
+            print(*fields, sep="\t", file=self._questions, flush=True)
+            answer = self._answers.readline()
         except BrokenPipeError:
             answer = ""
         finally:

@@ -35,8 +35,8 @@ struct EmbeddingBagDescriptor {
   bool include_last_offset = false;  ///< One more offset ends the last bag.
   bool argmax = false;               ///< With `max` only.
   OutOfRange out_of_range = OutOfRange::skip;
-  std::string strategy{};            ///< Forces a kernel family.
-  Tile tile{};                       ///< Pins tile constants.
+  std::string strategy{};  ///< Forces a kernel family.
+  Tile tile{};             ///< Pins tile constants.
   TensorLayouts tensors{};
 
   operator Problem() const;
