@@ -68,11 +68,20 @@ void check_tensor_name(std::string_view field, const std::string& name) {
                  "underscores",
                  name.substr(0, 2 * max_name_length), max_name_length - 1);
   }
-  // The last three are keywords of a call in Python.
-  for (const std::string_view taken : {"x", "input", "weight", "output", "self", "stream", "workspace"}) {
-    if (name == taken)
-      reject_field(field, "names a tensor {:?}, but that name is taken. Choose another.", name);
-  }
+  // The convolution's own names, the keywords of `run` in Python, and the keywords of C++.
+  constexpr std::string_view taken =
+      " x input weight output self stream workspace alignas alignof and and_eq asm auto bitand bitor bool "
+      "break"
+      " case catch char char8_t char16_t char32_t class co_await co_return co_yield compl concept const"
+      " const_cast consteval constexpr constinit continue decltype default delete do double dynamic_cast else"
+      " enum explicit export extern false float for friend goto if inline int long mutable namespace new"
+      " noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast"
+      " requires return short signed sizeof static static_assert static_cast struct switch template this"
+      " thread_local throw true try typedef typeid typename union unsigned using virtual void volatile "
+      "wchar_t"
+      " while xor xor_eq ";
+  if (taken.find(' ' + name + ' ') != std::string_view::npos)
+    reject_field(field, "names a tensor {:?}, but that name is taken. Choose another.", name);
 }
 
 void check_step(const EpilogueStep& step) {

@@ -38,6 +38,14 @@ inline bool accept_call(const PlanState& plan, Workspace workspace, SlotTensors 
   if (plan.unprepared) {
     check_constants(plan, call);
     call.prepared = plan.preparation.prepared;
+    const auto workspace_at = reinterpret_cast<std::uintptr_t>(call.workspace);
+    const auto prepared_at = reinterpret_cast<std::uintptr_t>(call.prepared);
+    if (std::max(workspace_at, prepared_at) <
+        std::min(workspace_at + plan.scratch_bytes, prepared_at + plan.prepared_bytes)) {
+      fail(ErrorKind::invalid_problem,
+           "the workspace overlaps the prepared weights, which the run would overwrite. Give each its own "
+           "memory.");
+    }
     call.stage = Stage::run;
   }
   return true;

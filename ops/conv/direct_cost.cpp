@@ -17,7 +17,7 @@ constexpr double direct_load_latency = 900;
 constexpr double barrier_latency = 150;   // With the shared loads that must follow it.
 constexpr double cluster_latency = 1200;  // Of two barriers, and the reads between them.
 
-/// A thread's turns at a grid of items, as `Deal` in conv/direct_tile.cuh has them.
+/// A thread's turns at a grid of items, as `ThreadMap` in conv/direct_tile.cuh has them.
 struct Turns {
   i64 rows, columns;
 
@@ -111,8 +111,8 @@ i64 DirectTile::shared_bytes(const DirectAccess& a) const {
       round_up(block_k * block_ow, quad) + block_n * round_up(block_k, quad) + block_n / thread_n * quad;
   const i64 gaps = a.along_channels ? block_ow / std::min(thread_ow, quad) : 4 * block_n / thread_n;
   const i64 part = round_up(block_n * block_ow, quad) + gaps * quad;
-  const i64 notes_bytes = 24 + round_up(a.channel_lanes * block_n * a.sum_bytes, 8);
-  return std::max(stages * stage, slices * part) * a.sum_bytes + notes_bytes;
+  const i64 block_state_bytes = 24 + round_up(a.channel_lanes * block_n * a.sum_bytes, 8);
+  return std::max(stages * stage, slices * part) * a.sum_bytes + block_state_bytes;
 }
 
 i64 DirectTile::registers(const Geometry& g, const DirectAccess& a) const {

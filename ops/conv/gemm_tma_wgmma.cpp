@@ -69,7 +69,7 @@ class GemmTmaWgmma final : public Strategy {
         .channel_lanes = g_.channel_lanes(),
         .product_share =
             std::min(1.0, real(round_up(g_.in_channels * g_.element_bytes(), 32)) / real(row_bytes))};
-    mainloop.count_flaws(mainloop.tma_rows, row_bytes, g_.in_channels * g_.element_bytes());
+    mainloop.count_slow_rows(mainloop.tma_rows, row_bytes, g_.in_channels * g_.element_bytes());
     return mainloop;
   }
 

@@ -51,7 +51,7 @@ WgmmaMainloop SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& s
           .slot_steps = slice_steps,
           .buffer_bytes = buffer_bytes,
           .input_row_bytes = row_bytes}};
-  mainloop.count_flaws(source.reads_planes ? step_rows : mainloop.tma_rows, row_bytes, channel_bytes);
+  mainloop.count_slow_rows(source.reads_planes ? step_rows : mainloop.tma_rows, row_bytes, channel_bytes);
   return mainloop;
 }
 

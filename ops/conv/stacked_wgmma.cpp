@@ -61,8 +61,8 @@ class StackedWgmma final : public SlicedStrategy {
   bool worth_trying(const TileValues& values) const override {
     const WgmmaTile t(values);
     // Results that threads store themselves need their addresses, and those of the pixel operands.
-    const i64 for_sites = staged_output_ ? 0 : slabs(t) * (4 + 8 * g_.live_pixel_operands());
-    if (t.spare_registers() < row_registers(t) + other_registers + for_sites) return false;
+    const i64 for_output_offsets = staged_output_ ? 0 : slabs(t) * (4 + 8 * g_.live_pixel_operands());
+    if (t.spare_registers() < row_registers(t) + other_registers + for_output_offsets) return false;
     // A lone warpgroup would leave the tensor cores idle while it adds.
     const i64 together = t.consumers * t.blocks_per_sm;
     const i64 products = patch_rows(t) * g_.kernel[2] * t.block_k * g_.element_bytes() / 32;

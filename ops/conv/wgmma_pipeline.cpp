@@ -17,7 +17,7 @@ bool parts_reuse_stages(const WgmmaTile& t) { return t.gathered_results() * 4 > 
 
 }  // namespace
 
-void WgmmaMainloop::count_flaws(i64 rows, i64 row_bytes, i64 pixel_bytes) {
+void WgmmaMainloop::count_slow_rows(i64 rows, i64 row_bytes, i64 pixel_bytes) {
   constexpr i64 line_bytes = 128;
   const i64 pitch = round_up(pixel_bytes, 16);
   if (pitch > row_bytes && pitch % row_bytes != 0)

@@ -95,7 +95,7 @@ struct WgmmaMainloop {
   double unloaded_bytes = 0;   ///< The part of `loaded_bytes` that TMA skips.
 
   /// Adds the slow loads among `rows` rows of `row_bytes`, which are cut from pixels of `pixel_bytes`.
-  void count_flaws(i64 rows, i64 row_bytes, i64 pixel_bytes);
+  void count_slow_rows(i64 rows, i64 row_bytes, i64 pixel_bytes);
 };
 
 /// The share of whole tiles that lies past the last of `count`.

@@ -112,8 +112,8 @@ class DataWgmma final : public Strategy {
         .empty_rows = real(t.block_n / t.panel() * t.block_k) * empty_share(g_.in_channels, t.block_k),
         .common_bytes = (t.channel_tiles(g_) > 1 ? t.block_m : t.block_n) * 2 * t.block_k,
         .staged_output = staged_output_};
-    mainloop.count_flaws(t.block_m, 2 * t.block_k, 2 * g_.in_channels);
-    mainloop.count_flaws(t.block_n / t.panel() * t.block_k, 2 * t.panel(), 2 * g_.out_channels);
+    mainloop.count_slow_rows(t.block_m, 2 * t.block_k, 2 * g_.in_channels);
+    mainloop.count_slow_rows(t.block_n / t.panel() * t.block_k, 2 * t.panel(), 2 * g_.out_channels);
     return mainloop;
   }
 

@@ -158,8 +158,8 @@ class WeightWgmma final : public Strategy {
                            .empty_rows = real(t.block_m / 64 * t.block_k) *
                                          empty_share(round_up(g_.out_channels, 64), t.block_m),
                            .common_bytes = t.block_m * 2 * t.block_k};
-    mainloop.count_flaws(t.block_m / 64 * t.block_k, 128, 2 * g_.out_channels);
-    mainloop.count_flaws(input_rows, 2 * panel_of(t), 2 * channels_);
+    mainloop.count_slow_rows(t.block_m / 64 * t.block_k, 128, 2 * g_.out_channels);
+    mainloop.count_slow_rows(input_rows, 2 * panel_of(t), 2 * channels_);
     return mainloop;
   }
 

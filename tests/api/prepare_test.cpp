@@ -163,6 +163,20 @@ KERNEL_TEST("a plan that reads its weight in place prepares nothing") {
   conv.check_stages({}, {"conv_direct_tiled"});
 }
 
+EMULATED_TEST("a workspace that overlaps the prepared weights is refused") {
+  // Rows of 20 channels are not aligned, so both the input and the weight are copied.
+  const PreparedCase conv(emulated(), ConvDescriptor{.in_channels = 20,
+                                                     .out_channels = 24,
+                                                     .input = {6, 6},
+                                                     .kernel = {3},
+                                                     .strategy = "gemm_tma_wgmma"});
+  const detail::Buffer buffer = conv.tools.make_workspace(conv.plan.workspace_size());
+  const Workspace both = buffer.as_workspace(conv.plan.workspace_size());
+  const Plan prepared = conv.plan.prepare(nullptr, both, conv.constants());
+  CHECK(throws(ErrorKind::invalid_problem, "overlaps the prepared weights",
+               [&] { prepared.run(nullptr, both, detail::tensors_of(conv.buffers)); }));
+}
+
 KERNEL_TEST("preparing again takes new weights, and leaves the first plans as they were") {
   PreparedCase conv(backend.runtime("a100"), with_planar_weight());
   const Plan first = conv.prepare(conv.plan);

@@ -222,6 +222,7 @@ TEST_CASE("a wrong expression is refused with its cause") {
       {R"("epilogue": [{"clamp": [2, 1]}])", "lower bound must come first"},
       {R"("epilogue": [{"scale_shift": "a"}])", "takes no value"},
       {R"("epilogue": [{"gate": "output"}])", "that name is taken"},
+      {R"("epilogue": [{"gate": "new"}])", "that name is taken"},
       {R"("epilogue": [{"gate": "a; b"}])", "a lower-case letter"},
       {R"("epilogue": [{"gate": "a"}, {"bias": "a"}])", "broadcast it differently"},
       {R"("epilogue": [{"expr": "x * a"}], "operands": {"a": {"dtype": "f32"}})", R"(gives a no "per")"},

@@ -130,7 +130,7 @@ TuneResult tune(const Runtime& runtime, const CustomDescriptor& descriptor,
         {{.values = constants.values()}, 0, {spec_of(source, descriptor.entry, constants)}});
     job.geometries.emplace(tuning::to_json(constants.values()), geometry);
   }
-  task.job = encode(std::move(job));
+  task.job = encode(job);
   if (std::any_of(arguments.begin(), arguments.end(),
                   [](const TuneArgument& a) { return a.role == Role::in_out; }))
     task.tools.push_back(copy_kernel());

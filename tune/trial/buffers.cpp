@@ -5,6 +5,9 @@
 #include "tune/trial/loop.hpp"
 
 namespace kstamp::detail {
+
+static_assert(dtype_table.size() == 6,
+              "templates/check/values.cuh and tensors.cu must learn to read, write and size the new type");
 namespace {
 
 constexpr std::size_t guard_bytes = 1024;

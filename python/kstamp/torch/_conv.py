@@ -9,7 +9,16 @@ from torch import Tensor, is_grad_enabled
 
 from kstamp.torch._conv_ops import CONV, f32_precision, output_shape
 from kstamp.torch._launch import DEVICE, accumulator_of
-from kstamp.torch._op import Lesson, Tensors, check_float, check_tensors, integers, is_eager, is_plain, recall
+from kstamp.torch._op import (
+    CallKey,
+    Tensors,
+    check_float,
+    check_tensors,
+    integers,
+    is_eager,
+    is_plain,
+    recall,
+)
 
 Sizes = int | Sequence[int]
 Activation = str | tuple[str, float] | None
@@ -145,7 +154,7 @@ def _fit_residual(function: str, residual: Tensor, input: Tensor, shape: list[in
 
 
 def _convolve(
-    tensors: Sequence[Any], geometry: Geometry, steps: str, slope: float, lesson: Lesson | None
+    tensors: Sequence[Any], geometry: Geometry, steps: str, slope: float, call_key: CallKey | None
 ) -> Tensor:
     """`tensors` are the op's, and `steps` names the epilogue's in order."""
     function = f"conv{geometry.rank}d"
@@ -162,15 +171,15 @@ def _convolve(
     if residual is not None:
         residual = _fit_residual(function, residual, input, shape)
     checked = (input, weight, bias, *_scale_and_shift(input, scale, shift), residual)
-    output = CONV.call(checked, (*spelt, steps, slope), lesson)
+    output = CONV.call(checked, (*spelt, steps, slope), call_key)
     return output if is_batched else output.squeeze(0)
 
 
 def _convolve_as_written(rank: int, call: tuple[Any, ...]) -> Tensor:
     if torch.is_autocast_enabled(DEVICE):
         call = (*map(autocast, call[:3]), *call[3:5], autocast(call[5]), *call[6:])
-    lesson = (_CALLS, (*call, rank, f32_precision())) if is_eager() else None
-    if lesson and (options := recall(lesson)):
+    call_key = (_CALLS, (*call, rank, f32_precision())) if is_eager() else None
+    if call_key and (options := recall(call_key)):
         return CONV.call(call[:6], options)
 
     _, _, bias, scale, shift, residual, stride, padding, dilation, groups, activation = call
@@ -184,7 +193,7 @@ def _convolve_as_written(rank: int, call: tuple[Any, ...]) -> Tensor:
     steps = [step for step, operand in operands if operand is not None] + ([name] if name else [])
     geometry = Geometry(rank, stride, padding, dilation, groups)
     return _convolve(
-        call[:6], geometry, " ".join(steps), DEFAULT_SLOPE if slope is None else float(slope), lesson
+        call[:6], geometry, " ".join(steps), DEFAULT_SLOPE if slope is None else float(slope), call_key
     )
 
 

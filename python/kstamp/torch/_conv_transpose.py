@@ -16,12 +16,12 @@ from kstamp.torch._conv import (
 )
 from kstamp.torch._conv_ops import CONV_DATA, backward_setting, has_channels_last_output
 from kstamp.torch._launch import DEVICE
-from kstamp.torch._op import Lesson, check_tensors, integers, is_eager, recall
+from kstamp.torch._op import CallKey, check_tensors, integers, is_eager, recall
 
 _CALLS = CONV_DATA.new_table()
 
 
-def _check_and_run(rank: int, call: tuple[Any, ...], lesson: Lesson | None) -> Tensor:
+def _check_and_run(rank: int, call: tuple[Any, ...], call_key: CallKey | None) -> Tensor:
     function = f"conv_transpose{rank}d"
     input, weight, bias, stride, padding, output_padding, groups, dilation = call
     check_tensors(function, {"input": input, "weight": weight}, {"bias": bias})
@@ -60,7 +60,7 @@ def _check_and_run(rank: int, call: tuple[Any, ...], lesson: Lesson | None) -> T
     if any(missing):
         input = torch.nn.functional.pad(input, [size for count in reversed(missing) for size in (0, count)])
     options = (extents, stride, padding, padding, dilation, groups, channels_last)
-    output = CONV_DATA.call((input, weight, bias), options, lesson)
+    output = CONV_DATA.call((input, weight, bias), options, call_key)
     return output if is_batched else output.squeeze(0)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, is_grad_enabled
 from kstamp.torch._embedding_bag_ops import BAG, BAG_WITH_ARGMAX
 from kstamp.torch._launch import INDICES
 from kstamp.torch._op import (
-    Lesson,
+    CallKey,
     Tensors,
     check_float,
     check_tensors,
@@ -59,10 +59,10 @@ def _widen(indices: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
-def _run(tensors: Tensors, options: tuple[Any, ...], lesson: Lesson | None = None) -> Tensor:
+def _run(tensors: Tensors, options: tuple[Any, ...], call_key: CallKey | None = None) -> Tensor:
     if options[0] == "max" and needs_gradient(tensors):
-        return BAG_WITH_ARGMAX.call(tensors, options, lesson)[0]
-    return BAG.call(tensors, options, lesson)
+        return BAG_WITH_ARGMAX.call(tensors, options, call_key)[0]
+    return BAG.call(tensors, options, call_key)
 
 
 def _check_and_run(call: tuple[Any, ...]) -> Tensor:

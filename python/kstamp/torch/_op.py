@@ -192,7 +192,7 @@ class Op:
     def new_table(self) -> _core.CallTable:
         return _core.CallTable(TORCH, list(self._tensors.values()))
 
-    def call(self, tensors: Tensors, options: Sequence[Any], lesson: "Lesson | None" = None) -> Any:
+    def call(self, tensors: Tensors, options: Sequence[Any], call_key: "CallKey | None" = None) -> Any:
         """Runs a checked call."""
         if forward_ad._current_level >= 0 and any(
             forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors if tensor is not None
@@ -200,14 +200,14 @@ class Op:
             raise NotImplementedError(f"kstamp.torch's {self.name} has no forward-mode gradient")
         if needs_dispatcher(tensors):
             return self._registered(*tensors, *options)
-        if lesson and not (is_eager() and all(a is b for a, b in zip(tensors, lesson[1], strict=False))):
-            lesson = None
+        if call_key and not (is_eager() and all(a is b for a, b in zip(tensors, call_key[1], strict=False))):
+            call_key = None
         is_recorded = needs_gradient(tensors)
-        if lesson and (is_recorded or _is_autocasting()):
-            lesson[0].remember(options, *lesson[1])
+        if call_key and (is_recorded or _is_autocasting()):
+            call_key[0].remember(options, *call_key[1])
         if is_recorded:
             return KstampFunction.apply(*tensors, options, self)
-        return self._launch(tensors, options, lesson) if lesson else self._kernel(*tensors, *options)
+        return self._launch(tensors, options, call_key) if call_key else self._kernel(*tensors, *options)
 
     def infer(self, *arguments: Any) -> Any:
         """Runs a checked call of a compiled graph, which records no gradient: tensors, then options."""
@@ -223,22 +223,22 @@ class Op:
         count = len(self._tensors)
         return self._launch(arguments[:count], arguments[count:], (self._checked_calls, key))
 
-    def _launch(self, tensors: Tensors, options: Sequence[Any], lesson: "Lesson") -> Any:
+    def _launch(self, tensors: Tensors, options: Sequence[Any], call_key: "CallKey") -> Any:
         job = self._describe(*tensors, *options, self._setting())
         if not job.images or 0 in job.row["input"]:
-            return self._launch_job(job, tensors, options, lesson)
+            return self._launch_job(job, tensors, options, call_key)
         jobs = [job, replace(job, row=with_dynamic_extents(job.row) | job.if_dynamic)]
         first, second = jobs if has_own_plan(job.row) else reversed(jobs)
         try:
-            return self._launch_job(first, tensors, options, lesson)
+            return self._launch_job(first, tensors, options, call_key)
         except Error as error:
             # The process that warmed the cache may have met the sizes in another order.
             if error.kind in ("not_cached", "no_compiler"):
                 with suppress(Error):
-                    return self._launch_job(second, tensors, options, lesson)
+                    return self._launch_job(second, tensors, options, call_key)
             raise
 
-    def _launch_job(self, job: Job, tensors: Tensors, options: Sequence[Any], lesson: "Lesson") -> Any:
+    def _launch_job(self, job: Job, tensors: Tensors, options: Sequence[Any], call_key: "CallKey") -> Any:
         outputs = self._outputs(*tensors, *options)
         named = dict(zip(self._tensors, tensors, strict=True))
         if "dynamic" in job.row:  # Only dense strides follow from the extents.
@@ -250,7 +250,7 @@ class Op:
         launcher = make_launcher(job, named, outputs)
         if launcher is None:
             return tree_map(torch.Tensor.zero_, self._fake(*tensors, *options))
-        table, key = lesson
+        table, key = call_key
         table.learn(launcher, *key)
         return launcher.call(*tensors)
 
@@ -275,10 +275,10 @@ class Op:
         return (*gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients)))
 
 
-Lesson = tuple[_core.CallTable, Sequence[Any]]
-"""A table, and the call as its user wrote it. It is learnt if the checks left its tensors as they were."""
+CallKey = tuple[_core.CallTable, Sequence[Any]]
+"""A table, and the call as its user wrote it. The table keeps it if the checks changed no tensor."""
 
 
-def recall(lesson: Lesson) -> Any:
+def recall(call_key: CallKey) -> Any:
     """The options that the checks made of such a call before, or None."""
-    return lesson[0].recall(*lesson[1]) if is_eager() else None
+    return call_key[0].recall(*call_key[1]) if is_eager() else None

@@ -8,7 +8,7 @@ from torch import Tensor, is_grad_enabled
 
 from kstamp.torch._launch import DEVICE, FLOATS, accumulator_of
 from kstamp.torch._op import (
-    Lesson,
+    CallKey,
     Op,
     Tensors,
     check_float,
@@ -37,16 +37,16 @@ def _to_rois(function: str, boxes: Any) -> Tensor:
     )
 
 
-def _run(op: Op, tensors: Tensors, options: tuple[Any, ...], lesson: Lesson | None = None) -> Tensor:
+def _run(op: Op, tensors: Tensors, options: tuple[Any, ...], call_key: CallKey | None = None) -> Tensor:
     if op is POOL and needs_gradient(tensors):
-        return POOL_WITH_ARGMAX.call(tensors, options, lesson)[0]
-    return op.call(tensors, options, lesson)
+        return POOL_WITH_ARGMAX.call(tensors, options, call_key)[0]
+    return op.call(tensors, options, call_key)
 
 
-def _check_and_run(op: Op, lesson: Lesson) -> Tensor:
-    if options := recall(lesson):
-        return _run(op, lesson[1][:2], options)
-    input, boxes, output_size, spatial_scale, *sampling = lesson[1]
+def _check_and_run(op: Op, call_key: CallKey) -> Tensor:
+    if options := recall(call_key):
+        return _run(op, call_key[1][:2], options)
+    input, boxes, output_size, spatial_scale, *sampling = call_key[1]
     if sampling:
         sampling = [*integers(op.name, "sampling_ratio", sampling[0], 1), bool(sampling[1])]
     rois = _to_rois(op.name, boxes)
@@ -67,7 +67,7 @@ def _check_and_run(op: Op, lesson: Lesson) -> Tensor:
     scale = float(spatial_scale)
     if not scale > 0:  # A plan's scale is positive, so this one goes into the corners.
         rois, scale = torch.cat([rois[:, :1], rois[:, 1:] * scale], dim=1), 1.0
-    return _run(op, (input, rois), (pooled, scale, *sampling), lesson)
+    return _run(op, (input, rois), (pooled, scale, *sampling), call_key)
 
 
 def roi_pool(
