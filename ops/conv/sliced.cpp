@@ -19,13 +19,14 @@ bool SlicedStrategy::can_keep_filter(const WgmmaTile& t) const {
   return t.split_k == 1 && blocks % channel_tiles(t) * 25 <= blocks;
 }
 
-WgmmaFeed SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& source, i64 buffer_bytes) const {
+WgmmaMainloop SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& source,
+                                       i64 buffer_bytes) const {
   const i64 row_bytes = t.block_k * g_.element_bytes();
   const i64 slice_steps = source.taps / source.step_taps;
   const i64 slice_bytes = round_up(source.room_rows * row_bytes, 1024);
   const i64 step_rows = source.keeps_filter ? 0 : source.step_taps * weight_rows(t);
   const i64 channel_bytes = g_.group_in() * g_.element_bytes();
-  WgmmaFeed feed{
+  WgmmaMainloop mainloop{
       .tiles = source.tiles * channel_tiles(t),
       .memory_bytes = g_.least_bytes(),
       .other_microseconds = source.reads_planes ? 0 : repack_microseconds_,
@@ -37,8 +38,9 @@ WgmmaFeed SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& sourc
       .empty_rows = real(step_rows) * empty_share(g_.out_channels, weight_rows(t)),
       .common_bytes = (channel_tiles(t) > 1 ? source.loaded_rows / slice_steps : step_rows) * row_bytes,
       .staged_output = staged_output_,
+      .channel_lanes = g_.channel_lanes(),
       .product_share = real(round_up(channel_bytes, 32)) / real(round_up(channel_bytes, row_bytes)),
-      .sliced = WgmmaFeed::Sliced{
+      .sliced = WgmmaMainloop::Sliced{
           .stage_bytes = source.keeps_filter ? slice_bytes : round_up(step_rows * row_bytes, 1024),
           .filter_bytes = round_up(
               (source.keeps_filter ? filter_bytes(t) : 0) + (channels(t) - weight_rows(t)) * row_bytes, 1024),
@@ -49,8 +51,8 @@ WgmmaFeed SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& sourc
           .slot_steps = slice_steps,
           .buffer_bytes = buffer_bytes,
           .input_row_bytes = row_bytes}};
-  feed.count_flaws(source.reads_planes ? step_rows : feed.tma_rows, row_bytes, channel_bytes);
-  return feed;
+  mainloop.count_flaws(source.reads_planes ? step_rows : mainloop.tma_rows, row_bytes, channel_bytes);
+  return mainloop;
 }
 
 Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSource& source, Maps maps,
@@ -72,7 +74,7 @@ Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSourc
   kernel.constants.push_back(int_constant("WEIGHT_ROWS", weight_rows(t)));
   kernel.constants.push_back({"KEEPS_FILTER", source.keeps_filter});
   kernel.constants.push_back({"FLIPPED_FILTER", is_flipped});
-  recipe.launches.push_back(wgmma_launch(std::move(kernel), t, feed_of(t, source)));
+  recipe.launches.push_back(wgmma_launch(std::move(kernel), t, mainloop_of(t, source)));
 
   const Box input_box = channel_rows(g, t.block_n, t.block_k);
   const Box output_box{t.block_n, output_panel(t), 2 * output_panel(t)};
@@ -81,21 +83,21 @@ Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSourc
       is_flipped ? weight_map(reversed(g), {t.block_k, flipped_panel, 2 * flipped_panel})
                  : weight_map(g, channel_rows(g, weight_rows(t), t.block_k));
   const bool stores = staged_output_;
-  const bool loads_residual = stores && g.has(EpilogueStep::Kind::residual);
   const i64 across = channel_tiles(t);
   const i64 multiple = source.keeps_filter ? across : 1;
   recipe.launches.back().bind = [=, g = std::move(g), maps = std::move(maps), sm_count = target_.sm_count](
                                     const Call& call, Binding& binding) {
     const ConvParams params = g.params(call);
-    const auto pass_if = [&](bool is_used, const Operand& operand, const void* address) {
-      is_used ? binding.pass_map(maps.output(g, operand, params, output_box), address)
-              : binding.pass(jit::TensorMap{});
+    const auto pass_staged = [&](const Operand* operand) {
+      stores&& operand != nullptr
+          ? binding.pass_map(maps.output(g, *operand, params, output_box), operand->address(call))
+          : binding.pass(jit::TensorMap{});
     };
     binding.set_grid(t.blocks(maps.tiles(params) * across, sm_count) / multiple * multiple);
     binding.pass_map(maps.input(g, params, input_box), params.input);
     binding.pass_map(weight, params.weight);
-    pass_if(loads_residual, g.residual, params.residual);
-    pass_if(stores, g.output, params.output);
+    pass_staged(g.staged_operand());
+    pass_staged(&g.output);
     binding.pass(params);
   };
   return recipe;

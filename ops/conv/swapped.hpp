@@ -1,5 +1,5 @@
-// The host side of templates/conv/swapped_feed.cuh: what the strategies whose tiles are channels by pixels
-// share.
+// The host side of templates/conv/swapped_mainloop.cuh: what the strategies whose tiles are channels by
+// pixels share.
 #pragma once
 
 #include "ops/conv/sliced.hpp"
@@ -13,7 +13,7 @@ class SwappedStrategy : public SlicedStrategy {
   i64 channels(const WgmmaTile& tile) const final { return tile.block_m; }
   i64 weight_rows(const WgmmaTile& tile) const final;
   i64 output_panel(const WgmmaTile& tile) const final;
-  WgmmaFeed feed_of(const WgmmaTile& tile, const SlicedSource& source) const final;
+  WgmmaMainloop mainloop_of(const WgmmaTile& tile, const SlicedSource& source) const final;
 
   /// The pipeline's axes, with these values of BLOCK_N.
   std::vector<TileAxis> axes_with(std::vector<int> widths) const;

@@ -24,28 +24,20 @@ double soft_max(std::initializer_list<double> limits) {
   return std::pow(sum, 1.0 / power);
 }
 
-double smooth_activations(const Geometry& g) {
-  using Kind = EpilogueStep::Kind;
-  double count = 0;
-  for (const EpilogueStep& step : g.epilogue) {
-    if (step.kind == Kind::silu || step.kind == Kind::sigmoid || step.kind == Kind::expr) count += 1;
-    if (step.kind == Kind::gelu || step.kind == Kind::gelu_tanh) count += 2;
-  }
-  return count;
-}
+double smooth_activations(const Geometry& g) { return g.epilogue.transcendental_cost(); }
 
 class Model {
  public:
-  Model(const Geometry& g, const Target& target, const WgmmaTile& t, const WgmmaFeed& feed)
+  Model(const Geometry& g, const Target& target, const WgmmaTile& t, const WgmmaMainloop& mainloop)
       : g_(g),
         target_(target),
         t_(t),
-        feed_(feed),
-        blocks_(feed.tiles * t.split_k),
+        mainloop_(mainloop),
+        blocks_(mainloop.tiles * t.split_k),
         busiest_(ceil_div(blocks_, usable_sms(target, t))),
         balance_(real(blocks_) / target.sm_count / real(busiest_)),
         together_(real(std::min(busiest_, t.blocks_per_sm))),
-        loaded_(real(feed.loaded_bytes) - feed.unloaded_bytes),
+        loaded_(real(mainloop.loaded_bytes) - mainloop.unloaded_bytes),
         results_(real(t.block_m * t.block_n)) {}
 
   double microseconds() const {
@@ -53,55 +45,58 @@ class Model {
     const double tail =
         together_ * results_ *
         (fitted.tail_cycles_per_result + fitted.tail_cycles_per_activation * smooth_activations(g_) +
-         (feed_.staged_output ? 0
-          : feed_.is_swapped  ? fitted.tail_cycles_per_transposed_store
-          : scatters()        ? fitted.tail_cycles_per_scattered_store
-                              : 0));
-    return feed_.other_microseconds + fitted.launch_microseconds + tail / fitted.cycles_per_microsecond +
+         (mainloop_.staged_output ? 0
+          : mainloop_.is_swapped  ? fitted.tail_cycles_per_transposed_store
+          : scatters()            ? fitted.tail_cycles_per_scattered_store
+                                  : 0));
+    return mainloop_.other_microseconds + fitted.launch_microseconds + tail / fitted.cycles_per_microsecond +
            soft_max<3>({busiest_sm_cycles() / fitted.cycles_per_microsecond, memory_microseconds()});
   }
 
  private:
   /// What the products read of their left operand, in rows as long as a step's reduction.
   double left_rows() const {
-    if (const auto& own = feed_.stacked)
+    if (const auto& own = mainloop_.stacked)
       return 64 * real(t_.consumers * own->patch_rows) / real(own->taps) * fitted.stacked_traffic_factor;
-    return real(t_.block_m) * (feed_.operand_in_registers ? fitted.register_operand_traffic_factor : 1);
+    return real(t_.block_m) * (mainloop_.operand_in_registers ? fitted.register_operand_traffic_factor : 1);
   }
 
-  i64 tile_channels() const { return feed_.is_swapped ? t_.block_m : t_.block_n; }
+  i64 tile_channels() const { return mainloop_.is_swapped ? t_.block_m : t_.block_n; }
 
   double tma_load_cycles() const {
     return loaded_ * fitted.tma_cycles_per_byte +
-           real(feed_.tma_rows) * (feed_.is_weight_gradient ? fitted.weight_gradient_tma_cycles_per_row
-                                                            : fitted.tma_cycles_per_row) +
-           feed_.empty_rows * fitted.tma_cycles_per_empty_row +
-           feed_.clipped_rows * fitted.tma_cycles_per_clipped_row +
-           feed_.straddling_rows * fitted.tma_cycles_per_straddling_row +
-           real(feed_.im2col_pixels) * fitted.tma_cycles_per_im2col_pixel;
+           real(mainloop_.tma_rows) * (mainloop_.is_weight_gradient
+                                           ? fitted.weight_gradient_tma_cycles_per_row
+                                           : fitted.tma_cycles_per_row) +
+           mainloop_.empty_rows * fitted.tma_cycles_per_empty_row +
+           mainloop_.clipped_rows * fitted.tma_cycles_per_clipped_row +
+           mainloop_.straddling_rows * fitted.tma_cycles_per_straddling_row +
+           real(mainloop_.im2col_pixels) * fitted.tma_cycles_per_im2col_pixel;
   }
 
   /// Cycles of the TMA unit to store one tile.
   double tma_store_cycles() const {
-    if (!feed_.staged_output) return 0;
-    const double stored = real(feed_.passes) * results_ * (1 - empty_share(g_.out_channels, tile_channels()));
-    const double rows = stored / real(feed_.is_swapped ? std::min<i64>(g_.out_channels, 64) : t_.panel());
-    return real(feed_.passes) * fitted.tma_cycles_per_stored_tile +
+    if (!mainloop_.staged_output) return 0;
+    const double stored =
+        real(mainloop_.passes) * results_ * (1 - empty_share(g_.out_channels, tile_channels()));
+    const double rows = stored / real(mainloop_.is_swapped ? std::min<i64>(g_.out_channels, 64) : t_.panel());
+    return real(mainloop_.passes) * fitted.tma_cycles_per_stored_tile +
            rows * fitted.tma_cycles_per_stored_row *
                (g_.out_channels % 16 == 0 ? 1 : 1 + fitted.unaligned_store_penalty);
   }
 
   /// Neighbouring blocks get what both load for the price of one. In a cluster they load different data.
   double l2_cycles() const {
-    const double own_share = t_.split_k > 1 ? 1 : 1 - real(feed_.common_bytes) / real(feed_.loaded_bytes);
-    return (loaded_ + real(feed_.tma_rows) * fitted.l2_overhead_bytes_per_row) * own_share * balance_ /
-           (feed_.is_weight_gradient && t_.split_k == 1 ? fitted.weight_gradient_l2_bytes_per_cycle
-                                                        : fitted.l2_bytes_per_cycle);
+    const double own_share =
+        t_.split_k > 1 ? 1 : 1 - real(mainloop_.common_bytes) / real(mainloop_.loaded_bytes);
+    return (loaded_ + real(mainloop_.tma_rows) * fitted.l2_overhead_bytes_per_row) * own_share * balance_ /
+           (mainloop_.is_weight_gradient && t_.split_k == 1 ? fitted.weight_gradient_l2_bytes_per_cycle
+                                                            : fitted.l2_bytes_per_cycle);
   }
 
   double step_cycles() const {
-    const bool gathers = feed_.operand_in_registers;
-    const double row_bytes = real(feed_.reduction_bytes) * feed_.product_share;
+    const bool gathers = mainloop_.operand_in_registers;
+    const double row_bytes = real(mainloop_.reduction_bytes) * mainloop_.product_share;
     const double slabs = real(t_.block_m) / 64;
     const double products = slabs * row_bytes / 32 * real(t_.block_n) / 2;
     const double shared =
@@ -109,7 +104,7 @@ class Model {
     const double latency =
         (fitted.load_latency_cycles + loaded_ / fitted.stage_bytes_per_cycle) / real(t_.stages - 1);
     double issuing = gathers ? row_bytes / 32 * (real(t_.block_n) / 2 + fitted.register_operand_cycles) : 0;
-    if (const auto& own = feed_.stacked) {
+    if (const auto& own = mainloop_.stacked) {
       issuing =
           (std::max(products, shared) + results_ * real(own->taps) * fitted.stacked_cycles_per_partial_sum) /
               real(t_.consumers) +
@@ -125,15 +120,15 @@ class Model {
 
   /// Cycles before the first product, and while the first tile waits for a filter that it keeps.
   double start_cycles(double reduction) const {
-    const WgmmaFeed::Sliced own = feed_.sliced.value_or(WgmmaFeed::Sliced{});
+    const WgmmaMainloop::Sliced own = mainloop_.sliced.value_or(WgmmaMainloop::Sliced{});
     const double kept = own.keeps_filter ? real(own.filter_bytes) : 0;
-    const double first_step = std::max(loaded_, real(own.slot_bytes)) + kept / real(feed_.steps);
+    const double first_step = std::max(loaded_, real(own.slot_bytes)) + kept / real(mainloop_.steps);
     const double waiting = first_step * together_ / fitted.first_load_bytes_per_cycle;
     if (!own.keeps_filter) return waiting;
     const double rows =
         kept / real(own.input_row_bytes) * (1 + own.empty_filter_share * fitted.empty_filter_row_penalty) +
-        real(feed_.tma_rows * feed_.steps);
-    const double filling = ((kept + loaded_ * real(feed_.steps)) / fitted.filter_fill_bytes_per_cycle +
+        real(mainloop_.tma_rows * mainloop_.steps);
+    const double filling = ((kept + loaded_ * real(mainloop_.steps)) / fitted.filter_fill_bytes_per_cycle +
                             rows * fitted.filter_fill_cycles_per_row) *
                            together_;
     return waiting + std::max(0.0, filling - reduction);
@@ -141,38 +136,38 @@ class Model {
 
   /// Whether results that are stored straight from registers fill only parts of 32-byte sectors.
   bool scatters() const {
-    return !feed_.is_weight_gradient && !feed_.operand_in_registers && !fragments_fill_sectors(g_);
+    return !mainloop_.is_weight_gradient && !mainloop_.operand_in_registers && !fragments_fill_sectors(g_);
   }
 
   double per_store() const {
-    if (feed_.staged_output) return 0;
-    if (feed_.is_swapped)
+    if (mainloop_.staged_output) return 0;
+    if (mainloop_.is_swapped)
       return fitted.cycles_per_transposed_store * std::min(1.0, real(g_.out_channels) / real(t_.block_m));
     return (scatters() ? fitted.cycles_per_scattered_store : 0) +
-           (g_.has(EpilogueStep::Kind::residual) ? fitted.cycles_per_direct_residual : 0);
+           real(std::ssize(g_.pixel_operands())) * fitted.cycles_per_direct_residual;
   }
 
   double busiest_sm_cycles() const {
-    const double reduction = real(ceil_div(feed_.steps, t_.split_k)) * step_cycles();
-    const double results = real(feed_.passes) * results_;
+    const double reduction = real(ceil_div(mainloop_.steps, t_.split_k)) * step_cycles();
+    const double results = real(mainloop_.passes) * results_;
     const double epilogue = results * (fitted.cycles_per_activation * smooth_activations(g_) + per_store());
-    const double alone = results * ((feed_.is_swapped ? fitted.exposed_cycles_per_swapped_result
-                                                      : fitted.exposed_cycles_per_result) +
+    const double alone = results * ((mainloop_.is_swapped ? fitted.exposed_cycles_per_swapped_result
+                                                          : fitted.exposed_cycles_per_result) +
                                     fitted.exposed_cycles_per_activation * smooth_activations(g_) +
                                     fitted.exposed_store_factor * per_store());
     double first_tile =
-        reduction + real(feed_.passes) * fitted.epilogue_latency_cycles + alone / real(t_.consumers);
-    if (g_.has(EpilogueStep::Kind::residual))
+        reduction + real(mainloop_.passes) * fitted.epilogue_latency_cycles + alone / real(t_.consumers);
+    if (!g_.pixel_operands().empty())
       first_tile += fitted.residual_latency_cycles * std::exp(-reduction / 1000);
     const double later_tile = soft_max<4>(
         {reduction, epilogue,
-         tma_store_cycles() + fitted.load_share_beside_stores * real(feed_.steps) * tma_load_cycles(),
+         tma_store_cycles() + fitted.load_share_beside_stores * real(mainloop_.steps) * tma_load_cycles(),
          first_tile / real(std::min(busiest_, t_.blocks_per_sm * t_.teams))});
 
     double cycles = start_cycles(reduction) + first_tile + real(busiest_ - 1) * later_tile +
                     real(t_.teams - 1) * fitted.ping_pong_cycles;
     const i64 block_bytes =
-        wgmma_shared_bytes(t_, feed_, t_.stages) + target_.shared_per_sm - target_.shared_per_block;
+        wgmma_shared_bytes(t_, mainloop_, t_.stages) + target_.shared_per_sm - target_.shared_per_block;
     if ((together_ + 1) * real(block_bytes) > target_.shared_per_sm) cycles += fitted.no_overlap_cycles;
     if (t_.split_k > 1) {
       cycles += real(ceil_div(busiest_, t_.blocks_per_sm)) *
@@ -187,11 +182,11 @@ class Model {
   double memory_microseconds() const {
     const int peak = target_.memory_gb_per_second;
     const double rate = fitted.memory_bytes_per_microsecond * (peak > 0 ? peak / reference_gb_per_second : 1);
-    double time = feed_.memory_bytes / rate / std::pow(balance_, fitted.imbalance_exponent) *
+    double time = mainloop_.memory_bytes / rate / std::pow(balance_, fitted.imbalance_exponent) *
                   (1 + fitted.bytes_in_flight_for_half_bandwidth / (real(t_.stages) * together_ * loaded_));
-    if ((feed_.sliced ? feed_.sliced->input_row_bytes : feed_.reduction_bytes) < 128)
-      time *= 1 + fitted.short_row_penalty * 64 / real(feed_.is_swapped ? t_.block_n : t_.block_m);
-    if (feed_.is_weight_gradient) return time;
+    if ((mainloop_.sliced ? mainloop_.sliced->input_row_bytes : mainloop_.reduction_bytes) < 128)
+      time *= 1 + fitted.short_row_penalty * 64 / real(mainloop_.is_swapped ? t_.block_n : t_.block_m);
+    if (mainloop_.is_weight_gradient) return time;
     const double across = real(g_.out_channels) / real(tile_channels());
     return time * (1 + fitted.narrow_store_penalty * std::log2(std::max(1.0, across)));
   }
@@ -199,7 +194,7 @@ class Model {
   const Geometry& g_;
   const Target& target_;
   const WgmmaTile& t_;
-  const WgmmaFeed& feed_;
+  const WgmmaMainloop& mainloop_;
   i64 blocks_;
   i64 busiest_;      ///< The most blocks' tiles that one SM takes.
   double balance_;   ///< The average SM's tiles over the busiest's.
@@ -212,9 +207,10 @@ class Model {
 
 void set_wgmma_constants(const WgmmaConstants& replacement) { fitted = replacement; }
 
-double wgmma_cost(const Geometry& g, const Target& target, const WgmmaTile& t, const WgmmaFeed& feed) {
+double wgmma_cost(const Geometry& g, const Target& target, const WgmmaTile& t,
+                  const WgmmaMainloop& mainloop) {
   // A weight gradient of no pixels only writes zeros.
-  return feed.steps == 0 ? fitted.launch_microseconds : Model(g, target, t, feed).microseconds();
+  return mainloop.steps == 0 ? fitted.launch_microseconds : Model(g, target, t, mainloop).microseconds();
 }
 
 }  // namespace kstamp::detail::conv

@@ -9,11 +9,11 @@ namespace kstamp::detail::conv {
 
 /// One tile's blocks, as its strategy works them out.
 struct SplitGrid {
-  i64 tiles = 0;  ///< Of the weight.
+  i64 tiles = 0;  ///< Tiles that cover the weight.
   i64 threads = 0;
-  i64 registers = 0;  ///< Of a thread; an estimate on the high side.
+  i64 registers = 0;  ///< A high estimate of a thread's registers.
   i64 shared_bytes = 0;
-  i64 least_units = 1;  ///< Of work, that are worth a part of their own.
+  i64 least_units = 1;  ///< The fewest units of work that are worth a part of their own.
 };
 
 class SplitStrategy : public Strategy {

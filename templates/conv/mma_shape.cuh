@@ -23,7 +23,7 @@ struct Share {
   static constexpr u32 GROUP_TILES = ceil_div(GROUP_OUT, BLOCK_N);
   static constexpr u32 CHANNEL_TILES = GROUPS * GROUP_TILES;
 
-  u32 pixels;  // Of the whole call.
+  u32 pixels;  // Output pixels of the whole call.
   u32 first_pixel = blockIdx.x / CHANNEL_TILES * BLOCK_M;
   int group = blockIdx.x % CHANNEL_TILES / GROUP_TILES;
   int first_in_group = blockIdx.x % GROUP_TILES * BLOCK_N;

@@ -70,27 +70,27 @@ class PanelLoader {
   using P = Panel<IS_INPUT>;
   static constexpr int WIDTH = IS_INPUT ? INPUT_WIDTH : OUTPUT_WIDTH;
   static constexpr int LANES = IS_INPUT ? INPUT_LANES : OUTPUT_LANES;
-  static constexpr int SEATS = THREADS / LANES;
+  static constexpr int THREAD_ROWS = THREADS / LANES;
   static constexpr bool HAS_TAPS = IS_INPUT && TAPS > 1;
   static constexpr bool ASYNC = HAS_ASYNC_COPY && WIDTH * sizeof(T) >= 4;
 
-  static constexpr int PASS_PIXELS = P::ALONG ? LANES * WIDTH : SEATS;
+  static constexpr int PASS_PIXELS = P::ALONG ? LANES * WIDTH : THREAD_ROWS;
   static constexpr int PASSES = BLOCK_K / PASS_PIXELS;
-  static constexpr int ACCESSES = ceil_div(P::ROWS, P::ALONG ? SEATS : LANES* WIDTH);  // Of a pass.
+  static constexpr int ACCESSES = ceil_div(P::ROWS, P::ALONG ? THREAD_ROWS : LANES* WIDTH);  // In one pass.
   static constexpr int RUN =
       P::ALONG ? common_divisor(common_divisor(ACCESSES, P::ROWS), IS_INPUT ? CHUNK : SPAN_OUT) : 1;
   static constexpr int RUNS = ACCESSES / RUN;
   static constexpr int RUN_PITCH = P::ALONG ? RUN : LANES * WIDTH;
-  static constexpr bool FILLS_PANEL = ACCESSES * (P::ALONG ? SEATS : LANES * WIDTH) == P::ROWS;
+  static constexpr bool FILLS_PANEL = ACCESSES * (P::ALONG ? THREAD_ROWS : LANES * WIDTH) == P::ROWS;
   static_assert(THREADS % LANES == 0 && BLOCK_K % PASS_PIXELS == 0);
 
  public:
   __device__ __forceinline__ PanelLoader(const Conv& conv, const Part& part, int span, u32 first_row)
       : conv_(conv) {
     const int lane = threadIdx.x % LANES;
-    const int seat = threadIdx.x / LANES;
-    const int pixel = P::ALONG ? lane * WIDTH : seat;
-    row_ = P::ALONG ? seat * ACCESSES : lane * WIDTH;
+    const int thread_tile = threadIdx.x / LANES;
+    const int pixel = P::ALONG ? lane * WIDTH : thread_tile;
+    row_ = P::ALONG ? thread_tile * ACCESSES : lane * WIDTH;
     place_ = P::offset(row_, pixel) + (IS_INPUT ? OutputPanel::BYTES : 0);
     rows_left_ = P::ALL_ROWS - first_row - row_;
     at_ = conv.pixel<u64>(part.first * BLOCK_K + pixel);
@@ -116,7 +116,7 @@ class PanelLoader {
     for (int pass = 0; pass < PASSES; ++pass) {
       const Pixel corner = IS_INPUT ? source_of(at_) : at_;
       const u8* pixel =
-          base_ + (IS_INPUT ? conv_.input_offset(corner) : conv_.site(corner).output) * i64{sizeof(T)};
+          base_ + (IS_INPUT ? conv_.input_offset(corner) : conv_.offsets(corner).output) * i64{sizeof(T)};
 #pragma unroll
       for (int run = 0; run < RUNS; ++run) {
         if (!has_run(run)) continue;
