@@ -10,7 +10,7 @@ namespace kstamp::jit {
 
 /// Raise this with any change to what `stamp` makes of a spec, or to what is done to a cubin: keys hold the
 /// spec and neither of those.
-inline constexpr int stamp_version = 2;
+inline constexpr int stamp_version = 3;
 
 /// The part of a key that all kernels share.
 inline Digest settings_digest(std::span<const std::string_view> compiler_options) {

@@ -88,7 +88,7 @@ def run_cpp_tests(build: Path, meson: str) -> Tally:
 def run_python_tests(build: Path, pytest: str) -> Tally:
     report = build / "meson-logs" / "pytest.xml"
     report.unlink(missing_ok=True)
-    status = subprocess.call([pytest, "-qq", "--numprocesses=2", "--dist=loadfile", f"--junit-xml={report}"])
+    status = subprocess.call([pytest, "-qq", f"--junit-xml={report}"])
     return (junit_tally(report.read_text()) if report.exists() else Tally()).given_exit(status == 0)
 
 

@@ -95,7 +95,7 @@ TEST_CASE("keys, and what is stamped for them, change only with stamp_version") 
   const TemporaryFolder scratch;
   const Digest key = KernelStore({.cache_dir = scratch.path()}).get(spec, any_architecture)->key;
   CHECK(text("{} {} {}", stamp_version, digest(stamp(spec)).hex(), key.hex()) ==
-        "2 c46b204af494c42506b00404fca9e935 67c1efe9222514712a588f2c6729d64b");
+        "3 63bd0b66768a11367645f384b40eca38 ea5948f58d024b155533ff2dc687a8d6");
 }
 
 TEST_CASE_FIXTURE(Warmed, "a moved cache still hits") {
