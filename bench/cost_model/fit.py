@@ -78,7 +78,9 @@ class Data(contextlib.ExitStack):
         """For each table of constants, whether its pick among all possible tiles is one that was timed."""
         probe = self._listers[problem.gpu]
         tiles = self._select(probe, problem.json)
-        return [bool(tiles) and tiles[probe.estimate(table).argmin()] in problem.tiles for table in tables]
+        return [
+            bool(tiles) and tiles[probe.estimate(table).argmin(axis=0)] in problem.tiles for table in tables
+        ]
 
 
 def problem_loss(problem: Problem, estimates: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
@@ -135,4 +137,4 @@ def fit(data: Data, problems: list[Problem], prior: np.ndarray, spread: float) -
 
 def pick_excess(problem: Problem, estimates: np.ndarray) -> float:
     """The log time of the timed tile with the lowest estimate, over the best timed tile's."""
-    return float(problem.excess[estimates[problem.span].argmin()])
+    return float(problem.excess[estimates[problem.span].argmin(axis=0)])

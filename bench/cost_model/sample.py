@@ -80,11 +80,13 @@ def choose_tiles(probe: Probe, count: int) -> list[str]:
 
     # The picks for a faster and a slower memory are those of the other Hopper models.
     is_memory = np.array([name == "memory_bytes_per_microsecond" for name in table])
-    other_gpus = [int(probe.estimate(constants * factor**is_memory).argmin()) for factor in (1.43, 1 / 1.43)]
+    other_gpus = [
+        int(probe.estimate(constants * factor**is_memory).argmin(axis=0)) for factor in (1.43, 1 / 1.43)
+    ]
 
     rng = np.random.default_rng(0)
     wins = Counter(
-        int(probe.estimate(constants * np.exp(rng.normal(0, spread, len(constants)))).argmin())
+        int(probe.estimate(constants * np.exp(rng.normal(0, spread, len(constants)))).argmin(axis=0))
         for spread in [0.2, 0.5] * 20
     )
     leaders: dict[str, int] = {}
