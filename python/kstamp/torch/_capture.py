@@ -46,7 +46,7 @@ class _ThreadState(threading.local):
     troubles = Troubles()
     """Those of the model that is being called."""
     failures: dict[types.CodeType, Exception] | None = None
-    """The functions at which Dynamo has failed in the outermost call."""
+    """The functions at which Dynamo has failed in the innermost call of an optimized module."""
 
 
 _thread = _ThreadState()
@@ -127,7 +127,7 @@ class _SwapsConvolutions(TorchFunctionMode):  # type: ignore[misc]
         self._module = module
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function in DROP_INS and len(args) > 2 and all(_is_kernels(tensor) for tensor in args[:2]):
+        if function in DROP_INS and len(args) > 2 and all(_kernels_can_read(tensor) for tensor in args[:2]):
             function = DROP_INS[function]
             steps = ("bias",) * (args[2] is not None)
             weight = weakref.ref(next(self._module.parameters(), args[1]))
@@ -135,7 +135,7 @@ class _SwapsConvolutions(TorchFunctionMode):  # type: ignore[misc]
         return function(*args, **(kwargs or {}))
 
 
-def _is_kernels(tensor: Tensor) -> bool:
+def _kernels_can_read(tensor: Tensor) -> bool:
     is_plain = type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__ and tensor.layout == torch.strided
     return is_plain and tensor.device.type == DEVICE and tensor.dtype in FLOATS
 

@@ -188,6 +188,13 @@ class Lowering:
         assert value is not None
         return value
 
+    def _autocast(self, operand: fx.Node | None, node: fx.Node) -> fx.Node | None:
+        """The operand in the type of the node's result, as autocast hands it to the op."""
+        result = self._value(node)
+        if operand is None or self._value(operand).dtype == result.dtype:
+            return operand
+        return self._add(node, result, _graph_ops.cast, operand, result.dtype)
+
     def _replace_chain(self, chain: Chain, epoch: int) -> None:
         """`epoch` counts the barriers before it."""
         given, last = self.calls[chain.nodes[0]].arguments, chain.nodes[-1]
@@ -196,11 +203,7 @@ class Lowering:
         def add(function: Callable[..., Any], *arguments: Any) -> fx.Node:
             return self._add(last, result, function, *arguments)
 
-        def autocast(node: fx.Node | None) -> fx.Node | None:
-            is_cast = node is not None and self._value(node).dtype != result.dtype
-            return add(_graph_ops.cast, node, result.dtype) if is_cast else node
-
-        input, weight, bias = (autocast(given[name]) for name in ("input", "weight", "bias"))
+        input, weight, bias = (self._autocast(given[name], last) for name in ("input", "weight", "bias"))
         stride, padding, dilation = (
             _per_axis(given[name], len(result.shape) - 2) for name in ("stride", "padding", "dilation")
         )
@@ -256,9 +259,7 @@ class Lowering:
             given["dilation"],
         )
         options = [_per_axis(values, len(result.shape) - 2) for values in window]
-        input = given["self"]
-        if self._value(input).dtype != result.dtype:
-            input = self._add(node, result, _graph_ops.cast, input, result.dtype)
+        input = self._autocast(given["self"], node)
         self._replacements[node] = self._add(
             node, result, _graph_ops.max_pool, input, *options, given["ceil_mode"]
         )
