@@ -222,6 +222,12 @@ def test_layers_that_need_no_gradient_are_fused_beside_those_that_do(x):
     assert optimized(x).requires_grad and kt.fusions(optimized) == {"a": (NORM,), "b": ()}
 
 
+@pytest.mark.parametrize("prepare", [kt.optimize, compiled])
+def test_operands_of_different_types_are_refused(prepare, x):
+    with pytest.raises(RuntimeError, match="float32, but the input is torch.float16"), torch.no_grad():
+        prepare(build(basic_block))(x.half())
+
+
 def test_tied_weights(x):
     model = build(lambda self, x: self.a(self.b(x).relu()).sigmoid())
     model.b.weight = model.a.weight

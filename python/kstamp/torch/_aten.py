@@ -65,6 +65,8 @@ class Call:
     """The one ATen op that makes its result, or `alias` if it only hands its operand on; else None."""
     arguments: dict[str, Any] = field(default_factory=dict)
     """The op's, by name, with the graph's nodes for tensors."""
+    dtypes: set[torch.dtype] = field(default_factory=set)
+    """Of the op's tensors as it gets them, after any casts by autocast."""
     writes: set[StorageWeakRef] = field(default_factory=set)
     is_barrier: bool = False
     """It may write to an input of the graph, or change how or where later calls run."""
@@ -114,6 +116,7 @@ def _identify(call: Call, recorder: _Recorder, operands: Mapping[fx.Node, Any], 
                 return
             found = op, tree_map_only(Tensor, lambda tensor: origins[id(tensor)], arguments)
             origins[id(tree_leaves(output)[0])] = call
+            call.dtypes = {leaf.dtype for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)}
     origin = origins.get(id(result))
     if found and origin is call:
         call.op, call.arguments = found

@@ -146,6 +146,8 @@ class Lowering:
             return reason
         if call.value is not None and call.value.has_gradient:
             return NEEDS_GRADIENT
+        if len(call.dtypes) > 1:  # The trace lets this pass, but a real call must raise.
+            return "its operands differ in type"
         if call.arguments.get("transposed"):
             return "a transposed convolution has no epilogue"
         if any(
