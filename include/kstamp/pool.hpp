@@ -1,4 +1,4 @@
-// Max pooling. docs/pool.md is the reference.
+// Max, average and adaptive pooling. docs/pool.md is the reference.
 #pragma once
 
 #include <array>
@@ -27,6 +27,8 @@ struct MaxPoolDescriptor {
   std::string strategy{};              ///< Forces a kernel family.
   Tile tile{};                         ///< Pins tile constants.
   TensorLayouts tensors{};
+  Dims padding_end{};  ///< Default `padding`.
+  Dims adaptive{};     ///< The output's extents, in place of a window: PyTorch's adaptive pooling.
 
   operator Problem() const;
 };
@@ -40,5 +42,27 @@ struct MaxPoolArguments {
 };
 
 using MaxPoolPlan = OpPlan<MaxPoolDescriptor, MaxPoolArguments>;
+
+/// The members that `MaxPoolDescriptor` has too mean the same here.
+struct AvgPoolDescriptor {
+  DType dtype = DType::f16;
+  Layout layout = Layout::channels_last;
+  std::int64_t batch = 1;
+  std::int64_t channels = 0;
+  Dims input{};
+  Dims kernel{};
+  Dims stride{};
+  Dims padding{};
+  Dims padding_end{};
+  Dims dilation{};
+  bool ceil_mode = false;
+  bool count_include_pad = true;  ///< The padding counts in the divisor.
+  Dims adaptive{};
+  std::string strategy{};
+  Tile tile{};
+  TensorLayouts tensors{};
+
+  operator Problem() const;
+};
 
 }  // namespace kstamp

@@ -1,0 +1,44 @@
+// Mean, sum, max, min and softmax over axes. docs/reduce.md is the reference.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kstamp/epilogue.hpp"
+#include "kstamp/plan.hpp"
+
+namespace kstamp {
+
+enum class Reduction { sum, mean, max, min };
+
+/// The output has the input's rank, with an extent of 1 on each of `axes`. The epilogue's channels are the
+/// last axis, and its images the first.
+struct ReduceDescriptor {
+  DType dtype = DType::f16;
+  Dims shape{};  ///< The input's. The first extent is an upper bound, unless that axis is reduced.
+  Dims axes{};   ///< Any of them, in any order.
+  Reduction reduction = Reduction::mean;
+  std::vector<EpilogueStep> epilogue{};
+  EpilogueOperands operands{};
+  std::optional<DType> output_dtype{};  ///< Default `dtype`.
+  std::string strategy{};
+  Tile tile{};
+  TensorLayouts tensors{};
+
+  operator Problem() const;
+};
+
+struct SoftmaxDescriptor {
+  DType dtype = DType::f16;
+  Dims shape{};  ///< The first extent is an upper bound, unless it is among `axes`.
+  Dims axes{};
+  bool log = false;
+  std::string strategy{};
+  Tile tile{};
+  TensorLayouts tensors{};
+
+  operator Problem() const;
+};
+
+}  // namespace kstamp
