@@ -39,7 +39,7 @@ internal_includes = include_directories('.', 'include')
 
 # Each folder lists its files in `library_sources`. ops/ adds a group for each of its families.
 source_groups = {}
-foreach folder : ['base', 'cache', 'jit', 'plan', 'ops', 'tune', 'api']
+foreach folder : ['base', 'cache', 'jit', 'plan', 'ops', 'tune', 'graph', 'api']
   library_sources = []
   subdir(folder)
   source_groups += {folder: library_sources}

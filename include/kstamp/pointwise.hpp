@@ -17,8 +17,8 @@ enum class Border { constant, edge, reflect, wrap };
 /// The epilogue's `x` is `input`. Its channels are the last axis, and its images the first.
 ///
 /// Along an axis, output index `i` reads input index `floor((i * step + offset) / divisor)`. With none of the
-/// three, that is PyTorch's nearest resize from `input` to `shape`. An `offset` alone pads or crops. Each list
-/// has a value for every axis.
+/// three, that is PyTorch's nearest resize from `input` to `shape`. An `offset` alone pads or crops. Each
+/// list has a value for every axis.
 struct PointwiseDescriptor {
   DType dtype = DType::f16;  ///< The input's.
   Dims shape{};              ///< The output's. The first extent is an upper bound.

@@ -1,0 +1,31 @@
+// The functions of a pointwise node.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+
+namespace kstamp::graph {
+
+/// A comparison gives 1 or 0. `min` and `max` keep NaN, and `round` rounds halves to even.
+// clang-format off
+enum class Function {
+  // Of one input. `identity` is a cast.
+  identity, neg, abs, sign, floor, ceil, round, sqrt, exp, expm1, log, sin, cos, erf, tanh, softplus,
+  relu, relu6, sigmoid, silu, gelu, gelu_tanh, hardswish, mish,
+  // Of two. `prelu(x, slope)` is `x < 0 ? x * slope : x`.
+  add, sub, mul, div, pow, min, max, prelu, less, less_equal, equal,
+  // `where(condition, a, b)` is `condition != 0 ? a : b`.
+  where,
+};
+// clang-format on
+
+struct FunctionInfo {
+  std::string_view name;
+  std::size_t arity;
+  /// A CUDA expression of type `X`, in which `$0`, `$1` and `$2` stand for the inputs.
+  std::string_view code;
+};
+
+const FunctionInfo& info_of(Function function);
+
+}  // namespace kstamp::graph

@@ -1,0 +1,191 @@
+// A network as an array of nodes, each with one result, in an order in which they can run. Shapes are those
+// of ONNX and PyTorch, `[N, C, spatial...]`, and say nothing about memory.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/integer.hpp"
+#include "graph/functions.hpp"
+#include "kstamp/pointwise.hpp"
+#include "kstamp/reduce.hpp"
+
+namespace kstamp::graph {
+
+/// A node's place in its graph, which also stands for its result.
+using Id = std::size_t;
+
+// Nodes with no inputs.
+
+struct Input {
+  DType dtype;
+  Dims shape;
+};
+
+struct Weight {
+  DType dtype;
+  Dims shape;
+  std::shared_ptr<const std::byte> data;  ///< Dense, in host memory; it may be unaligned.
+  /// Its node's name is the one under which the user may replace it. Otherwise it is a plain constant.
+  bool replaceable = false;
+};
+
+/// A number that is compiled into the kernels. It has rank 0.
+struct Scalar {
+  double value;
+  DType dtype;
+};
+
+// Views of one input, and concatenation.
+
+struct Reshape {
+  Dims shape;
+};
+/// Axis `i` of the result is axis `order[i]` of the input.
+struct Permute {
+  Dims order;
+};
+/// Each list has a value for every axis. Steps are positive.
+struct Slice {
+  Dims start, step, shape;
+};
+/// Repeats axes of extent 1. `shape` has the input's rank.
+struct Expand {
+  Dims shape;
+};
+struct Concat {
+  std::size_t axis;
+};
+
+// Nodes that compute.
+
+/// The inputs broadcast as in NumPy, and may differ in type. Only `identity` takes integers.
+struct Pointwise {
+  Function function;
+  /// Of the result. By default that of the first input that is no `Scalar`; for `where`, of the second or
+  /// third.
+  std::optional<DType> dtype{};
+};
+
+/// Pad, nearest resize or reversal, as in `PointwiseDescriptor`. Each list has a value for every axis.
+struct Resample {
+  Dims shape, step, offset, divisor;
+  Border border = Border::constant;
+  double fill = 0;
+};
+
+/// Linear interpolation, as in `ResizeDescriptor`. Each list has a value for every spatial axis.
+struct Resize {
+  Dims output, step, offset, divisor;
+};
+
+/// Each list has a value for every spatial axis.
+struct Window {
+  Dims kernel, stride, padding, padding_end, dilation;
+};
+
+/// Inputs: the image, and the weight `[K, C/groups, kernel...]`. A bias is a `Pointwise` after it.
+struct Conv {
+  Window window;
+  i64 groups = 1;
+};
+/// Inputs: the image, and the weight `[C, K/groups, kernel...]`.
+struct ConvTranspose {
+  Window window;
+  Dims output_padding;
+  i64 groups = 1;
+};
+/// Inputs: `[rows..., in_features]` with one to four row axes, and the weight `[out_features, in_features]`.
+struct Linear {};
+
+struct Pool {
+  bool is_max;
+  Window window;
+  bool ceil_mode = false;
+  bool count_include_pad = true;
+  Dims adaptive{};  ///< The result's spatial extents, in place of a window.
+};
+
+/// Of an image with one to three spatial axes. The affine part of a norm is a `Pointwise` after it.
+struct GroupNorm {
+  i64 groups;
+  double eps;
+};
+/// Over the last `axes` axes.
+struct LayerNorm {
+  i64 axes;
+  double eps;
+  bool rms = false;
+};
+/// The result keeps `axes`, with an extent of 1.
+struct Reduce {
+  Dims axes;
+  Reduction reduction;
+};
+struct Softmax {
+  Dims axes;
+  bool log = false;
+};
+
+/// Inputs: the image, and f32 boxes `[R, 5]`, as in `RoiAlignDescriptor` or else `RoiPoolDescriptor`.
+struct Roi {
+  bool is_align;
+  Dims pooled;
+  double spatial_scale = 1;
+  i64 sampling_ratio = -1;
+  bool aligned = false;
+};
+
+using Operation =
+    std::variant<Input, Weight, Scalar, Reshape, Permute, Slice, Expand, Concat, Pointwise, Resample, Resize,
+                 Conv, ConvTranspose, Linear, Pool, GroupNorm, LayerNorm, Reduce, Softmax, Roi>;
+
+struct Node {
+  Operation operation;
+  std::vector<Id> inputs{};
+  std::string name{};  ///< The user's. Several nodes may share one.
+  DType dtype = DType::f32;
+  Dims shape{};
+  bool is_constant = false;  ///< It depends on no `Input`.
+
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&operation);
+  }
+};
+
+struct Output {
+  std::string name;
+  Id value;
+};
+
+class Graph {
+ public:
+  /// Works out the result's type and shape. Throws `invalid_problem` where the inputs do not fit the
+  /// operation, and `unsupported` for an empty result or f64; the message does not name the node. The inputs
+  /// of a `Pointwise` are reshaped to one rank.
+  Id add(Operation operation, std::vector<Id> inputs, std::string name);
+
+  const Node& operator[](Id id) const { return nodes_[id]; }
+  std::size_t size() const { return nodes_.size(); }
+
+  std::vector<Output> outputs{};
+  /// The name of a node that was built from the value of the batch, which is the first extent of the first
+  /// input, so that a smaller batch would need another graph. The first extent of a shape does not count.
+  std::optional<std::string> reads_batch{};
+  /// Weights whose values became part of the graph, as a `Scalar` or a shape, so that they cannot be
+  /// replaced.
+  std::vector<std::string> compiled_weights{};
+
+ private:
+  std::vector<Node> nodes_;
+};
+
+/// One line for each node.
+std::string to_string(const Graph& graph);
+
+}  // namespace kstamp::graph

@@ -1,0 +1,5 @@
+library_sources += files(
+  'functions.cpp',
+  'graph.cpp',
+  'print.cpp',
+)
