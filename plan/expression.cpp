@@ -67,18 +67,9 @@ int Expression::transcendental_cost() const {
   return total;
 }
 
-void Expression::stamp(std::string_view prefix, DType accumulator, std::span<const std::string> strides,
-                       std::vector<jit::Constant>& constants) const {
+void Expression::stamp_code(std::string_view prefix, std::vector<jit::Constant>& constants) const {
   jit::Expression whole{variable(input)};
-  std::string channel_list(to_string(accumulator));
-  std::string pixel_list = channel_list;
-  for (std::size_t i = 0; i < operands_.size(); ++i) {
-    const ExpressionOperand& operand = operands_[i];
-    whole.parameters.push_back(variable(1 + i));
-    (operand.is_pixel_operand() ? pixel_list : channel_list) += text(
-        ", expression::Operand<{}, {}, {}, {}, {}>", operand.is_pixel_operand() ? i - channel_operands_ : i,
-        to_string(operand.dtype), strides[i], operand.broadcast == Broadcast::image_channel, first_word(i));
-  }
+  for (std::size_t i = 0; i < operands_.size(); ++i) whole.parameters.push_back(variable(1 + i));
   for (std::size_t i = 0; i < nodes_.size(); ++i) {
     const std::string name = text("{}_STEP_{}", prefix, i);
     constants.push_back({name, nodes_[i].code});
@@ -88,6 +79,19 @@ void Expression::stamp(std::string_view prefix, DType accumulator, std::span<con
     whole.statements += text("const X {} = {}::apply<X, FAST>({}); ", whole.text, name, join(arguments));
   }
   constants.push_back({std::string(prefix), std::move(whole)});
+}
+
+void Expression::stamp(std::string_view prefix, DType accumulator, std::span<const std::string> strides,
+                       std::vector<jit::Constant>& constants) const {
+  std::string channel_list(to_string(accumulator));
+  std::string pixel_list = channel_list;
+  for (std::size_t i = 0; i < operands_.size(); ++i) {
+    const ExpressionOperand& operand = operands_[i];
+    (operand.is_pixel_operand() ? pixel_list : channel_list) += text(
+        ", expression::Operand<{}, {}, {}, {}, {}>", operand.is_pixel_operand() ? i - channel_operands_ : i,
+        to_string(operand.dtype), strides[i], operand.broadcast == Broadcast::image_channel, first_word(i));
+  }
+  stamp_code(prefix, constants);
   constants.push_back({text("{}_CHANNEL_OPERANDS", prefix),
                        jit::TypeName{text("expression::ChannelValues<{}>", channel_list)}});
   constants.push_back(

@@ -54,6 +54,8 @@ class Expression {
   std::size_t transcendental_nodes() const;
   int transcendental_cost() const;
 
+  /// Appends the constant PREFIX, whose `apply<X, FAST>` takes `x` and then the value of each operand.
+  void stamp_code(std::string_view prefix, std::vector<jit::Constant>& constants) const;
   /// Appends the constants PREFIX (the code), PREFIX_CHANNEL_OPERANDS, PREFIX_PIXEL_OPERANDS and
   /// PREFIX_WORDS. `strides` has each operand's `Strides<...>` of templates/common/strides.cuh.
   void stamp(std::string_view prefix, DType accumulator, std::span<const std::string> strides,

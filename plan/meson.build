@@ -4,6 +4,7 @@ library_sources += files(
   'choice.cpp',
   'cost_model.cpp',
   'epilogue.cpp',
+  'epilogue_op.cpp',
   'expression.cpp',
   'fields.cpp',
   'functions.cpp',

@@ -6,6 +6,7 @@
 #include "ops/conv/reference.hpp"
 #include "ops/conv/strategies.hpp"
 #include "plan/access.hpp"
+#include "plan/epilogue_op.hpp"
 #include "plan/op.hpp"
 
 namespace kstamp {
@@ -15,10 +16,7 @@ namespace {
 
 void list_fields(Fields& fields, ConvDescriptor& d) {
   list_shape_fields(fields, d);
-  fields.epilogue(d.epilogue);
-  fields.operands(d.operands);
-  fields.dtype("output_dtype", d.output_dtype);
-  fields.common(d.strategy, d.tile, d.tensors);
+  list_epilogue_fields(fields, d);
 }
 
 class ConvOp final : public Op {
@@ -31,12 +29,11 @@ class ConvOp final : public Op {
   std::string_view name() const override { return "conv"; }
 
   Sku sku() const override {
-    Sku sku{
-        .category = "convolution", .op = "conv", .dtype = descriptor_.dtype, .layout = descriptor_.layout};
-    for (const EpilogueStep& step : descriptor_.epilogue) sku.epilogue.push_back(to_string(step));
-    if (descriptor_.output_dtype)
-      sku.epilogue.push_back(text("to({})", to_string(*descriptor_.output_dtype)));
-    return sku;
+    return {.category = "convolution",
+            .op = "conv",
+            .dtype = descriptor_.dtype,
+            .layout = descriptor_.layout,
+            .epilogue = epilogue_sku(descriptor_.epilogue, descriptor_.output_dtype)};
   }
 
   void write(Fields& fields) const override {
@@ -55,9 +52,7 @@ class ConvOp final : public Op {
            "output is the same memory as {}, but a convolution cannot work in place",
            output == call.data[input_slot] ? "input" : "weight");
     }
-    for (std::size_t i = 0; i < geometry_.operands.size(); ++i) {
-      if (output == call.data[geometry_.operands[i].slot]) check_in_place(i);
-    }
+    check_operands_in_place(signature_, geometry_.epilogue, output_slot, call);
   }
 
   Strategies strategies(const Target& target) const override { return all_strategies(geometry_, target); }
@@ -85,23 +80,6 @@ class ConvOp final : public Op {
   }
 
  private:
-  /// A kernel reads an element of the epilogue's tensor before it writes that same element, and no other.
-  void check_in_place(std::size_t index) const {
-    const ExpressionOperand& tensor = geometry_.epilogue.operands()[index];
-    if (tensor.broadcast != Broadcast::element) {
-      fail(ErrorKind::invalid_problem,
-           "{} is the same memory as output, which only a tensor of the output's shape may be", tensor.name);
-    }
-    if (geometry_.operands[index].stride != geometry_.output.stride) {
-      fail(ErrorKind::invalid_problem, "{} is the same memory as output, so it must have the same strides",
-           tensor.name);
-    }
-    if (tensor.dtype != geometry_.output_dtype) {
-      fail(ErrorKind::invalid_problem, "{} is the same memory as output, so it must be {} too, but is {}",
-           tensor.name, to_string(geometry_.output_dtype), to_string(tensor.dtype));
-    }
-  }
-
   ConvDescriptor descriptor_;
   Geometry geometry_;
 };

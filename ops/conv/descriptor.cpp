@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "base/json.hpp"
-#include "plan/epilogue.hpp"
+#include "plan/epilogue_op.hpp"
 
 namespace kstamp::detail::conv {
 namespace {
@@ -90,37 +90,6 @@ Operand make_operand(const Signature& signature, const std::string& name, Layout
   return operand;
 }
 
-std::vector<Axis> broadcast_shape(Broadcast broadcast, i64 channels, const std::vector<Axis>& whole) {
-  switch (broadcast) {
-  case Broadcast::scalar: return {fixed(1)};
-  case Broadcast::channel: return {fixed(channels)};
-  case Broadcast::image_channel: return {sized(batch_size), fixed(channels)};
-  case Broadcast::element: break;
-  }
-  return whole;
-}
-
-/// The slots after the weight: the four tensors that `ConvArguments` names, the output, and then the others.
-void add_forward_results(const Geometry& g, std::vector<ExpressionOperand> tensors,
-                         const std::vector<Axis>& output_shape, Signature& signature) {
-  const auto add = [&](const ExpressionOperand& tensor) {
-    signature.add(tensor.name, Signature::input, tensor.dtype,
-                  broadcast_shape(tensor.broadcast, g.out_channels, output_shape));
-  };
-  for (const std::string_view name : {"bias", "scale", "shift", "residual"}) {
-    const auto found = std::ranges::find(tensors, name, &ExpressionOperand::name);
-    if (found == tensors.end()) {
-      signature.add_unused(name);
-    } else {
-      add(*found);
-      tensors.erase(found);
-    }
-  }
-  signature.add("output", Signature::output, g.output_dtype, output_shape);
-  for (std::size_t i = 0; i < max_epilogue_operands; ++i)
-    i < tensors.size() ? add(tensors[i]) : signature.add_unused(text("operands[{}]", i));
-}
-
 void add_arguments(const ConvDescriptor& d, const Geometry& g, const Epilogue& epilogue, Pass pass,
                    Signature& signature) {
   const std::size_t first_axis = 3 - g.rank;
@@ -150,7 +119,8 @@ void add_arguments(const ConvDescriptor& d, const Geometry& g, const Epilogue& e
   if (pass == Pass::forward) {
     signature.add("input", Signature::input, g.dtype, input_shape);
     signature.add("weight", Signature::constant, g.dtype, weight_shape);
-    add_forward_results(g, epilogue.tensors(), output_shape, signature);
+    add_result_slots(signature, epilogue, g.output_dtype, output_shape,
+                     d.layout == Layout::channels_last ? g.rank + 1 : 1);
   } else if (pass == Pass::data_gradient) {
     signature.add("grad_output", Signature::input, g.dtype, output_shape);
     signature.add("weight", Signature::constant, g.dtype, weight_shape);

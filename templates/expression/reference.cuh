@@ -53,13 +53,10 @@ __device__ inline f64 read_operand(const ReferenceEpilogue::Operand& operand, co
   return read_value(words[0].address, static_cast<DType>(operand.dtype), offset);
 }
 
-// The result at `at`, whose accumulator is `y`. `roundoff` is that of the accumulator's type.
-__device__ inline Expected expected_result(const ReferenceEpilogue& e, const OperandWord* words,
-                                           const i64 (&at)[5], Bounded y, f64 roundoff, DType output_dtype) {
-  f64 operands[ReferenceEpilogue::max_operands];
-#pragma unroll 1
-  for (int i = 0; i < e.operand_count; ++i) operands[i] = read_operand(e.operands[i], words, at);
-
+// The result whose accumulator is `y`, from the values of its operands. `roundoff` is that of the
+// accumulator's type.
+__device__ inline Expected apply_steps(const ReferenceEpilogue& e, const f64* operands, Bounded y,
+                                       f64 roundoff, DType output_dtype) {
   bool is_open = false;
 #pragma unroll 1
   for (int index = 0, expr_index = 0; index < e.step_count; ++index) {
@@ -91,4 +88,28 @@ __device__ inline Expected expected_result(const ReferenceEpilogue& e, const Ope
     y.error += 8 * roundoff * (fabs(before) + fabs(y.value));
   }
   return is_open ? Expected{y.value, ANY_RESULT} : rounded_once(output_dtype, y.value, y.error);
+}
+
+// `apply_steps` for a convolution's result: `at` is its image, depth, height, width and channel.
+__device__ inline Expected expected_result(const ReferenceEpilogue& e, const OperandWord* words,
+                                           const i64 (&at)[5], Bounded y, f64 roundoff, DType output_dtype) {
+  f64 operands[ReferenceEpilogue::max_operands];
+#pragma unroll 1
+  for (int i = 0; i < e.operand_count; ++i) operands[i] = read_operand(e.operands[i], words, at);
+  return apply_steps(e, operands, y, roundoff, output_dtype);
+}
+
+// `apply_steps` for a result of any rank: `at` is its index along each axis, and then zeros.
+__device__ inline Expected expected_result(const ReferenceEpilogue& e, const ReferenceOperands& tensors,
+                                           const i64 (&at)[ReferenceOperands::max_rank], Bounded y,
+                                           f64 roundoff, DType output_dtype) {
+  f64 operands[ReferenceEpilogue::max_operands];
+#pragma unroll 1
+  for (int i = 0; i < e.operand_count; ++i) {
+    i64 offset = 0;
+    for (int axis = 0; axis < ReferenceOperands::max_rank; ++axis)
+      offset += at[axis] * tensors.strides[i][axis];
+    operands[i] = read_value(tensors.address[i], static_cast<DType>(e.operands[i].dtype), offset);
+  }
+  return apply_steps(e, operands, y, roundoff, output_dtype);
 }
