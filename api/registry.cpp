@@ -11,6 +11,7 @@
   OP(embedding_bag_backward) \
   OP(fold_batch_norm)        \
   OP(max_pool)               \
+  OP(pointwise)              \
   OP(roi_align)              \
   OP(roi_align_backward)     \
   OP(roi_pool)               \

@@ -4,6 +4,7 @@ families = [
   'conv_gradient',
   'custom',
   'embedding_bag',
+  'pointwise',
   'pool',
   'roi',
 ]

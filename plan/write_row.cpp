@@ -1,6 +1,7 @@
 // Writes a descriptor as a workload row, or as the key of its tuning records. Fields come in the op's order,
 // each in one spelling.
 #include <algorithm>
+#include <cmath>
 
 #include "base/json.hpp"
 #include "plan/functions.hpp"
@@ -47,7 +48,13 @@ class RowWriter final : public Fields {
     if (value) integer(name, *value, optional);
   }
 
-  void number(std::string_view name, double& value, Need /*need*/) override { row_.number(name, value); }
+  void number(std::string_view name, double& value, Need /*need*/) override {
+    if (std::isfinite(value)) {
+      row_.number(name, value);
+    } else {
+      row_.string(name, std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
+    }
+  }
 
   void flag(std::string_view name, bool& value) override { row_.flag(name, value); }
 

@@ -59,6 +59,8 @@ test_files = [
   'jit/stalls_test.cpp',
   'jit/stamp_test.cpp',
   'jit/target_test.cpp',
+  'pointwise/functions_test.cpp',
+  'pointwise/pointwise_test.cpp',
   'pool/max_pool_test.cpp',
   'roi/backward_test.cpp',
   'roi/cases_test.cpp',

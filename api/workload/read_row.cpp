@@ -1,6 +1,7 @@
 // Fills a descriptor in from one JSON object.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "api/workload/axis_shorthand.hpp"
 #include "api/workload/row.hpp"
@@ -203,7 +204,14 @@ class RowReader final : public Fields {
   }
 
   void number(std::string_view name, double& value, Need need) override {
-    if (const auto field = take(name, need)) value = field->number();
+    const auto field = take(name, need);
+    if (!field) return;
+    // JSON has no number for these.
+    constexpr double infinity = std::numeric_limits<double>::infinity();
+    value = field->value() == "inf"    ? infinity
+            : field->value() == "-inf" ? -infinity
+            : field->value() == "nan"  ? std::numeric_limits<double>::quiet_NaN()
+                                       : field->number();
   }
 
   void flag(std::string_view name, bool& value) override {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "kstamp/epilogue.hpp"
+#include "kstamp/epilogue_arguments.hpp"
 #include "kstamp/plan.hpp"
 
 namespace kstamp {
@@ -18,16 +18,16 @@ enum class Border { constant, edge, reflect, wrap };
 ///
 /// Along an axis, output index `i` reads input index `floor((i * step + offset) / divisor)`. With none of the
 /// three, that is PyTorch's nearest resize from `input` to `shape`. An `offset` alone pads or crops. Each
-/// list has a value for every axis.
+/// list has a value for every axis, and must leave the first axis as it is.
 struct PointwiseDescriptor {
-  DType dtype = DType::f16;  ///< The input's.
+  DType dtype = DType::f16;  ///< The input's. An integer type needs `output_dtype`.
   Dims shape{};              ///< The output's. The first extent is an upper bound.
   Dims input{};              ///< The input's shape. Default `shape`; the first extent must be the same.
   Dims step{};
   Dims offset{};
   Dims divisor{};
   Border border = Border::constant;
-  double fill = 0;  ///< The value of a `constant` border.
+  double fill = 0;  ///< The value of a `constant` border, which is rounded to `dtype`.
   std::vector<EpilogueStep> epilogue{};
   EpilogueOperands operands{};
   std::optional<DType> output_dtype{};  ///< Default `dtype`.
@@ -37,5 +37,8 @@ struct PointwiseDescriptor {
 
   operator Problem() const;
 };
+
+using PointwiseArguments = EpilogueArguments;
+using PointwisePlan = OpPlan<PointwiseDescriptor, PointwiseArguments>;
 
 }  // namespace kstamp

@@ -43,6 +43,28 @@ __device__ inline bool is_singular(f64 below, f64 value, f64 above) {
   return below * above < 0 && (value - below) * (above - value) < 0;
 }
 
+// The size that a value's rounding error scales with. An infinity or NaN has no such error.
+__device__ inline f64 finite_size(f64 value) { return value - value == 0 ? fabs(value) : 0; }
+
+// How far `other` is from `value`; 0 if they are the same infinity, or if either is NaN.
+__device__ inline f64 distance(f64 other, f64 value) {
+  return fabs(other - value) > 0 ? fabs(other - value) : 0;
+}
+
+// The most that an `expr`, which is `value` at `x.value`, differs at the single points within `x.error` where
+// a test for equality would hold: the operands that it reads, and whole numbers.
+template <class Function>
+__device__ inline f64 spike(const Function& f, Bounded x, f64 value, const f64* operands, u32 operand_mask) {
+  f64 most = 0;
+#pragma unroll 1
+  for (int i = -3; i < 0 || operand_mask >> i != 0; ++i) {
+    if (i >= 0 && (operand_mask >> i & 1) == 0) continue;
+    const f64 point = i < 0 ? rint(x.value + (i + 2) * x.error) : operands[i];
+    if (fabs(point - x.value) <= x.error) most = larger(most, distance(f(point), value));
+  }
+  return most;
+}
+
 // `at` is the result's image, depth, height, width and channel.
 __device__ inline f64 read_operand(const ReferenceEpilogue::Operand& operand, const OperandWord* words,
                                    const i64 (&at)[5]) {
@@ -58,6 +80,7 @@ __device__ inline f64 read_operand(const ReferenceEpilogue::Operand& operand, co
 __device__ inline Expected apply_steps(const ReferenceEpilogue& e, const f64* operands, Bounded y,
                                        f64 roundoff, DType output_dtype) {
   bool is_open = false;
+  if (finite_size(y.value) == 0) y.error = finite_size(y.error);
 #pragma unroll 1
   for (int index = 0, expr_index = 0; index < e.step_count; ++index) {
     const ReferenceEpilogue::Step& step = e.steps[index];
@@ -68,24 +91,28 @@ __device__ inline Expected apply_steps(const ReferenceEpilogue& e, const f64* op
       y.value += a;
     } else if (step.tag == tag("scale_shift") || step.tag == tag("gate")) {
       before *= a;
-      y = {step.tag == tag("gate") ? before : before + b, y.error * fabs(a)};
+      y = {step.tag == tag("gate") ? before : before + b, y.error * finite_size(a)};
     } else {
       const auto f = [&](f64 x) { return activate(step.tag, x, a, b, expr_index, operands); };
       const f64 value = f(before);
       // Both ends, and the bend between them where the function turns.
       const f64 above = f(before + y.error);
       const f64 below = f(before - y.error);
-      y = {value, larger(fabs(above - value), fabs(below - value)) + y.error * y.error};
+      const Bounded x = y;
+      y = {value, larger(distance(above, value), distance(below, value)) + x.error * x.error};
       if (step.tag == tag("expr")) {
+        if (x.error > 0) y.error = larger(y.error, spike(f, x, value, operands, step.operand_mask));
         // A zero is what a relu leaves, and no kernel's is below it.
         is_open |= is_singular(before == 0 ? value : below, value, above);
         // The user's code rounds terms of its tensors' size too, which may then cancel.
         for (int i = 0; i < e.operand_count; ++i)
-          y.error += (step.operand_mask >> i & 1) != 0 ? 8 * roundoff * fabs(operands[i]) : 0;
+          y.error += (step.operand_mask >> i & 1) != 0 ? 8 * roundoff * finite_size(operands[i]) : 0;
         ++expr_index;
       }
     }
-    y.error += 8 * roundoff * (fabs(before) + fabs(y.value));
+    // Some of the values that the step may be given make it infinite, and some do not.
+    is_open |= y.error > ANY_RESULT;
+    y.error += 8 * roundoff * (finite_size(before) + finite_size(y.value));
   }
   return is_open ? Expected{y.value, ANY_RESULT} : rounded_once(output_dtype, y.value, y.error);
 }
