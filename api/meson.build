@@ -1,4 +1,5 @@
 subdir('c')
+subdir('network')
 subdir('workload')
 library_sources += files(
   'plan.cpp',

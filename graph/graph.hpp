@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -158,6 +159,11 @@ struct Node {
   }
 };
 
+/// Whether the node's second input is the weight of a convolution or a linear layer.
+inline bool has_filter(const Node& node) {
+  return node.as<Conv>() != nullptr || node.as<ConvTranspose>() != nullptr || node.as<Linear>() != nullptr;
+}
+
 struct Output {
   std::string name;
   Id value;
@@ -180,6 +186,8 @@ class Graph {
   /// Weights whose values became part of the graph, as a `Scalar` or a shape, so that they cannot be
   /// replaced.
   std::vector<std::string> compiled_weights{};
+  /// By a node's name, the names of the nodes that a pass has merged into it.
+  std::map<std::string, std::vector<std::string>> merged_names{};
 
  private:
   std::vector<Node> nodes_;

@@ -222,6 +222,18 @@ bool read_call(const Op& op, SlotTensors tensors, Call& call) {
   return has_output;
 }
 
+void check_tensor(const Signature& signature, std::size_t slot, const Sizes& sizes, const Tensor& tensor) {
+  check_kind(signature.slot(slot), &tensor);
+  if (check_shape(signature, slot, sizes, tensor)) check_memory(signature, slot, sizes, tensor);
+}
+
+std::byte* aligned_start(std::string_view name, Workspace memory, std::size_t needed) {
+  const std::size_t lent = memory.data == nullptr ? 0 : memory.bytes;
+  if (lent < needed) fail(ErrorKind::buffer_too_small, "{} needs {} bytes, but has {}", name, needed, lent);
+  const std::size_t skipped = (0 - reinterpret_cast<std::uintptr_t>(memory.data)) % workspace_alignment;
+  return static_cast<std::byte*>(memory.data) + skipped;
+}
+
 std::vector<Argument> constants_of(std::vector<Argument> arguments) {
   std::erase_if(arguments, [](const Argument& argument) { return !argument.is_constant; });
   return arguments;
@@ -232,9 +244,7 @@ Call read_constants(const Op& op, SlotTensors tensors) {
   Call call{.sizes = signature.bounds(), .stage = Stage::prepare};
   for (std::size_t i = 0; i < signature.slots().size(); ++i) {
     if (!signature.slot(i).argument.is_constant) continue;
-    check_kind(signature.slot(i), tensors[i]);
-    if (check_shape(signature, i, call.sizes, *tensors[i]))
-      check_memory(signature, i, call.sizes, *tensors[i]);
+    check_tensor(signature, i, call.sizes, *tensors[i]);
     call.data[i] = const_cast<void*>(tensors[i]->data);
   }
   return call;

@@ -13,6 +13,12 @@ using SlotTensors = std::span<const Tensor* const>;
 /// output is empty, so that there is nothing to launch.
 bool read_call(const Op& op, SlotTensors tensors, Call& call);
 
+/// Throws unless one tensor fits its slot at these sizes.
+void check_tensor(const Signature& signature, std::size_t slot, const Sizes& sizes, const Tensor& tensor);
+
+/// The first aligned address in memory that the caller lends. Throws unless it has `needed` bytes.
+std::byte* aligned_start(std::string_view name, Workspace memory, std::size_t needed);
+
 /// The arguments that `Plan::prepare` takes.
 std::vector<Argument> constants_of(std::vector<Argument> arguments);
 

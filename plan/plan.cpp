@@ -8,14 +8,6 @@ namespace kstamp {
 namespace detail {
 namespace {
 
-/// The first aligned address in memory that the caller lends. Throws unless it has `needed` bytes.
-std::byte* aligned_start(std::string_view name, Workspace memory, std::size_t needed) {
-  const std::size_t lent = memory.data == nullptr ? 0 : memory.bytes;
-  if (lent < needed) fail(ErrorKind::buffer_too_small, "{} needs {} bytes, but has {}", name, needed, lent);
-  const std::size_t skipped = (0 - reinterpret_cast<std::uintptr_t>(memory.data)) % workspace_alignment;
-  return static_cast<std::byte*>(memory.data) + skipped;
-}
-
 /// Other weights would count where the kernels read them in place, and be ignored where they were copied.
 void check_constants(const PlanState& plan, const Call& call) {
   const std::vector<Slot>& slots = Access::op(plan.problem).signature().slots();

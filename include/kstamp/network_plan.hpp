@@ -47,7 +47,7 @@ struct NetworkSchedule {
 /// Runs the graph's passes, and compiles nothing. Throws, with every such node, if some cannot be compiled.
 NetworkSchedule schedule(const Network& network, const NetworkOptions& options = {});
 
-/// Device tensors by the name of a weight. Each is dense, and has the weight's own type and shape.
+/// Tensors in host memory, by the name of a weight. Each is dense, and has the weight's own type and shape.
 using Weights = std::map<std::string, Tensor>;
 
 /// Like a `Plan`, it owns no device memory, is cheap to copy, and outlives its `Runtime` and its `Network`.
@@ -71,9 +71,9 @@ class NetworkPlan {
   std::size_t workspace_size() const;
 
   /// Puts the weights into `memory` in the form that the kernels read, and returns the plan that runs with
-  /// them. `replacements` take the place of the network's own. It compiles nothing, works on `stream`, and
-  /// waits for that stream, after which only `memory` needs to stay alive and unchanged.
-  [[nodiscard]] NetworkPlan prepare(Stream stream, Workspace memory, const Weights& replacements = {}) const;
+  /// them; keep `memory` alive and unchanged. `replacements` take the place of the network's own weights. It
+  /// compiles nothing, but it allocates temporary memory, and waits for the GPU before and after its work.
+  [[nodiscard]] NetworkPlan prepare(Workspace memory, const Weights& replacements = {}) const;
 
   /// Checks the tensors, given in the order of `arguments()`, and launches. The batch may be smaller than the
   /// network's. It does not compile, allocate, lock or wait, and is safe from many threads and in graph

@@ -1,4 +1,4 @@
-// What the host and check/tensors.cu pass each other.
+// What the host and the kernels of this folder pass each other.
 #pragma once
 
 struct TensorView {
@@ -16,6 +16,12 @@ struct FillRule {
   double high;
   unsigned long long seed;
   int poison;  // If not negative, every byte becomes this instead.
+};
+
+// The errors that a right kernel may make, as a network's reference imitates them. A seed of 0 adds none.
+struct RoundingNoise {
+  unsigned long long seed;
+  int dtype;  // That the values would be stored in.
 };
 
 struct Findings {

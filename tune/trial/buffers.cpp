@@ -13,6 +13,8 @@ namespace {
 constexpr std::size_t guard_bytes = 1024;
 constexpr std::uint8_t integer_poison = 0xa5;
 
+}  // namespace
+
 TensorView view_of(const Tensor& tensor) {
   TensorView view{};
   view.data = const_cast<void*>(tensor.data);
@@ -23,8 +25,6 @@ TensorView view_of(const Tensor& tensor) {
   std::copy(tensor.strides.begin(), tensor.strides.end(), view.strides);
   return view;
 }
-
-}  // namespace
 
 std::vector<jit::KernelSpec> TensorTools::kernels() {
   const auto source = jit::Template::builtin("check/tensors.cu");

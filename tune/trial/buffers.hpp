@@ -71,6 +71,9 @@ class TensorTools {
   jit::Memory findings_;
 };
 
+/// For a tensor that has strides.
+TensorView view_of(const Tensor& tensor);
+
 /// The used slots' tensors, as `Plan::run` takes them.
 std::vector<Tensor> tensors_of(const std::vector<Buffer>& buffers);
 

@@ -1,0 +1,41 @@
+// Binds the steps of a network to the addresses of one call.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "api/network/state.hpp"
+
+namespace kstamp::detail {
+
+struct NetworkLauncher {
+  const CompiledNetwork& compiled;
+  i64 batch;
+  std::span<const Tensor> arguments{};
+  std::byte* prepared = nullptr;
+  std::byte* scratch = nullptr;  ///< The workspace of a run, or the temporary memory of `prepare`.
+
+  std::byte* address(const graph::Location& location) const {
+    if (location.region == graph::Region::argument)
+      return static_cast<std::byte*>(const_cast<void*>(arguments[location.offset].data));
+    return (location.region == graph::Region::prepared ? prepared : scratch) + location.offset;
+  }
+
+  Tensor tensor(const graph::View& view) const {
+    Tensor tensor{address(compiled.memory.buffers[view.buffer]) + view.byte_offset(), view.dtype, view.shape,
+                  view.strides};
+    if (view.is_batched) tensor.shape[0] = view.shape[0] / compiled.program.batching.batch * batch;
+    return tensor;
+  }
+
+  void launch(const Plan& plan, std::size_t step, Stream stream) {
+    const std::vector<graph::View>& views = compiled.program.steps[step].views;
+    for (std::size_t i = 0; i < views.size(); ++i) tensors[i] = tensor(views[i]);
+    plan.run(stream, {address(compiled.memory.scratch[step]), plan.workspace_size()},
+             {tensors.data(), views.size()});
+  }
+
+  std::array<Tensor, max_slots> tensors{};
+};
+
+}  // namespace kstamp::detail

@@ -1,0 +1,6 @@
+library_sources += files(
+  'prepare.cpp',
+  'run.cpp',
+  'select.cpp',
+  'trial.cpp',
+)

@@ -1,0 +1,37 @@
+// What a `NetworkPlan` holds.
+#pragma once
+
+#include "graph/memory.hpp"
+#include "kstamp/network_plan.hpp"
+#include "plan/access.hpp"
+
+namespace kstamp::detail {
+
+/// What `select` makes, and every plan that is prepared from it shares.
+struct CompiledNetwork {
+  RuntimeState runtime;
+  graph::Graph source;  ///< Before the passes, for the reference.
+  NetworkOptions options;
+  graph::Program program;
+  NetworkSchedule schedule{};
+  std::vector<Plan> plans{};             ///< By step.
+  std::vector<bool> prepares_weights{};  ///< By step: it runs through `Plan::prepare`.
+  graph::MemoryPlan memory{};
+  std::vector<Signature> signatures{};  ///< By argument.
+  std::vector<Argument> weights{};
+};
+
+struct NetworkPlanState {
+  std::shared_ptr<const CompiledNetwork> compiled;
+  std::vector<Plan> plans;        ///< By step, prepared where they can be.
+  std::byte* prepared = nullptr;  ///< Null until `prepare`.
+};
+
+struct NetworkPlanAccess {
+  static NetworkPlan plan(NetworkPlanState state) {
+    return NetworkPlan(std::make_shared<const NetworkPlanState>(std::move(state)));
+  }
+  static const CompiledNetwork& compiled(const NetworkPlan& plan) { return *plan.state_->compiled; }
+};
+
+}  // namespace kstamp::detail

@@ -1,0 +1,49 @@
+#include "graph/arguments.hpp"
+
+#include <set>
+
+#include "base/json.hpp"
+#include "base/printable.hpp"
+#include "base/text.hpp"
+
+namespace kstamp::graph {
+
+detail::Signature signature_of(const Argument& argument, const TensorLayout& layout) {
+  detail::Signature signature;
+  signature.add_size({"batch", argument.shape.empty() ? 1 : argument.shape[0]});
+  std::vector<detail::Axis> axes;
+  for (const i64 extent : argument.shape)
+    axes.push_back(axes.empty() ? detail::sized(0) : detail::fixed(extent));
+  const std::string shown = printable(argument.name);
+  signature.add(shown, argument.is_output ? detail::Signature::output : detail::Signature::input,
+                argument.dtype, axes);
+  signature.finish({{shown, layout}});
+  return signature;
+}
+
+std::vector<Argument> arguments_of(const Graph& graph, const TensorLayouts& layouts) {
+  if (graph.outputs.empty()) fail(ErrorKind::invalid_problem, "the network has no output");
+  std::vector<Argument> arguments;
+  std::set<std::string> names;
+  const auto add = [&](const std::string& name, const Node& node, bool is_output) {
+    const auto given = layouts.find(name);
+    const Argument plain{.name = name, .dtype = node.dtype, .shape = node.shape, .is_output = is_output};
+    arguments.push_back(
+        signature_of(plain, given == layouts.end() ? TensorLayout{} : given->second).arguments()[0]);
+    arguments.back().name = name;
+    names.insert(name);
+  };
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].as<Input>() != nullptr) add(graph[id].name, graph[id], false);
+  }
+  for (const Output& output : graph.outputs) add(output.name, graph[output.value], true);
+
+  for (const auto& [name, layout] : layouts) {
+    if (names.contains(name)) continue;
+    fail(ErrorKind::invalid_problem, "\"tensors\" names {}, which is no input or output of the network. {}",
+         json::excerpt(name), printable(suggest(name, {names.begin(), names.end()}), 4 * longest_excerpt));
+  }
+  return arguments;
+}
+
+}  // namespace kstamp::graph

@@ -1,0 +1,48 @@
+// The passes that turn a graph into another graph with the same results. Each drops the nodes that no output
+// needs, and takes time in proportion to the graph's size.
+#pragma once
+
+#include <functional>
+
+#include "graph/graph.hpp"
+
+namespace kstamp::graph {
+
+/// Adds to a new graph what takes the place of an old node, whose inputs are already the new graph's.
+using Rule = std::function<Id(Graph& graph, const Node& node, Id old_id)>;
+
+/// Applies a rule to each input, and to each node that an output needs.
+Graph rebuild(const Graph& old, const Rule& rule);
+/// A node as it is, or only those nodes that are needed.
+Id copy_node(Graph& graph, const Node& node, Id old_id = 0);
+Graph prune(const Graph& graph);
+
+/// `value` in another type; itself if it has that type.
+Id cast(Graph& graph, Id value, DType dtype, const std::string& name);
+
+/// Spells what no kernel takes as it is in ways that one does.
+Graph legalize(const Graph& graph);
+
+/// Makes the network compute in `dtype`. Arithmetic on weights, and the boxes of RoI ops, keep their types.
+/// The inputs change type too, unless `keep_inputs`.
+Graph convert(const Graph& graph, DType dtype, bool keep_inputs);
+
+/// As `Graph::add`, but it adds no view or cast that changes nothing, and merges views of views.
+Id add_simplified(Graph& graph, Operation operation, std::vector<Id> inputs, const std::string& name);
+/// That for every node. It also folds padding into convolutions and pools, and nests concatenations.
+Graph simplify(const Graph& graph);
+
+/// Finds the activations and the norms that exporters spell out.
+Graph match_activations(const Graph& graph);
+Graph match_norms(const Graph& graph);
+
+/// Moves permutes and reshapes after pointwise nodes, which can then fuse into their producers.
+Graph sink_views(const Graph& graph);
+
+/// Keeps sums of squares in f32, since they overflow 16 bits where their roots do not.
+Graph widen_squares(const Graph& graph);
+
+/// Gives each constant filter a copy of its own, which can be laid out as the kernel reads it.
+Graph copy_filters(const Graph& graph);
+
+}  // namespace kstamp::graph

@@ -1,0 +1,310 @@
+#include "graph/problems.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "graph/epilogue.hpp"
+#include "kstamp/conv.hpp"
+#include "kstamp/conv_transpose.hpp"
+#include "kstamp/linear.hpp"
+#include "kstamp/norm.hpp"
+#include "kstamp/pool.hpp"
+#include "kstamp/resize.hpp"
+#include "kstamp/roi.hpp"
+#include "plan/signature.hpp"
+
+namespace kstamp::graph {
+namespace {
+
+Dims extents_between(const Dims& shape, std::size_t first, std::size_t end) {
+  Dims part;
+  for (std::size_t axis = first; axis < end; ++axis) part.push_back(shape[axis]);
+  return part;
+}
+
+/// An epilogue's tensor in the shape of its broadcast. `view` has the result's shape.
+View as_operand(View view, Broadcast broadcast) {
+  const std::size_t last = view.shape.size() - 1;
+  if (broadcast == Broadcast::element) return view;
+  if (broadcast == Broadcast::image_channel) {
+    view.shape = {view.shape[0], view.shape[last]};
+    view.strides = {view.strides[0], view.strides[last]};
+    return view;
+  }
+  view.shape = {broadcast == Broadcast::channel ? view.shape[last] : 1};
+  view.strides = {view.strides[last]};
+  view.is_batched = false;
+  return view;
+}
+
+Broadcast broadcast_of(const View& view) {
+  const auto varies = [&](std::size_t axis) { return view.shape[axis] > 1 && view.strides[axis] != 0; };
+  const std::size_t last = view.shape.size() - 1;
+  for (std::size_t axis = 1; axis < last; ++axis) {
+    if (varies(axis)) return Broadcast::element;
+  }
+  if (varies(0)) return last >= 2 ? Broadcast::image_channel : Broadcast::element;
+  return varies(last) ? Broadcast::channel : Broadcast::scalar;
+}
+
+/// Visits the operation of a kernel's producer. A descriptor has the graph's axes in `order_`: channels last,
+/// or the result's innermost axis last where the op has no channels of its own.
+class StepMaker {
+ public:
+  StepMaker(const Graph& graph, const Placement& placement, const Kernel& kernel, Math math)
+      : graph_(graph), placement_(placement), kernel_(kernel), math_(math) {}
+
+  ProgramStep make() {
+    const Group* group = kernel_.group;
+    if (group != nullptr && group->producer) x_ = *group->producer;
+    const Problem problem = group == nullptr  ? pointwise(kernel_.source)
+                            : group->producer ? std::visit(*this, graph_[x_].operation)
+                                              : chain(*group);
+    ProgramStep step{{problem, names_in(graph_, kernel_), prepares()}};
+    for (const Argument& argument : problem.arguments()) step.views.push_back(views_.at(argument.name));
+    return step;
+  }
+
+  Problem operator()(const Pointwise& /*cast of integers*/) { return pointwise(in(0)); }
+
+  Problem operator()(const Resample& op) {
+    order_by(kernel_.result);
+    PointwiseDescriptor descriptor{.shape = permuted(op.shape, order_),
+                                   .input = bind("input", in(0)).shape,
+                                   .step = permuted(op.step, order_),
+                                   .offset = permuted(op.offset, order_),
+                                   .divisor = permuted(op.divisor, order_),
+                                   .border = op.border,
+                                   .fill = op.fill};
+    return finish(descriptor);
+  }
+
+  Problem operator()(const Conv& op) { return finish(convolution<ConvDescriptor>(op)); }
+
+  Problem operator()(const ConvTranspose& op) {
+    auto descriptor = convolution<ConvTransposeDescriptor>(op);
+    descriptor.output_padding = op.output_padding;
+    return finish(descriptor);
+  }
+
+  Problem operator()(const Linear& /*op*/) {
+    keep_order();
+    const Dims shape = bind("input", in(0)).shape;
+    views_["weight"] = in(1);
+    return finish(LinearDescriptor{.rows = extents_between(shape, 0, shape.size() - 1),
+                                   .in_features = in(1).shape[1],
+                                   .out_features = in(1).shape[0],
+                                   .math = math()});
+  }
+
+  Problem operator()(const Pool& op) {
+    if (op.is_max) return finish(pool<MaxPoolDescriptor>(op));
+    auto descriptor = pool<AvgPoolDescriptor>(op);
+    descriptor.count_include_pad = op.count_include_pad;
+    return finish(descriptor);
+  }
+
+  Problem operator()(const Resize& op) {
+    return finish(image(
+        ResizeDescriptor{.output = op.output, .step = op.step, .offset = op.offset, .divisor = op.divisor}));
+  }
+
+  Problem operator()(const GroupNorm& op) {
+    return finish(image(GroupNormDescriptor{.groups = op.groups, .eps = op.eps}));
+  }
+
+  Problem operator()(const LayerNorm& op) {
+    keep_order();
+    return finish(LayerNormDescriptor{
+        .shape = bind("input", in(0)).shape, .axes = op.axes, .rms = op.rms, .eps = op.eps});
+  }
+
+  Problem operator()(const Reduce& op) {
+    order_by(in(0));
+    return finish(ReduceDescriptor{
+        .shape = bind("input", in(0)).shape, .axes = moved(op.axes), .reduction = op.reduction});
+  }
+
+  Problem operator()(const Softmax& op) {
+    order_by(in(0));
+    return finish(
+        SoftmaxDescriptor{.shape = bind("input", in(0)).shape, .axes = moved(op.axes), .log = op.log});
+  }
+
+  Problem operator()(const Roi& op) {
+    if (!op.is_align) return finish(roi(op, RoiPoolDescriptor{.argmax = false}));
+    return finish(roi(op, RoiAlignDescriptor{.sampling_ratio = op.sampling_ratio, .aligned = op.aligned}));
+  }
+
+  Problem operator()(const auto& /*view or source*/) {
+    throw Error(ErrorKind::invalid_problem, "a node that computes nothing was given a kernel");
+  }
+
+ private:
+  bool prepares() const { return placement_.buffers[kernel_.result.buffer].is_constant; }
+  const View& view(Id id) const { return placement_.views[id].value(); }
+  const View& in(std::size_t index) const { return view(graph_[x_].inputs[index]); }
+  Math math() const { return in(0).dtype == DType::f32 && !prepares() ? math_ : Math::exact; }
+
+  void keep_order() { order_ = order_ending_with(Dims::max_rank, kernel_.result.shape.size()); }
+
+  void order_by(const View& view) {
+    keep_order();
+    for (std::size_t axis = 1; axis < view.shape.size(); ++axis) {
+      if (view.shape[axis] > 1 && view.strides[axis] == 1)
+        order_ = order_ending_with(axis, view.shape.size());
+    }
+  }
+
+  Dims moved(const Dims& axes) const { return permuted(inverse(order_), axes); }
+
+  View in_order(View view) const {
+    if (!view.shape.empty()) return permuted(view, order_);
+    view.shape = view.strides = {1};
+    return view;
+  }
+
+  /// A value, repeated to the result's shape.
+  View spread(Id id) const {
+    View whole = expanded(view(id), kernel_.result.shape);
+    whole.is_batched = kernel_.result.is_batched;
+    return whole;
+  }
+
+  const View& bind(const std::string& name, const View& view) { return views_[name] = in_order(view); }
+
+  Problem pointwise(const View& input) {
+    order_by(kernel_.result);
+    return finish(PointwiseDescriptor{.shape = bind("input", input).shape});
+  }
+
+  /// A group of pointwise nodes alone starts from the largest input of the first.
+  Problem chain(const Group& group) {
+    x_ = std::ranges::max(graph_[group.epilogue[0]].inputs, {}, [&](Id input) {
+      return graph_[input].as<Scalar>() != nullptr ? 0 : detail::element_count(graph_[input].shape);
+    });
+    return pointwise(spread(x_));
+  }
+
+  template <class Descriptor>
+  Descriptor image(Descriptor descriptor) {
+    const Dims& shape = in(0).shape;
+    order_ = order_ending_with(1, shape.size());
+    bind("input", in(0));
+    descriptor.layout = Layout::channels_last;
+    descriptor.batch = shape[0];
+    descriptor.input = extents_between(shape, 2, shape.size());
+    if constexpr (requires { descriptor.channels; }) descriptor.channels = shape[1];
+    return descriptor;
+  }
+
+  template <class Descriptor>
+  Descriptor windowed(const Window& window) {
+    Descriptor descriptor = image(Descriptor{});
+    descriptor.kernel = window.kernel;
+    descriptor.stride = window.stride;
+    descriptor.padding = window.padding;
+    if (window.padding_end != window.padding) descriptor.padding_end = window.padding_end;
+    descriptor.dilation = window.dilation;
+    return descriptor;
+  }
+
+  template <class Descriptor>
+  Descriptor convolution(const auto& op) {
+    auto descriptor = windowed<Descriptor>(op.window);
+    bind("weight", in(1));
+    descriptor.in_channels = in(0).shape[1];
+    descriptor.out_channels = kernel_.result.shape[1];
+    descriptor.groups = op.groups;
+    descriptor.math = math();
+    return descriptor;
+  }
+
+  template <class Descriptor>
+  Descriptor pool(const Pool& op) {
+    auto descriptor = windowed<Descriptor>(op.adaptive.empty() ? op.window : Window{});
+    descriptor.ceil_mode = op.ceil_mode;
+    descriptor.adaptive = op.adaptive;
+    return descriptor;
+  }
+
+  template <class Descriptor>
+  Descriptor roi(const Roi& op, Descriptor descriptor) {
+    views_["rois"] = in(1);
+    descriptor.num_rois = in(1).shape[0];
+    descriptor.pooled = op.pooled;
+    descriptor.spatial_scale = op.spatial_scale;
+    return image(descriptor);
+  }
+
+  template <class Descriptor>
+  void add_epilogue(Descriptor& descriptor) {
+    if (kernel_.result.dtype != descriptor.dtype) descriptor.output_dtype = kernel_.result.dtype;
+    if (kernel_.group == nullptr) return;
+    const auto broadcast = [&](Id id) { return broadcast_of(in_order(spread(id))); };
+    GroupEpilogue epilogue = make_epilogue(graph_, kernel_.group->epilogue, x_, descriptor.dtype, broadcast);
+    for (const auto& [id, name] : epilogue.tensors)
+      views_[name] = as_operand(in_order(spread(id)), broadcast(id));
+    descriptor.epilogue = std::move(epilogue.steps);
+    descriptor.operands = std::move(epilogue.operands);
+  }
+
+  TensorLayout layout_of(const View& view) const {
+    TensorLayout layout{view.strides, lowest_bit(static_cast<i64>(view.byte_offset()) |
+                                                 placement_.buffers[view.buffer].align | 16)};
+    for (i64 axis = std::ssize(view.shape), tight = 1; axis-- > 0;) {
+      const auto at = static_cast<std::size_t>(axis);
+      if (view.shape[at] == 1) layout.strides[at] = tight;
+      tight = layout.strides[at] * view.shape[at];
+    }
+    if (layout.strides == detail::dense_strides(view.shape)) layout.strides = {};
+    return layout;
+  }
+
+  template <class Descriptor>
+  Problem finish(Descriptor descriptor) {
+    descriptor.dtype = views_.at("input").dtype;
+    bind("output", kernel_.result);
+    if constexpr (requires { descriptor.epilogue; }) add_epilogue(descriptor);
+    // Weights come in hundreds of shapes, and this strategy compiles none of them in.
+    if (std::is_same_v<Descriptor, PointwiseDescriptor> && prepares()) descriptor.strategy = "general";
+    for (const auto& [name, view] : views_) {
+      if (const TensorLayout layout = layout_of(view); layout != TensorLayout{})
+        descriptor.tensors[name] = layout;
+    }
+    return descriptor;
+  }
+
+  const Graph& graph_;
+  const Placement& placement_;
+  const Kernel& kernel_;
+  Math math_;
+  Id x_ = 0;  ///< The value that the epilogue starts from.
+  Dims order_;
+  std::map<std::string, View> views_;  ///< By argument.
+};
+
+}  // namespace
+
+ProgramStep make_step(const Graph& graph, const Placement& placement, const Kernel& kernel, Math math) {
+  return StepMaker(graph, placement, kernel, math).make();
+}
+
+std::vector<std::string> names_in(const Graph& graph, const Kernel& kernel) {
+  if (kernel.group == nullptr) return {kernel.name};
+  std::vector<std::string> names;
+  std::set<std::string> seen;
+  const auto add_name = [&](const std::string& name) {
+    if (seen.insert(name).second) names.push_back(name);
+  };
+  const auto add_node = [&](Id id) {
+    if (const auto merged = graph.merged_names.find(graph[id].name); merged != graph.merged_names.end())
+      std::ranges::for_each(merged->second, add_name);
+    add_name(graph[id].name);
+  };
+  if (kernel.group->producer) add_node(*kernel.group->producer);
+  std::ranges::for_each(kernel.group->epilogue, add_node);
+  return names;
+}
+
+}  // namespace kstamp::graph

@@ -1,0 +1,90 @@
+// The order of the passes.
+#include "graph/program.hpp"
+
+#include <algorithm>
+
+#include "base/json.hpp"
+#include "base/text.hpp"
+#include "graph/arguments.hpp"
+#include "graph/passes/passes.hpp"
+#include "graph/problems.hpp"
+#include "plan/fields.hpp"
+
+namespace kstamp::graph {
+namespace {
+
+Graph with_options(const Graph& graph, const NetworkOptions& options) {
+  detail::check_enum("math", options.math, Math::tf32);
+  if (!options.dtype) return graph;
+  if (*options.dtype != DType::f16 && *options.dtype != DType::bf16 && *options.dtype != DType::f32)
+    detail::reject_field("dtype", "is {}, but a network computes in f16, bf16 or f32",
+                         info_of(*options.dtype).names[0]);
+  return convert(graph, *options.dtype, false);
+}
+
+std::vector<ProgramStep> make_steps(const Graph& graph, const Placement& placement, Math math) {
+  std::vector<ProgramStep> steps;
+  std::vector<std::string> refusals;
+  for (const Kernel& kernel : placement.kernels) {
+    try {
+      steps.push_back(make_step(graph, placement, kernel, math));
+    } catch (const Error& error) {
+      refusals.push_back(text("\n  {}: {}", json::excerpt(names_in(graph, kernel)[0]), error.what()));
+    }
+  }
+  if (!refusals.empty()) {
+    fail(ErrorKind::unsupported, "{} cannot be compiled:{}",
+         refusals.size() == 1 ? "1 node" : text("{} nodes", refusals.size()), join(refusals, ""));
+  }
+  return steps;
+}
+
+std::vector<Lifetime> lifetimes_of(const Program& program) {
+  std::vector<Lifetime> lifetimes(program.buffers.size());
+  for (std::size_t step = 0; step < program.steps.size(); ++step) {
+    for (const View& view : program.steps[step].views) {
+      Lifetime& lifetime = lifetimes[view.buffer];
+      lifetime = {program.buffers[view.buffer].bytes, lifetime.bytes == 0 ? step : lifetime.first, step};
+    }
+  }
+  return lifetimes;
+}
+
+Program lower(const Graph& rewritten, const TensorLayouts& layouts, Math math, bool optimize) {
+  Program program{.graph = prune(rewritten)};
+  const Graph& graph = program.graph;
+  program.arguments = arguments_of(graph, layouts);
+  program.batching = find_batching(graph);
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].as<Input>() != nullptr)
+      program.is_batched_argument.push_back(program.batching.is_batched[id]);
+  }
+  for (const Output& output : graph.outputs)
+    program.is_batched_argument.push_back(program.batching.is_batched[output.value]);
+
+  const Fusion fusion = fuse(graph, optimize);
+  Placement placement = place(graph, fusion, program.batching, program.arguments, optimize);
+  program.steps = make_steps(graph, placement, math);
+  const auto run_steps = std::ranges::stable_partition(
+      program.steps, [](const ProgramStep& step) { return step.launch.prepares; });
+  program.first_run_step = program.steps.size() - run_steps.size();
+  program.buffers = std::move(placement.buffers);
+  program.lifetimes = lifetimes_of(program);
+  return program;
+}
+
+}  // namespace
+
+Program compile(const Graph& graph, const NetworkOptions& options) {
+  Graph rewritten = with_options(graph, options);
+  for (const auto pass :
+       {simplify, match_activations, match_norms, widen_squares, sink_views, legalize, copy_filters})
+    rewritten = pass(rewritten);
+  return lower(rewritten, options.tensors, options.math, true);
+}
+
+Program compile_unfused(const Graph& graph, const NetworkOptions& options) {
+  return lower(legalize(convert(with_options(graph, options), DType::f32, true)), {}, options.math, false);
+}
+
+}  // namespace kstamp::graph
