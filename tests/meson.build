@@ -46,6 +46,10 @@ test_files = [
   'embedding_bag/planning_test.cpp',
   'embedding_bag/random_test.cpp',
   'gemm/pipeline_test.cpp',
+  'graph/memory_test.cpp',
+  'graph/passes_test.cpp',
+  'graph/plan_test.cpp',
+  'graph/random_test.cpp',
   'harness/faults_test.cpp',
   'harness/matrix_test.cpp',
   'harness/threads_test.cpp',
@@ -81,6 +85,8 @@ test_files = [
 
 support_sources = files(
   'conv/problems.cpp',
+  'graph/builder.cpp',
+  'graph/random_network.cpp',
   'harness/emulator.cpp',
   'harness/host_compiler.cpp',
   'harness/probe.cpp',

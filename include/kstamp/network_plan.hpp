@@ -39,6 +39,7 @@ struct NetworkLaunch {
 
 /// What a network compiles to. It is the same for every GPU.
 struct NetworkSchedule {
+  std::vector<Argument> arguments{};  ///< The inputs, then the outputs.
   std::vector<NetworkLaunch> launches{};  ///< In the order in which they run.
   std::size_t arena_bytes = 0;            ///< Of the values between the launches of `run`.
   std::size_t live_bytes = 0;             ///< The most that those values need at one time.
