@@ -7,9 +7,11 @@
   OP(conv)                   \
   OP(conv_backward_data)     \
   OP(conv_backward_weight)   \
+  OP(conv_transpose)         \
   OP(embedding_bag)          \
   OP(embedding_bag_backward) \
   OP(fold_batch_norm)        \
+  OP(linear)                 \
   OP(max_pool)               \
   OP(roi_align)              \
   OP(roi_align_backward)     \

@@ -26,6 +26,9 @@ constexpr Part parts[] = {{"op", ""},
                           {"math", "", "exact"},
                           {"layout", ""},
                           {"batch", "n"},
+                          {"rows", "n"},
+                          {"in_features", ""},
+                          {"out_features", "->"},
                           {"in_channels", ""},
                           {"out_channels", "->"},
                           {"channels", "c"},
@@ -34,6 +37,7 @@ constexpr Part parts[] = {{"op", ""},
                           {"stride", "s", "1"},
                           {"padding", "p", "0"},
                           {"padding_end", "pe"},
+                          {"output_padding", "op", "0"},
                           {"dilation", "d", "1"},
                           {"groups", "g", "1"},
                           {"num_rois", "rois="},
@@ -73,7 +77,7 @@ std::string words_of(const Value& value, std::string_view field = {}) {
   for (const auto& [key, item] : value.items()) words.push_back(value.is_object() ? key : words_of(item));
   if (!value.front().is_number()) return join(words, "+");
   const bool is_uniform = std::equal(words.begin() + 1, words.end(), words.begin());
-  const bool is_extent = field == "input" || field == "kernel" || field == "pooled";
+  const bool is_extent = field == "input" || field == "kernel" || field == "pooled" || field == "rows";
   return is_uniform && !is_extent ? words.front() : join(words, "x");
 }
 

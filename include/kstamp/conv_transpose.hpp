@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kstamp/conv.hpp"
 #include "kstamp/epilogue.hpp"
 #include "kstamp/plan.hpp"
 
@@ -38,5 +39,8 @@ struct ConvTransposeDescriptor {
 
   operator Problem() const;
 };
+
+using ConvTransposeArguments = ConvArguments;
+using ConvTransposePlan = OpPlan<ConvTransposeDescriptor, ConvTransposeArguments>;
 
 }  // namespace kstamp

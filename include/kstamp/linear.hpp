@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kstamp/conv.hpp"
 #include "kstamp/epilogue.hpp"
 #include "kstamp/plan.hpp"
 
@@ -28,5 +29,8 @@ struct LinearDescriptor {
 
   operator Problem() const;
 };
+
+using LinearArguments = ConvArguments;
+using LinearPlan = OpPlan<LinearDescriptor, LinearArguments>;
 
 }  // namespace kstamp

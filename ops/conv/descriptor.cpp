@@ -14,27 +14,6 @@ void check_range(std::string_view field, i64 value, i64 least, const std::string
   if (value > max_extent) reject_field(field, "is {}, but must be at most {}", shown, max_extent);
 }
 
-void check_count(std::string_view field, i64 value, i64 least) {
-  check_range(field, value, least, std::to_string(value));
-}
-
-void spell_out(std::string_view field, Dims& values, const Dims& fallback, std::size_t rank, i64 least) {
-  if (values.empty()) values = fallback;
-  if (values.empty()) reject_field(field, "is missing: give one value for each spatial axis");
-  for (const i64 value : values) {
-    if (value < least || value > max_extent) check_range(field, value, least, to_string(values));
-  }
-  if (values.size() != 1 && values.size() != rank) {
-    const bool has_both_ends = field == "padding" && values.size() == 2 * rank;
-    reject_field(field, "is {}, but \"input\" has {} spatial {}{}", to_string(values), rank,
-                 rank == 1 ? "axis" : "axes",
-                 has_both_ends
-                     ? ". Give the zeros before each axis as \"padding\", and those after as \"padding_end\"."
-                     : "");
-  }
-  while (values.size() < rank) values.push_back(values[0]);
-}
-
 Triple to_triple(const Dims& values, i64 filler) {
   Triple triple{filler, filler, filler};
   std::copy(values.begin(), values.end(), triple.end() - values.size());
@@ -68,10 +47,11 @@ Operand make_operand(const Signature& signature, const std::string& name, Layout
   const Slot& slot = signature.slot(static_cast<std::size_t>(index));
   const Argument& argument = slot.argument;
   operand.align = argument.align;
+  operand.is_constant = argument.is_constant;
   operand.element_bytes = static_cast<i64>(size_of(argument.dtype));
   const std::size_t first_spatial = layout == Layout::channels_last ? 1 : 2;
   const auto own_axis = [&](std::size_t axis) -> std::size_t {
-    // A broadcast tensor is [1], [K] or [N, K].
+    // A broadcast tensor is [1], [K] or [N, K], and a linear layer's tensors may be matrices.
     if (argument.shape.size() <= 2 && axis + 1 == argument.shape.size()) return channel_axis;
     if (axis == 0) return outer_axis;
     const bool is_spatial = axis >= first_spatial && axis < first_spatial + rank;
@@ -92,12 +72,12 @@ Operand make_operand(const Signature& signature, const std::string& name, Layout
 
 void add_arguments(const ConvDescriptor& d, const Geometry& g, const Epilogue& epilogue, Pass pass,
                    Signature& signature) {
-  const std::size_t first_axis = 3 - g.rank;
+  const std::size_t first_axis = 3 - d.input.size();
   const std::size_t first_spatial = d.layout == Layout::channels_last ? 1 : 2;
   // Several inputs can give one output, so sizes are read from the input, even where it is what is written.
   constexpr int grad_input_slot = 3;
   const int sizing_slot = pass == Pass::data_gradient ? grad_input_slot : input_slot;
-  signature.add_size({"batch", g.batch, sizing_slot, 0});
+  signature.add_size({pass == Pass::linear ? "rows" : "batch", g.batch, sizing_slot, 0});
   for (std::size_t axis = 0; axis < 3; ++axis) {
     const bool from_tensor = g.dynamic && axis >= first_axis;
     signature.add_size(
@@ -111,16 +91,18 @@ void add_arguments(const ConvDescriptor& d, const Geometry& g, const Epilogue& e
   for (std::size_t axis = first_axis; axis < 3; ++axis) {
     in.push_back(g.dynamic ? sized(first_in_size + static_cast<int>(axis)) : fixed(g.in[axis]));
     out.push_back(g.dynamic ? sized(first_out_size + static_cast<int>(axis)) : fixed(g.out[axis]));
-    taps.push_back(fixed(g.kernel[axis]));
+    if (pass != Pass::linear) taps.push_back(fixed(g.kernel[axis]));
   }
   const std::vector<Axis> output_shape = in_layout(d.layout, sized(batch_size), out, g.out_channels);
   const std::vector<Axis> input_shape = in_layout(d.layout, sized(batch_size), in, g.in_channels);
-  const std::vector<Axis> weight_shape = in_layout(d.layout, fixed(g.out_channels), taps, g.group_in());
-  if (pass == Pass::forward) {
+  const std::vector<Axis> weight_shape = pass == Pass::transposed
+                                             ? in_layout(d.layout, fixed(g.in_channels), taps, g.group_out())
+                                             : in_layout(d.layout, fixed(g.out_channels), taps, g.group_in());
+  if (pass == Pass::forward || pass == Pass::linear || pass == Pass::transposed) {
     signature.add("input", Signature::input, g.dtype, input_shape);
     signature.add("weight", Signature::constant, g.dtype, weight_shape);
     add_result_slots(signature, epilogue, g.output_dtype, output_shape,
-                     d.layout == Layout::channels_last ? g.rank + 1 : 1);
+                     d.layout == Layout::channels_last ? output_shape.size() - 1 : 1);
   } else if (pass == Pass::data_gradient) {
     signature.add("grad_output", Signature::input, g.dtype, output_shape);
     signature.add("weight", Signature::constant, g.dtype, weight_shape);
@@ -142,8 +124,9 @@ void add_arguments(const ConvDescriptor& d, const Geometry& g, const Epilogue& e
   const bool helps_weight = d.layout == Layout::channels_last && g.groups == 1;
   for (std::size_t i = 0; i < signature.slots().size(); ++i) {
     const Slot& slot = signature.slot(i);
-    if (slot.argument.shape.size() > 2 && (helps_weight || !slot.name.ends_with("weight")))
-      signature.prefer_pitch(i, g.rank + 1, 16);
+    const std::size_t axes = slot.argument.shape.size();
+    if (axes > (pass == Pass::linear ? 1 : 2) && (helps_weight || !slot.name.ends_with("weight")))
+      signature.prefer_pitch(i, axes - 1, 16);
   }
 }
 
@@ -157,23 +140,46 @@ i64 output_extent(const Geometry& g, std::size_t axis, i64 input_extent) {
   return (padded - reach) / g.stride[axis] + 1;
 }
 
+i64 transposed_extent(const Geometry& g, std::size_t axis) {
+  const i64 reached = (g.in[axis] - 1) * g.stride[axis] + g.dilation[axis] * (g.kernel[axis] - 1) + 1;
+  const i64 uncropped = reached + std::max<i64>(-g.padding_end[axis], 0);
+  if (uncropped > max_extent) {
+    reject_field("input", "grows to {} along spatial axis {}, but an extent must be at most {}", uncropped,
+                 axis + g.rank - 3, max_extent);
+  }
+  const i64 extent = reached - g.padding[axis] - g.padding_end[axis];
+  if (extent < 1) {
+    reject_field("padding", "crops the output to {} along spatial axis {}, but it must leave at least 1",
+                 extent, axis + g.rank - 3);
+  }
+  return extent;
+}
+
 }  // namespace
 
+void check_count(std::string_view field, i64 value, i64 least) {
+  check_range(field, value, least, std::to_string(value));
+}
+
+void spell_out(std::string_view field, Dims& values, const Dims& fallback, std::size_t rank, i64 least) {
+  if (values.empty()) values = fallback;
+  if (values.empty()) reject_field(field, "is missing: give one value for each spatial axis");
+  for (const i64 value : values) {
+    if (value < least || value > max_extent) check_range(field, value, least, to_string(values));
+  }
+  if (values.size() != 1 && values.size() != rank) {
+    const bool has_both_ends = field == "padding" && values.size() == 2 * rank;
+    reject_field(field, "is {}, but \"input\" has {} spatial {}{}", to_string(values), rank,
+                 rank == 1 ? "axis" : "axes",
+                 has_both_ends
+                     ? ". Give the zeros before each axis as \"padding\", and those after as \"padding_end\"."
+                     : "");
+  }
+  while (values.size() < rank) values.push_back(values[0]);
+}
+
 void list_shape_fields(Fields& fields, ConvDescriptor& d) {
-  static constexpr Spelling maths[] = {{"exact", Math::exact}, {"tf32", Math::tf32}};
-  fields.dtype(d.dtype);
-  fields.layout(d.layout, Fields::optional);
-  fields.integer("batch", d.batch, Fields::optional);
-  fields.integer("in_channels", d.in_channels, Fields::required);
-  fields.integer("out_channels", d.out_channels, Fields::required);
-  fields.per_axis("input", d.input, Fields::required, 1);
-  fields.per_axis("kernel", d.kernel, Fields::required, 1);
-  fields.per_axis("stride", d.stride, Fields::optional, 1);
-  fields.per_axis("padding", d.padding, Fields::optional, 1);
-  fields.per_axis("padding_end", d.padding_end, Fields::optional, 1);
-  fields.per_axis("dilation", d.dilation, Fields::optional, 1);
-  fields.integer("groups", d.groups, Fields::optional);
-  fields.one_of("math", d.math, maths, Fields::optional);
+  list_window_fields(fields, d);
   fields.words("dynamic", d.dynamic);
 }
 
@@ -267,7 +273,7 @@ Geometry make_geometry(const ConvDescriptor& d, Pass pass, Signature& signature)
   Geometry g{.dtype = d.dtype,
              .output_dtype = d.output_dtype.value_or(d.dtype),
              .math = d.math,
-             .rank = d.input.size(),
+             .rank = std::max<std::size_t>(d.input.size(), 1),
              .dynamic = !d.dynamic.empty(),
              .batch = d.batch,
              .in_channels = d.in_channels,
@@ -281,7 +287,9 @@ Geometry make_geometry(const ConvDescriptor& d, Pass pass, Signature& signature)
              .dilation = to_triple(d.dilation, 1),
              .epilogue = epilogue.expression()};
   for (std::size_t axis = 0; axis < 3; ++axis) {
-    g.out[axis] = output_extent(g, axis, g.in[axis]);
+    g.out[axis] = pass == Pass::linear       ? g.in[axis]
+                  : pass == Pass::transposed ? transposed_extent(g, axis)
+                                             : output_extent(g, axis, g.in[axis]);
     // A value that nothing depends on must not make another kernel.
     if (g.kernel[axis] == 1) g.dilation[axis] = 1;
   }

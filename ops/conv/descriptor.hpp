@@ -11,11 +11,39 @@ namespace kstamp::detail::conv {
 inline constexpr i64 max_extent = max_int32 - (i64{1} << 20);
 
 /// What is computed. A gradient's `Geometry` is its forward problem's, with each gradient in the place of the
-/// tensor that it is for. Pooling slides the same window as a depthwise convolution, and has no weight.
-enum class Pass { forward, data_gradient, weight_gradient, pooling };
+/// tensor that it is for. Pooling slides the same window as a depthwise convolution, and has no weight. The
+/// weight of `linear` has no spatial axis, and its other tensors need none. The weight's outer axis is the
+/// input channel in `transposed`, where `padding_end` may be negative.
+enum class Pass { forward, linear, transposed, data_gradient, weight_gradient, pooling };
+
+inline constexpr Spelling math_spellings[] = {{"exact", Math::exact}, {"tf32", Math::tf32}};
+
+/// The fields from `dtype` to `math`, of a convolution or a transposed one.
+template <class Descriptor>
+void list_window_fields(Fields& fields, Descriptor& d) {
+  fields.dtype(d.dtype);
+  fields.layout(d.layout, Fields::optional);
+  fields.integer("batch", d.batch, Fields::optional);
+  fields.integer("in_channels", d.in_channels, Fields::required);
+  fields.integer("out_channels", d.out_channels, Fields::required);
+  fields.per_axis("input", d.input, Fields::required, 1);
+  fields.per_axis("kernel", d.kernel, Fields::required, 1);
+  fields.per_axis("stride", d.stride, Fields::optional, 1);
+  fields.per_axis("padding", d.padding, Fields::optional, 1);
+  fields.per_axis("padding_end", d.padding_end, Fields::optional, 1);
+  fields.per_axis("dilation", d.dilation, Fields::optional, 1);
+  fields.integer("groups", d.groups, Fields::optional);
+  fields.one_of("math", d.math, math_spellings, Fields::optional);
+}
 
 /// The fields that every pass has, up to the epilogue.
 void list_shape_fields(Fields& fields, ConvDescriptor& descriptor);
+
+/// Throws unless the field's value is from `least` to `max_extent`.
+void check_count(std::string_view field, i64 value, i64 least);
+/// The same for each value of a per-axis list, which it writes out for `rank` axes. An empty list becomes
+/// `fallback`.
+void spell_out(std::string_view field, Dims& values, const Dims& fallback, std::size_t rank, i64 least);
 
 /// Checks the descriptor, and writes every per-axis list out in full.
 ConvDescriptor normalised(ConvDescriptor descriptor);

@@ -52,7 +52,8 @@ struct Operand {
   std::array<i64, 5> stride_multiple{};
   i64 align = 16;
   i64 element_bytes = 0;
-  int slot = 0;  ///< Of the call.
+  int slot = 0;              ///< Of the call.
+  bool is_constant = false;  ///< Whether the prepare stage may read it.
   /// Set where layout correction has put it in the workspace.
   std::optional<std::size_t> workspace_offset{};
   bool is_prepared = false;  ///< Whether that offset counts from `Call::prepared` instead.

@@ -11,8 +11,6 @@ namespace {
 ConvReference reference_params(const Geometry& g, Layout layout, Math math) {
   ConvReference r{};
   std::copy(g.weight.stride.begin(), g.weight.stride.end(), r.weight_strides);
-  r.has_bias = g.operands.empty() ? 0 : 1;
-  r.bias_stride = g.operands.empty() ? 0 : g.operands[0].stride[channel_axis];
   r.in_channels = static_cast<int>(g.in_channels);
   r.out_channels = static_cast<int>(g.out_channels);
   r.groups = static_cast<int>(g.groups);
@@ -47,7 +45,7 @@ Launch reference_launch(jit::KernelSpec kernel, const Geometry& geometry, Layout
 }
 
 Launch forward_reference(const ConvDescriptor& descriptor, const Geometry& geometry,
-                         const PrecisionGuarantee& precision) {
+                         const PrecisionGuarantee& precision, bool transposed) {
   jit::KernelSpec kernel{jit::Template::builtin("conv/reference.cu"), "conv_reference", {}};
   ReferenceEpilogue epilogue =
       reference_epilogue(descriptor.epilogue, {descriptor.epilogue, descriptor.operands, descriptor.dtype},
@@ -57,9 +55,10 @@ Launch forward_reference(const ConvDescriptor& descriptor, const Geometry& geome
   Launch launch = reference_launch(
       std::move(kernel), geometry, descriptor.layout, precision.math,
       [channels = geometry.out_channels](const ConvParams& params) { return pixels_of(params) * channels; });
-  launch.bind = [bind = std::move(launch.bind), epilogue](const Call& call, Binding& binding) {
+  launch.bind = [bind = std::move(launch.bind), epilogue, transposed](const Call& call, Binding& binding) {
     bind(call, binding);
     binding.pass(epilogue);
+    binding.pass(transposed ? 1 : 0);
   };
   return launch;
 }

@@ -10,8 +10,9 @@ namespace kstamp::detail::conv {
 Launch reference_launch(jit::KernelSpec kernel, const Geometry& geometry, Layout layout, Math math,
                         std::function<i64(const ConvParams&)> work_items);
 
-/// The launch of templates/conv/reference.cu. It refers to `geometry`.
+/// The launch of templates/conv/reference.cu. It refers to `geometry`, which with `transposed` is that of
+/// `Pass::transposed`.
 Launch forward_reference(const ConvDescriptor& descriptor, const Geometry& geometry,
-                         const PrecisionGuarantee& precision);
+                         const PrecisionGuarantee& precision, bool transposed);
 
 }  // namespace kstamp::detail::conv

@@ -4,6 +4,7 @@ namespace kstamp::detail::conv {
 
 Strategies all_strategies(const Geometry& geometry, const Target& target) {
   Strategies strategies;
+  add_few_rows(strategies, geometry, target);
   add_stem(strategies, geometry, target);
   add_depthwise(strategies, geometry, target);
   add_grouped_mma(strategies, geometry, target);

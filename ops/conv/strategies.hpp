@@ -11,6 +11,7 @@ namespace kstamp::detail::conv {
 
 using Strategies = std::vector<std::unique_ptr<Strategy>>;
 
+void add_few_rows(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_depthwise(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_depthwise_planes(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_grouped_mma(Strategies& strategies, const Geometry& geometry, const Target& target);

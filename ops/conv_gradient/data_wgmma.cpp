@@ -111,7 +111,8 @@ class DataWgmma final : public Strategy {
         .im2col_pixels = g_.taps() == 1 ? 0 : t.block_m,
         .empty_rows = real(t.block_n / t.panel() * t.block_k) * empty_share(g_.in_channels, t.block_k),
         .common_bytes = (t.channel_tiles(g_) > 1 ? t.block_m : t.block_n) * 2 * t.block_k,
-        .staged_output = staged_output_};
+        .staged_output = staged_output_,
+        .channel_lanes = g_.channel_lanes()};
     mainloop.count_slow_rows(t.block_m, 2 * t.block_k, 2 * g_.in_channels);
     mainloop.count_slow_rows(t.block_n / t.panel() * t.block_k, 2 * t.panel(), 2 * g_.out_channels);
     return mainloop;
@@ -135,8 +136,13 @@ class DataWgmma final : public Strategy {
         input.upper_corner[i] = input.lower_corner[i] + of_cells.out[2 - i] - params.in[2 - i];
       binding.pass_map(input, params.input);
       binding.pass_map(weight, params.weight);
-      stores ? binding.pass_map(output_map(g, g.output, params, output_box), params.output)
-             : binding.pass(jit::TensorMap{});
+      for (const Operand* staged : {g.staged_operand(), &g.output}) {
+        if (stores && staged != nullptr) {
+          binding.pass_map(output_map(g, *staged, params, output_box), staged->address(call));
+        } else {
+          binding.pass(jit::TensorMap{});
+        }
+      }
       binding.pass(params);
     };
   }

@@ -99,10 +99,16 @@ void Lowering::place_operands() {
   bias_at_ = prepared_bytes_ = room_for(f.weight);
   if (!scatters_) return;
 
-  if (!f.operands.empty()) {
+  copies_bias_ = f.operands.size() == 1 && f.operands[0].is_constant;
+  if (copies_bias_) {
     f.operands[0].stride[channel_axis] = 1;
     prepared_bytes_ +=
         static_cast<std::size_t>(round_up(f.out_channels * f.element_bytes(), workspace_alignment));
+  } else if (f.epilogue_nodes() > 0) {
+    f.epilogue = {};
+    f.operands.clear();
+    f.output_dtype = accumulator_of(f.dtype);
+    f.output.element_bytes = static_cast<i64>(size_of(f.output_dtype));
   }
   f.output.extent = {f.batch, f.out[0], f.out[1], f.out[2], f.out_channels};
   make_dense(f.output, nearest_layout(gradient_.input), f.out_channels, dynamic_extents(f));
@@ -116,7 +122,7 @@ Call Lowering::forward_call(const Call& call) const {
   inner.prepared += prepared_bytes_;
   inner.workspace += workspace_bytes_;
   if (!scatters_) return inner;
-  inner.data[bias_slot] = call.prepared + bias_at_;
+  if (copies_bias_) inner.data[bias_slot] = call.prepared + bias_at_;
   inner.data[f.output.slot] = call.workspace;
   for (std::size_t axis = 0; axis < 3; ++axis)
     inner.sizes[f.out_sizes + axis] = call.sizes[f.in_sizes + axis] + f.out[axis] - f.in[axis];
@@ -144,8 +150,8 @@ Launch Lowering::filter_launch() const {
       {{"TAPS_INNERMOST", taps_innermost},
        {"PITCH", pitch},
        int_constant("WIDTH", width),
-       {"BIAS_STRIDE", f.operands.empty() ? 0 : gradient_.operands[0].stride[channel_axis]},
-       {"COPIES_BIAS", scatters_ && !f.operands.empty()}});
+       {"BIAS_STRIDE", copies_bias_ ? gradient_.operands[0].stride[channel_axis] : 0},
+       {"COPIES_BIAS", copies_bias_}});
   const i64 blocks = ceil_div(round_up(f.out_channels, 32) * (pitch / width), threads);
   launch.bind = [self = shared_from_this(), blocks](const Call& call, Binding& binding) {
     binding.set_grid(blocks);
@@ -168,8 +174,11 @@ Launch Lowering::scatter_launch() const {
 
   Launch launch{kernel("scatter_phases"), {.block = {threads}, .overlap_prior = true}, {}};
   std::vector<jit::Constant>& constants = launch.kernel.constants;
-  constants.insert(constants.end(), {int_constant("WIDTH", width), int_constant("UNROLL", unroll),
-                                     int_constant("LANES_ACROSS", across)});
+  constants.insert(constants.end(), {int_constant("WIDTH", width),
+                                     int_constant("UNROLL", unroll),
+                                     int_constant("LANES_ACROSS", across),
+                                     {"SUM_T", type_of(forward_.output_dtype)},
+                                     {"SUMS_HAVE_BIAS", copies_bias_}});
   for (std::size_t axis = 0; axis < 3; ++axis)
     constants.push_back(
         int_constant(text("SKIPPED_{}", "DHW"[axis]), reach(forward_, axis) - forward_.padding[axis]));
@@ -202,7 +211,7 @@ double Lowering::microseconds() const {
   constexpr double launch = 2;
   constexpr double bytes_per_microsecond = 2.5e6;
   const Geometry& g = gradient_;
-  const double written = real(g.batch) * real_volume(g.in) * real(g.in_channels * g.element_bytes());
+  const double written = real(g.batch) * real_volume(g.in) * real(g.in_channels * g.input.element_bytes);
   const double moved = real(static_cast<i64>(prepared_bytes_ + workspace_bytes_)) + (scatters_ ? written : 0);
   return launch * (scatters_ ? 2 : 1) + moved / bytes_per_microsecond;
 }

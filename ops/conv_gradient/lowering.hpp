@@ -2,7 +2,9 @@
 // channels exchanged.
 //
 // With a stride, that convolution's output channels are (group, phase, channel), and a last launch moves each
-// to its pixel. It does so too where the padding is wider than the filter's reach.
+// to its pixel. It does so too where the padding is wider than the filter's reach. That launch applies the
+// epilogue, to sums that are not yet rounded, unless the epilogue is a constant bias, which the convolution
+// adds.
 #pragma once
 
 #include <memory>
@@ -43,6 +45,7 @@ class Lowering : public std::enable_shared_from_this<Lowering> {
   Geometry forward_;
   Layout filter_;
   bool scatters_ = false;
+  bool copies_bias_ = false;  ///< Whether each phase gets a copy of the bias, for the convolution to add.
   i64 phases_ = 1;
   /// Phases are filled up to one length with taps of zero, of which this many go before the filter.
   Triple lead_{};

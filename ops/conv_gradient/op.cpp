@@ -56,7 +56,8 @@ class GradientOp final : public Op {
       : Op(descriptor.strategy, descriptor.tile),
         pass_(pass),
         descriptor_(normalised(descriptor)),
-        geometry_(make_geometry(descriptor_, pass, signature_)) {}
+        geometry_(make_geometry(descriptor_, pass, signature_)),
+        transposed_(reversed(geometry_)) {}
 
   std::string_view name() const override { return is_data() ? "conv_backward_data" : "conv_backward_weight"; }
 
@@ -109,17 +110,16 @@ class GradientOp final : public Op {
   }
 
   Launch reference(const PrecisionGuarantee& precision) const override {
+    if (is_data()) return forward_reference(descriptor_, transposed_, precision, true);
     const Geometry& g = geometry_;
     // Few weights with long sums would leave most of a GPU idle.
-    const i64 sharers = is_data() || g.pixels() < 4096 ? 1 : 16;
+    const i64 sharers = g.pixels() < 4096 ? 1 : 16;
     jit::KernelSpec kernel{jit::Template::builtin("conv_gradient/reference.cu"),
-                           text("{}_reference", name()),
+                           "conv_backward_weight_reference",
                            {int_constant("SHARERS", sharers)}};
-    return reference_launch(std::move(kernel), g, descriptor_.layout, precision.math,
-                            [&g, sharers, is_data = is_data()](const ConvParams& p) {
-                              return is_data ? p.batch * p.in[0] * p.in[1] * p.in[2] * g.in_channels
-                                             : g.out_channels * g.taps() * g.group_in() * sharers;
-                            });
+    return reference_launch(
+        std::move(kernel), g, descriptor_.layout, precision.math,
+        [&g, sharers](const ConvParams&) { return g.out_channels * g.taps() * g.group_in() * sharers; });
   }
 
  private:
@@ -128,6 +128,7 @@ class GradientOp final : public Op {
   Pass pass_;
   ConvDescriptor descriptor_;
   Geometry geometry_;
+  Geometry transposed_;  ///< The data gradient as a transposed convolution.
 };
 
 Problem gradient_of(Pass pass, const ConvDescriptor& descriptor) {

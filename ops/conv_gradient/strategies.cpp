@@ -6,9 +6,10 @@ namespace kstamp::detail::conv {
 
 double data_gradient_bytes(const Geometry& g) {
   // An input that no tap reads still gets its zero.
-  const double elements = real(g.batch * volume(g.in) * g.in_channels) + real(g.pixels() * g.out_channels) +
-                          real(g.out_channels * g.taps() * g.group_in());
-  return elements * real(g.element_bytes());
+  i64 result_bytes = g.input.element_bytes;
+  for (const Operand& operand : g.element_operands()) result_bytes += operand.element_bytes;
+  const double read = real(g.pixels() * g.out_channels) + real(g.out_channels * g.taps() * g.group_in());
+  return read * real(g.element_bytes()) + real(g.batch * volume(g.in) * g.in_channels) * real(result_bytes);
 }
 
 Strategies data_gradient_strategies(const Geometry& geometry, const Target& target) {
@@ -21,6 +22,7 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
   }
   if (geometry.dtype != DType::f32) {
     add_data_wgmma(strategies, geometry, target);
+    add_subpixel_wgmma(strategies, geometry, target);
     add_halo_wgmma(strategies, flipped, target, Filter::flipped);
     add_swapped_wgmma(strategies, flipped, target, Filter::flipped);
     add_planar_wgmma(strategies, flipped, target, Filter::flipped);
@@ -41,6 +43,7 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
   as_forward(add_patch_wgmma, Layout::channels_first);
   if (geometry.dtype == DType::f32) {
     as_forward(add_gemm_tma_wgmma);
+    add_subpixel_wgmma(strategies, geometry, target);
     as_forward([](Strategies& all, const Geometry& g, const Target& t) {
       add_halo_wgmma(all, g, t);
       add_swapped_wgmma(all, g, t);

@@ -1,6 +1,6 @@
 // The kernel families of a convolution's gradients. Each refers to the geometry and the target that it is
 // given. That geometry is the forward problem's, with each gradient in the place of the tensor that it is
-// for; the data gradient's `bias` is its epilogue.
+// for; the data gradient's epilogue and `output_dtype` apply to its result, which is `input`.
 #pragma once
 
 #include "ops/conv/strategies.hpp"
@@ -14,6 +14,7 @@ void add_as_forward(Strategies& strategies, const Geometry& geometry, const Targ
                     Layout filter);
 void add_data_direct(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_data_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
+void add_subpixel_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_weight_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
 
 /// The least bytes that the largest call of the data gradient moves.

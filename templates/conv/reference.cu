@@ -1,32 +1,39 @@
-// The convolution by its definition, in f64, with a bound on what a right kernel may differ by. One thread
-// makes one output at a time. The only constants are those of expression/reference.cuh.
+// The convolution or the transposed one by its definition, in f64, with a bound on what a right kernel may
+// differ by. One thread makes one output at a time. The only constants are those of expression/reference.cuh.
 #include <expression/user_codes.cuh>
 
 #include "conv/reference.cuh"
 #include "expression/reference.cuh"
 
 __device__ Bounded sum_products(const ConvParams& p, const ConvReference& r, i64 n, const i64 (&at)[3], i64 k,
-                                f64 roundoff) {
+                                f64 roundoff, bool transposed) {
   const auto dtype = static_cast<DType>(r.dtype);
   const int group_in = r.in_channels / r.groups;
-  const i64 first_channel = k / (r.out_channels / r.groups) * group_in;
+  const int group_out = r.out_channels / r.groups;
+  const i64 first_channel = k / group_out * group_in;
+  // A transposed convolution's weight has the input channels outermost.
+  const i64 filter = transposed ? first_channel * r.weight_strides[0] + k % group_out * r.weight_strides[4]
+                                : k * r.weight_strides[0];
+  const i64 weight_step = r.weight_strides[transposed ? 0 : 4];
   Products products;
   for (int tap = 0; tap < r.kernel[0] * r.kernel[1] * r.kernel[2]; ++tap) {
     const i64 position[3] = {tap / r.kernel[2] / r.kernel[1], tap / r.kernel[2] % r.kernel[1],
                              tap % r.kernel[2]};
     i64 x = n * p.input_strides[0] + first_channel * p.input_strides[4];
-    i64 w = k * r.weight_strides[0];
+    i64 w = filter;
     bool inside = true;
     for (int axis = 0; axis < 3; ++axis) {
-      const i64 source = at[axis] * r.stride[axis] + position[axis] * r.dilation[axis] - r.padding[axis];
-      inside = inside && source >= 0 && source < p.in[axis];
-      x += source * p.input_strides[1 + axis];
+      const i64 shift = position[axis] * r.dilation[axis] - r.padding[axis];
+      const i64 source = transposed ? (at[axis] - shift) / r.stride[axis] : at[axis] * r.stride[axis] + shift;
+      inside = inside && source >= 0 && source < p.in[axis] &&
+               (!transposed || source * r.stride[axis] + shift == at[axis]);
+      x += inside ? source * p.input_strides[1 + axis] : 0;
       w += position[axis] * r.weight_strides[1 + axis];
     }
 #pragma unroll 1
     for (int c = 0; inside && c < group_in; ++c) {
       products.add(read_value(p.input, dtype, x + c * p.input_strides[4]) *
-                   read_value(p.weight, dtype, w + c * r.weight_strides[4]));
+                   read_value(p.weight, dtype, w + c * weight_step));
     }
   }
   return products.bounded(roundoff, r.tf32);
@@ -34,7 +41,8 @@ __device__ Bounded sum_products(const ConvParams& p, const ConvReference& r, i64
 
 extern "C" __global__ void conv_reference(const __grid_constant__ ConvParams p,
                                           const __grid_constant__ ConvReference r,
-                                          const __grid_constant__ ReferenceEpilogue epilogue) {
+                                          const __grid_constant__ ReferenceEpilogue epilogue,
+                                          int transposed) {
   const auto dtype = static_cast<DType>(r.dtype);
   const DType accumulator = dtype == DType::f64 ? DType::f64 : DType::f32;
   const f64 roundoff = unit_roundoff(accumulator);
@@ -50,7 +58,7 @@ extern "C" __global__ void conv_reference(const __grid_constant__ ConvParams p,
     const i64 pixel = (band + in_band % band_pixels) % area;
     const i64 at[3] = {pixel / p.out[2] / p.out[1], pixel / p.out[2] % p.out[1], pixel % p.out[2]};
 
-    const Bounded sum = sum_products(p, r, n, at, k, roundoff);
+    const Bounded sum = sum_products(p, r, n, at, k, roundoff, transposed != 0);
     const i64 place =
         r.channels_first ? (n * r.out_channels + k) * area + pixel : (n * area + pixel) * r.out_channels + k;
     static_cast<Expected*>(p.output)[place] = expected_result(

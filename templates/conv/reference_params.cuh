@@ -8,7 +8,4 @@ struct ConvReference {
   int dtype, output_dtype;
   int channels_first;
   int tf32;
-  // A data gradient's bias, whose address is the first operand word.
-  int has_bias;
-  long long bias_stride;
 };

@@ -54,10 +54,17 @@ struct WarpgroupOutput {
   template <class Rows>
   __device__ __forceinline__ void prepare(const Rows& rows, int channel) {
     buffer.fetch_operand(rows, channel);
+    load_channel_operands(channel);
+  }
+
+  // For columns that start at `channel`. With a PERIOD, the channels start again at 0 when they reach it.
+  template <u32 PERIOD = 0>
+  __device__ __forceinline__ void load_channel_operands(int channel) {
     if (ChannelValues::COUNT > 0 && channel != loaded_channel) {
       loaded_channel = channel;
       for (int column = threadIdx.x % THREADS; column < BLOCK_N; column += THREADS) {
-        const ChannelValues per_channel = load_channel_values(conv, channel + column);
+        const int own = PERIOD == 0 ? channel + column : (channel + column) % larger(PERIOD, 1U);
+        const ChannelValues per_channel = load_channel_values(conv, own);
         if constexpr (ChannelValues::HAS_ODD) shared.odd[column] = per_channel.lanes[0];
 #pragma unroll
         for (int i = 0; i < ChannelValues::PAIRS; ++i) {
@@ -130,17 +137,19 @@ struct WarpgroupOutput {
     }
   }
 
-  // All results are finished before the first is stored, so that no branch parts the work on one from the
-  // next.
-  template <class Rows>
+  // Stores so many COLUMNS from the FIRST on. All their results are finished before the first is stored, so
+  // that no branch parts the work on one from the next.
+  template <int FIRST = 0, int COLUMNS = BLOCK_N, class Rows>
   __device__ __forceinline__ void store_directly(Accumulators& acc, const Rows& rows,
                                                  int first_channel) const {
-    constexpr bool WHOLE = OUT_CHANNELS % BLOCK_N == 0;
+    constexpr bool WHOLE = OUT_CHANNELS % COLUMNS == 0;
     constexpr int HALVES = 2 * SLABS;
     // The groups of eight columns that leave as 16 bytes of one thread.
-    constexpr int WHOLE_GROUPS = sizeof(OUTPUT_T) == 2 && ACCESS_WIDTH<OUTPUT, 8> == 8 ? BLOCK_N / 32 * 4 : 0;
+    constexpr int WHOLE_GROUPS = sizeof(OUTPUT_T) == 2 && ACCESS_WIDTH<OUTPUT, 8> == 8 ? COLUMNS / 32 * 4 : 0;
     const int channel = first_channel + threadIdx.x % 4 * 2;
-    const auto pair_of = [&](int part, int group) { return &acc[part / 2][4 * group + part % 2 * 2]; };
+    const auto pair_of = [&](int part, int group) {
+      return &acc[part / 2][FIRST / 2 + 4 * group + part % 2 * 2];
+    };
 
     ResultOffsets pixel_offsets[HALVES];
 #pragma unroll
@@ -148,9 +157,9 @@ struct WarpgroupOutput {
       pixel_offsets[part] = channels_on(conv, rows.offsets(wgmma_row(part)), channel);
     }
 #pragma unroll
-    for (int group = 0; group < BLOCK_N / 8; ++group) {
+    for (int group = 0; group < COLUMNS / 8; ++group) {
       ChannelValues per_channel[2];
-      read_channel_values(group, per_channel);
+      read_channel_values(FIRST / 8 + group, per_channel);
 #pragma unroll
       for (int part = 0; part < HALVES; ++part) {
         finish_channels<2, WHOLE>(conv, channels_on(conv, pixel_offsets[part], 8 * group),
@@ -162,7 +171,7 @@ struct WarpgroupOutput {
     if constexpr (Rows::ARE_PAIRED) {
       if (!rows.holds(wgmma_row(0))) return;
 #pragma unroll
-      for (int i = 0; i < BLOCK_N / 4; ++i) {
+      for (int i = 0; i < COLUMNS / 4; ++i) {
         const int on = i / 2 * 8 + i % 2;
         if (!WHOLE && channel + on >= OUT_CHANNELS) break;
         store_narrowed<2>(opaque_global(conv.output() + channels_on(conv, pixel_offsets[0], on).output),
@@ -186,7 +195,7 @@ struct WarpgroupOutput {
       }
       if (!holds) continue;
 #pragma unroll
-      for (int group = WHOLE_GROUPS; group < BLOCK_N / 8; ++group) {
+      for (int group = WHOLE_GROUPS; group < COLUMNS / 8; ++group) {
         write_channels<2, WHOLE>(conv, channels_on(conv, pixel_offsets[part], 8 * group), channel + 8 * group,
                                  pair_of(part, group));
       }

@@ -11,7 +11,7 @@
 #include <conv_gradient/tap_phases.cuh>
 
 #include "conv/epilogue.cuh"
-#include "conv_gradient/packed.cuh"
+#include "conv/packed.cuh"
 #include "ptx/block.cuh"
 
 constexpr int LANES = BLOCK_N / THREAD_N;
@@ -149,13 +149,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
     for (int c = 0; c < THREAD_N; ++c) per_channel[c] = load_channel_values(conv, channel + c);
     const int last = (conv.out_h() - 1 - row) / STRIDE_H;
-    const i64 first_offset = conv.offsets(top).output;
-    const i64 row_stride = conv.offsets({0, 0, 1, 0}).output;
+    ResultOffsets offsets = conv.offsets(top);
+    const ResultOffsets step = conv.offsets({0, 0, STRIDE_H, 0});
 #pragma unroll
     for (int i = 0; i < THREAD_OH; ++i) {
       if (i > last) break;
-      store_channels<THREAD_N>(conv, {first_offset + i * row_stride * STRIDE_H}, channel, acc[i].at,
-                               per_channel);
+      if (i > 0) offsets = offsets + step;
+      store_channels<THREAD_N>(conv, offsets, channel, acc[i].at, per_channel);
     }
   }
 }

@@ -124,15 +124,17 @@ struct PhaseMainloop : ConvMainloop {
       const Pixel at = pixel(row);
       return at.n < conv.params.batch && at.d < conv.out_d() && at.h < conv.out_h() && at.w < conv.out_w();
     }
-    // A gradient has no pixel operand, so nothing is read for a row that is not held.
-    __device__ ResultOffsets offsets(int row) const { return conv.offsets(pixel(row)); }
+    __device__ ResultOffsets offsets(int row) const {
+      return conv.offsets(!HAS_PIXEL_OPERANDS || holds(row) ? pixel(row) : Pixel{});
+    }
   };
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     conv_backward_data_wgmma(const __grid_constant__ TensorMap input_map,
                              const __grid_constant__ TensorMap weight_map,
+                             const __grid_constant__ TensorMap operand_map,
                              const __grid_constant__ TensorMap output_map,
                              const __grid_constant__ ConvParams params) {
-  WgmmaPipeline<PhaseMainloop>{{params}, {input_map, weight_map, output_map, output_map}}.run();
+  WgmmaPipeline<PhaseMainloop>{{params}, {input_map, weight_map, operand_map, output_map}}.run();
 }

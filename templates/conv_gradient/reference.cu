@@ -1,51 +1,10 @@
-// A convolution's gradients by their definitions, in f64, with a bound on what a right kernel may differ by.
-// The parameters are the forward problem's, with each gradient in the place of the tensor that it is for.
+// A convolution's weight gradient by its definition, in f64, with a bound on what a right kernel may differ
+// by. The parameters are the forward problem's, with each gradient in the place of the tensor that it is for.
 #include "check/products.cuh"
 #include "conv/reference.cuh"
 
 __device__ f64 accumulator_roundoff(DType dtype) {
   return unit_roundoff(dtype == DType::f64 ? DType::f64 : DType::f32);
-}
-
-// A thread makes one element at a time.
-extern "C" __global__ void conv_backward_data_reference(const __grid_constant__ ConvParams p,
-                                                        const __grid_constant__ ConvReference r) {
-  const auto dtype = static_cast<DType>(r.dtype);
-  const int group_in = r.in_channels / r.groups;
-  const int group_out = r.out_channels / r.groups;
-  const i64 area = i64{p.in[0]} * p.in[1] * p.in[2];
-  for (i64 index = grid_thread(); index < p.batch * area * r.in_channels; index += grid_threads()) {
-    const i64 c = index % r.in_channels;
-    const i64 n = index / r.in_channels / area;
-    const i64 pixel = index / r.in_channels % area;
-    const i64 at[3] = {pixel / p.in[2] / p.in[1], pixel / p.in[2] % p.in[1], pixel % p.in[2]};
-    const i64 first_k = c / group_in * group_out;
-
-    Products products;
-    for (int tap = 0; tap < r.kernel[0] * r.kernel[1] * r.kernel[2]; ++tap) {
-      const i64 position[3] = {tap / r.kernel[2] / r.kernel[1], tap / r.kernel[2] % r.kernel[1],
-                               tap % r.kernel[2]};
-      i64 y = n * p.output_strides[0] + first_k * p.output_strides[4];
-      i64 w = first_k * r.weight_strides[0] + c % group_in * r.weight_strides[4];
-      bool is_read = true;
-      for (int axis = 0; axis < 3 && is_read; ++axis) {
-        const i64 distance = at[axis] + r.padding[axis] - position[axis] * r.dilation[axis];
-        const i64 reader = distance / r.stride[axis];
-        is_read = distance >= 0 && reader * r.stride[axis] == distance && reader < p.out[axis];
-        y += is_read ? reader * p.output_strides[1 + axis] : 0;
-        w += position[axis] * r.weight_strides[1 + axis];
-      }
-#pragma unroll 1
-      for (int k = 0; is_read && k < group_out; ++k) {
-        products.add(read_value(p.output, dtype, y + k * p.output_strides[4]) *
-                     read_value(p.weight, dtype, w + k * r.weight_strides[0]));
-      }
-    }
-    if (r.has_bias) products.add(read_value(p.operands[0].address, dtype, c * r.bias_stride));
-    const Bounded x = products.bounded(accumulator_roundoff(dtype), r.tf32);
-    const i64 place = r.channels_first ? (n * r.in_channels + c) * area + pixel : index;
-    static_cast<Expected*>(const_cast<void*>(p.input))[place] = rounded_once(dtype, x.value, x.error);
-  }
 }
 
 // SHARERS threads, a power of two, make one element at a time, and take its rows of output pixels in turn.

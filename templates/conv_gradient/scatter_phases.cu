@@ -1,19 +1,21 @@
 // Moves a data gradient from the output of a forward convolution, where its phases are channels, to its
-// pixels: see ops/conv_gradient/lowering.hpp. A pixel that no tap reads gets the bias, or zero.
+// pixels: see ops/conv_gradient/lowering.hpp. It applies the epilogue, to a sum of zero for a pixel that
+// no tap reads.
 //
 // Constants: those of conv_gradient/tap_phases.cuh; THREADS; and
 //   LEAD_D/H/W     taps of zero before the filter
 //   SKIPPED_D/H/W  outputs that the convolution left out before its first
 //   WIDTH, UNROLL  a thread moves UNROLL vectors of WIDTH channels of one pixel
 //   LANES_ACROSS   neighbouring threads that share a pixel
+//   SUM_T          the type of the convolution's output
+//   SUMS_HAVE_BIAS whether the epilogue is a bias that the convolution has added
 #include <conv_gradient/tap_phases.cuh>
 
 #include "conv/epilogue.cuh"
-#include "conv_gradient/packed.cuh"
+#include "conv/packed.cuh"
 #include "ptx/block.cuh"
 
 constexpr int PHASES = ALONG_D::COUNT * ALONG_H::COUNT * ALONG_W::COUNT;
-constexpr bool HAS_BIAS = ChannelValues::COUNT == 1;  // The only epilogue of a data gradient.
 constexpr int VECTORS = OUT_CHANNELS / WIDTH;
 constexpr int SLABS = ceil_div(i64{VECTORS}, LANES_ACROSS* UNROLL);
 constexpr bool HAS_ZERO_TAPS = ALONG_D::IS_RAGGED || ALONG_H::IS_RAGGED || ALONG_W::IS_RAGGED;
@@ -58,7 +60,7 @@ __device__ __forceinline__ Acc true_sum(const Conv& conv, Pixel pixel, int chann
       if (sum != sum) return sum;
     }
   }
-  return finish(sum, load_channel_values(conv, channel), PixelOperands::Values<1>{}, 0);
+  return sum;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -84,37 +86,46 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   source.add_axis<ALONG_H, LEAD_H, SKIPPED_H>(pixel.h, forward.out[1], strides[2]);
   source.add_axis<ALONG_W, LEAD_W, SKIPPED_W>(pixel.w, forward.out[2], strides[3]);
 
-  Packed<WIDTH> vectors[UNROLL] = {};
+  Packed<WIDTH, SUM_T> vectors[UNROLL] = {};
 #pragma unroll
   for (int i = 0; i < UNROLL; ++i) {
     if (!source.exists || first + i * LANES_ACROSS >= VECTORS) continue;
     const u32 channel = (first + i * LANES_ACROSS) * WIDTH;
     const u32 row = (channel / GROUP_OUT * PHASES + source.phase) * GROUP_OUT + channel % GROUP_OUT;
-    vectors[i] = load_packed<WIDTH>(static_cast<const T*>(forward.output) + source.offset + row * strides[4]);
+    vectors[i] =
+        load_packed<WIDTH>(static_cast<const SUM_T*>(forward.output) + source.offset + row * strides[4]);
   }
 
-  T* const to = conv.output() + conv.offsets(pixel).output;
-  bool has_nan = false;
+  // A tap of zero turns an infinity or a NaN that is no term of this pixel into a NaN. So a vector that has
+  // one is summed again. It is not stored before that, since the output may be one of the epilogue's tensors.
+  const ResultOffsets of_pixel = conv.offsets(pixel);
+  u32 vectors_with_nan = 0;
 #pragma unroll
   for (int i = 0; i < UNROLL; ++i) {
     if (first + i * LANES_ACROSS >= VECTORS) break;
     const int channel = (first + i * LANES_ACROSS) * WIDTH;
-    Vector<Acc, WIDTH> values = widen_packed<WIDTH>(vectors[i]);
+    const ResultOffsets offsets = channels_on(conv, of_pixel, channel);
+    Vector<Acc, WIDTH> values = widen_packed<WIDTH, SUM_T>(vectors[i]);
+    bool has_nan = false;
 #pragma unroll
-    for (int c = 0; c < WIDTH; ++c) {
-      has_nan |= values.at[c] != values.at[c];
-      if (HAS_BIAS && !source.exists) values.at[c] = load_channel_values(conv, channel + c).lanes[0];
+    for (int c = 0; c < WIDTH; ++c) has_nan |= HAS_ZERO_TAPS && values.at[c] != values.at[c];
+    if (!SUMS_HAVE_BIAS || !source.exists) {
+      ChannelValues per_channel[WIDTH];
+#pragma unroll
+      for (int c = 0; c < WIDTH; ++c) per_channel[c] = load_channel_values(conv, channel + c);
+      finish_channels<WIDTH, true>(conv, offsets, channel, values.at, per_channel);
     }
-    store_narrowed<WIDTH>(opaque_global(to + channel * conv.output_channel_stride()), values);
+    if (!has_nan) write_channels<WIDTH, true>(conv, offsets, channel, values.at);
+    vectors_with_nan |= u32{has_nan} << i;
   }
 
-  // A tap of zero turns an infinity or a NaN that is no term of this pixel into a NaN.
-  if (!HAS_ZERO_TAPS || !has_nan) return;
+  if (vectors_with_nan == 0) return;
 #pragma unroll 1
   for (int i = 0; i < UNROLL * WIDTH; ++i) {
-    const int vector = first + i / WIDTH * LANES_ACROSS;
-    if (vector >= VECTORS) break;
-    const int channel = vector * WIDTH + i % WIDTH;
-    to[channel * conv.output_channel_stride()] = narrow<T>(true_sum(conv, pixel, channel));
+    if ((vectors_with_nan >> i / WIDTH & 1) == 0) continue;
+    const int channel = (first + i / WIDTH * LANES_ACROSS) * WIDTH + i % WIDTH;
+    const Acc sum = true_sum(conv, pixel, channel);
+    const ChannelValues per_channel = load_channel_values(conv, channel);
+    store_channels<1>(conv, of_pixel, channel, &sum, &per_channel);
   }
 }

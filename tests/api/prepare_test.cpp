@@ -142,6 +142,29 @@ KERNEL_TEST("a prepared data gradient flips no filter") {
   strided.check_stages({"conv_flip_filter"}, {"conv_direct_tiled", "conv_scatter_phases"});
 }
 
+HOPPER_TEST("a prepared transposed convolution is one launch, and reads its bias in each run") {
+  const PreparedCase planar(backend.runtime(),
+                            ConvTransposeDescriptor{.batch = 2,
+                                                    .in_channels = 16,
+                                                    .out_channels = 32,
+                                                    .input = {6, 5},
+                                                    .kernel = {2},
+                                                    .stride = {2},
+                                                    .epilogue = {bias, relu},
+                                                    .strategy = "subpixel_wgmma",
+                                                    .tensors = {{"weight", {.strides = {128, 2, 1, 4}}}}});
+  CHECK(planar.constants().size() == 1);
+  CHECK(planar.check_stages({"conv_repack"}, {"conv_subpixel_wgmma"}).workspace_size() == 0);
+}
+
+KERNEL_TEST("a prepared linear layer transposes no weight") {
+  const PreparedCase transposed(
+      backend.runtime(),
+      LinearDescriptor{
+          .rows = {2}, .in_features = 40, .out_features = 9, .tensors = {{"weight", {.strides = {1, 9}}}}});
+  transposed.check_stages({"conv_repack"}, {"conv_few_rows"});
+}
+
 HOPPER_TEST("a flipped filter that is then repacked is prepared in both steps") {
   // The flipped filter has one channel, which TMA cannot read.
   const ConvBackwardDataDescriptor thin{.dtype = DType::f32,

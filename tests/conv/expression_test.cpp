@@ -7,7 +7,6 @@
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 #include "tests/support/throws.hpp"
-#include "tests/support/views.hpp"
 #include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
@@ -36,60 +35,9 @@ ConvDescriptor shaped_for(const std::string& strategy, ConvDescriptor d) {
   if (strategy == "depthwise_planes" || strategy == "patch_wgmma" || strategy == "planar_wgmma")
     d.layout = Layout::channels_first;
   if (strategy == "patch_wgmma") d.dtype = DType::f32, d.math = Math::tf32;
-  if (strategy == "planar_wgmma") d.kernel = d.stride = {1}, d.padding = d.padding_end = {0};
+  if (strategy == "planar_wgmma" || strategy == "few_rows")
+    d.kernel = d.stride = {1}, d.padding = d.padding_end = {0};
   return d;
-}
-
-bool is_served(const ConvDescriptor& d, const Target& target) {
-  const Problem problem = d;
-  return std::ranges::any_of(Access::op(problem).strategies(target), [&](const auto& strategy) {
-    return strategy->name() == d.strategy && strategy->refusal().empty();
-  });
-}
-
-DType random_dtype(Random& random, DType input) {
-  return input == DType::f64 && random.one_in(2) ? input
-                                                 : random.among({DType::f16, DType::bf16, DType::f32});
-}
-
-/// Up to six steps over tensors of any broadcast, type and view, and often an output of another type.
-void randomise_expression(Random& random, ConvDescriptor& d) {
-  const auto declare = [&](const std::string& name, bool needs_broadcast) {
-    EpilogueOperand& operand = d.operands[name];
-    if (needs_broadcast || random.one_in(3)) operand.per = static_cast<Broadcast>(random.between(0, 3));
-    if (random.one_in(2)) operand.dtype = random_dtype(random, d.dtype);
-    return name;
-  };
-  const auto new_name = [&] { return text("t{}", d.operands.size()); };
-  d.epilogue.clear();
-  for (i64 left = random.between(1, 6); left > 0; --left) {
-    const i64 choice = random.between(0, 9);
-    if (choice < 4) {
-      const EpilogueStep step = random.among({bias, residual, residual, gate, prelu});
-      const std::string usual = step == prelu ? "slope" : step.name;
-      d.epilogue.push_back(d.operands.contains(usual) ? step.of(declare(new_name(), false)) : step);
-      if (d.epilogue.back() == step) declare(usual, false);
-    } else if (choice == 4 && !d.operands.contains("scale")) {
-      d.epilogue.push_back(scale_shift);
-      for (const char* name : {"scale", "shift"}) declare(name, false);
-    } else if (choice < 8) {
-      d.epilogue.push_back(
-          random.among({relu, silu, gelu, hardswish, mish, clamp(-1, 1.5), leaky_relu(0.2)}));
-    } else {
-      const std::string a = declare(new_name(), true);
-      const std::string b = random.one_in(3) ? d.operands.begin()->first : declare(new_name(), true);
-      d.epilogue.push_back(expr(random.among({text("x * {} - {}", a, b), text("(x - {}) / (2 + {})", b, a),
-                                              text("(x < {0} ? {0} : x) + {1} * {1}", a, b)})));
-    }
-  }
-  if (d.dtype != DType::f64 && random.one_in(2)) d.output_dtype = random_dtype(random, d.dtype);
-
-  d.tensors.clear();
-  if (random.one_in(2)) return;
-  const Problem dense = d;
-  for (const Argument& argument : dense.arguments()) {
-    if (random.one_in(3)) d.tensors[argument.name] = random_view(random, argument);
-  }
 }
 
 /// `count` problems for each strategy that runs on the target.
@@ -97,13 +45,13 @@ std::vector<ConvDescriptor> random_problems(const Target& target, std::size_t co
   Random random(seed);
   std::vector<ConvDescriptor> all;
   for (const std::string& strategy : forward_strategies(target)) {
-    if (!is_served(shaped_for(strategy, layer()), target)) continue;
+    if (!forced_strategy_serves(shaped_for(strategy, layer()), target)) continue;
     for (const std::size_t end = all.size() + count; all.size() < end;) {
       ConvDescriptor d = random_conv(
           random, {.tensor_cores = strategy != "direct_tiled", .groups = false, .most_pixels = 120});
       d = shaped_for(strategy, d);
       randomise_expression(random, d);
-      if (is_served(d, target)) all.push_back(d);
+      if (forced_strategy_serves(d, target)) all.push_back(d);
     }
   }
   return all;
@@ -141,7 +89,7 @@ KERNEL_TEST("an epilogue may read sixteen tensors") {
   for (const std::string& strategy :
        backend.pick<std::vector<std::string>>({"gemm_tma_wgmma"}, forward_strategies(runtime.target()))) {
     const ConvDescriptor d = shaped_for(strategy, layer());
-    if (!is_served(d, runtime.target())) continue;
+    if (!forced_strategy_serves(d, runtime.target())) continue;
     problems.push_back(with_most_operands(d, {scalar, element, channel, image_channel}));
     // These leave the output to TMA.
     problems.push_back(with_most_operands(d, {channel}));

@@ -158,7 +158,7 @@ TEST_CASE("a model's name and its GPU's description get the same kernels") {
 
 TEST_CASE("no default kernel of the workloads spills on Hopper") {
   for (const char* suite : {"resnet50", "resnet50_batch1", "yolov8s", "yolov8s_nchw_tf32", "yolov8s_nchw_f32",
-                            "grouped", "large"}) {
+                            "grouped", "large", "linear", "conv_transpose"}) {
     check_no_spill("h100", problems_of(suite));
   }
 }

@@ -54,6 +54,11 @@ std::vector<EpilogueStep> random_epilogue(Random& random) {
   return steps;
 }
 
+DType random_dtype(Random& random, DType input) {
+  return input == DType::f64 && random.one_in(2) ? input
+                                                 : random.among({DType::f16, DType::bf16, DType::f32});
+}
+
 detail::Choice random_choice(Random& random, const detail::Op& op, const Target& target) {
   std::optional<detail::Choice> chosen;
   i64 seen = 0;
@@ -113,6 +118,50 @@ void randomise_epilogue_and_views(Random& random, ConvDescriptor& d) {
   d = with_random_views(random, d);
 }
 
+template <class Descriptor>
+void randomise_expression(Random& random, Descriptor& d) {
+  const auto declare = [&](const std::string& name, bool needs_broadcast) {
+    EpilogueOperand& operand = d.operands[name];
+    if (needs_broadcast || random.one_in(3)) operand.per = static_cast<Broadcast>(random.between(0, 3));
+    if (random.one_in(2)) operand.dtype = random_dtype(random, d.dtype);
+    return name;
+  };
+  const auto new_name = [&] { return text("t{}", d.operands.size()); };
+  d.epilogue.clear();
+  for (i64 left = random.between(1, 6); left > 0; --left) {
+    const i64 choice = random.between(0, 9);
+    if (choice < 4) {
+      const EpilogueStep step = random.among({bias, residual, residual, gate, prelu});
+      const std::string usual = step == prelu ? "slope" : step.name;
+      d.epilogue.push_back(d.operands.contains(usual) ? step.of(declare(new_name(), false)) : step);
+      if (d.epilogue.back() == step) declare(usual, false);
+    } else if (choice == 4 && !d.operands.contains("scale")) {
+      d.epilogue.push_back(scale_shift);
+      for (const char* name : {"scale", "shift"}) declare(name, false);
+    } else if (choice < 8) {
+      d.epilogue.push_back(
+          random.among({relu, silu, gelu, hardswish, mish, clamp(-1, 1.5), leaky_relu(0.2)}));
+    } else {
+      const std::string a = declare(new_name(), true);
+      const std::string b = random.one_in(3) ? d.operands.begin()->first : declare(new_name(), true);
+      d.epilogue.push_back(expr(random.among({text("x * {} - {}", a, b), text("(x - {}) / (2 + {})", b, a),
+                                              text("(x < {0} ? {0} : x) + {1} * {1}", a, b)})));
+    }
+  }
+  if (d.dtype != DType::f64 && random.one_in(2)) d.output_dtype = random_dtype(random, d.dtype);
+
+  d.tensors.clear();
+  if (random.one_in(2)) return;
+  const Problem dense = d;
+  for (const Argument& argument : dense.arguments()) {
+    if (random.one_in(3)) d.tensors[argument.name] = random_view(random, argument);
+  }
+}
+
+template void randomise_expression(Random&, ConvDescriptor&);
+template void randomise_expression(Random&, ConvTransposeDescriptor&);
+template void randomise_expression(Random&, LinearDescriptor&);
+
 ConvBackwardDataDescriptor data_gradient(const ConvDescriptor& forward) {
   return gradient_of<ConvBackwardDataDescriptor>(forward);
 }
@@ -146,6 +195,28 @@ ConvDescriptor random_conv(Random& random, const ConvFamily& family) {
   if (random.one_in(5)) d.dynamic = {"input"};
   randomise_epilogue_and_views(random, d);
   return d;
+}
+
+bool forced_strategy_serves(const Problem& problem, const Target& target) {
+  const detail::Op& op = Access::op(problem);
+  return std::ranges::any_of(op.strategies(target), [&](const auto& strategy) {
+    return strategy->name() == op.pins().strategy && strategy->refusal().empty();
+  });
+}
+
+std::vector<double> checked_values(const Runtime& runtime, const Problem& problem,
+                                   const std::map<std::string, std::vector<double>>& inputs) {
+  const Plan plan = Plan::select(runtime, problem);
+  const detail::Signature& signature = Access::op(problem).signature();
+  detail::Checker checker(plan, {.edit_sample = [&](std::size_t slot, detail::Sample& sample) {
+                            sample.values = inputs.at(signature.slot(slot).name);
+                          }});
+  const CheckResult result = checker.check(plan);
+  CHECK_MESSAGE(result.passed, (to_string(plan.sku()) + ": " + result.message));
+  std::vector<double> values;
+  for (const Expected& expected : checker.expected(detail::conv::output_slot))
+    values.push_back(expected.value);
+  return values;
 }
 
 std::vector<Plan> check_convs(const Runtime& runtime, const std::vector<ConvDescriptor>& descriptors,

@@ -23,13 +23,6 @@ Gradient forced(Gradient gradient, std::string_view strategy, Tile tile = {}) {
   return gradient;
 }
 
-bool takes(const Gradient& gradient, const Target& target) {
-  const Problem problem = gradient;
-  return std::ranges::any_of(detail::Access::op(problem).strategies(target), [&](const auto& strategy) {
-    return strategy->name() == gradient.strategy && strategy->refusal().empty();
-  });
-}
-
 detail::Choice choice_for(const Problem& problem, std::string_view target,
                           const Preference& preference = {}) {
   return detail::first_choice(detail::Access::op(problem), Target::named(target), preference);
@@ -202,7 +195,7 @@ KERNEL_TEST("each strategy of the data gradient is right with random tiles") {
     int left = strategy == "direct" ? backend.pick(6, 60) : backend.pick(1, 6);
     for (int draws = 0; draws < 2000 && left > 0; ++draws) {
       const Gradient gradient = random_for(random, strategy, family);
-      if (!takes(gradient, runtime.target())) continue;
+      if (!forced_strategy_serves(gradient, runtime.target())) continue;
       problems.push_back(gradient);
       --left;
     }

@@ -101,7 +101,7 @@ TEST_CASE("another library's word gets advice, not a name that looks like it") {
   CHECK(refused(image(R"("activation": "relu")"), {R"("epilogue": ["relu"])"}));
   CHECK(refused(image(R"("bias": true)"), {R"("epilogue": ["bias"])"}));
   CHECK(refused(image(R"("padding_mode": "reflect")"), {R"(pads only with "zeros")"}));
-  CHECK(refused(image(R"("output_padding": 1)"), {"conv_backward_data"}));
+  CHECK(refused(image(R"("output_padding": 1)"), {"conv_transpose"}));
   CHECK(refused(image(R"("epilogue": "SELU")"), {R"({"expr")"}));
   CHECK(refused(R"({"op": "conv", "dtype": "tf32"})", {R"("dtype": "f32", "math": "tf32")"}));
   CHECK(refused(R"({"op": "conv", "dtype": "bfloat"})", {R"(Did you mean "bf16"?)"}));
