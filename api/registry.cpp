@@ -13,6 +13,7 @@
   OP(fold_batch_norm)        \
   OP(linear)                 \
   OP(max_pool)               \
+  OP(pointwise)              \
   OP(roi_align)              \
   OP(roi_align_backward)     \
   OP(roi_pool)               \
