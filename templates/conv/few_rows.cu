@@ -102,11 +102,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const ResultOffsets offsets =
       has_result ? channels_on(conv, conv.offsets_at(row), channel) : ResultOffsets{};
   wait_for_prior_kernel();
-  release_next_kernel();
 
   // The epilogue's operands travel with the first weights.
   const ChannelValues per_channel = load_channel_values(conv, smaller(channel, OUT_CHANNELS - 1));
   const auto per_pixel = (conv.operands() + offsets.operands).start_load<1, expression::CHANNELS>(has_result);
+  release_next_kernel();
   Acc sums[RESULTS] = {};
   multiply(conv, first_row, first_channel, sums);
   const Acc result = finish(add_lanes(sums), per_channel, per_pixel.widened(), 0);
