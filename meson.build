@@ -9,7 +9,7 @@ project(
 cpp = meson.get_compiler('cpp')
 python = find_program('python3')
 
-# All four are used as headers alone, and libcuda and libnvrtc are opened at run time, so a build runs on a
+# All five are used as headers alone, and libcuda and libnvrtc are opened at run time, so a build runs on a
 # machine that has none of them.
 header_dependencies = []
 foreach header, source : {
@@ -17,6 +17,7 @@ foreach header, source : {
   'xxhash.h': 'xxhash',
   'nlohmann/json.hpp': 'nlohmann_json',
   'CLI/CLI.hpp': 'cli11',
+  'protozero/pbf_reader.hpp': 'protozero',
 }
   if not cpp.has_header(header)
     # As under pip, where nobody has run scripts/setup.

@@ -1,6 +1,7 @@
 subdir('c')
 subdir('workload')
 library_sources += files(
+  'network.cpp',
   'plan.cpp',
   'registry.cpp',
   'runtime.cpp',

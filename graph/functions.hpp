@@ -10,10 +10,11 @@ namespace kstamp::graph {
 // clang-format off
 enum class Function {
   // Of one input. `identity` is a cast.
-  identity, neg, abs, sign, floor, ceil, round, sqrt, exp, expm1, log, sin, cos, erf, tanh, softplus,
+  identity, neg, abs, sign, floor, ceil, round, sqrt, exp, expm1, log, log1p, sin, cos, tan,
+  asin, acos, atan, sinh, cosh, asinh, acosh, atanh, erf, tanh, softplus,
   relu, relu6, sigmoid, silu, gelu, gelu_tanh, hardswish, mish,
   // Of two. `prelu(x, slope)` is `x < 0 ? x * slope : x`.
-  add, sub, mul, div, pow, min, max, prelu, less, less_equal, equal,
+  add, sub, mul, div, fmod, pow, min, max, prelu, less, less_equal, equal,
   // `where(condition, a, b)` is `condition != 0 ? a : b`.
   where,
 };

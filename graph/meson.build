@@ -1,3 +1,4 @@
+subdir('onnx')
 library_sources += files(
   'functions.cpp',
   'graph.cpp',

@@ -1,0 +1,21 @@
+onnx_sources = files(
+  'builder.cpp',
+  'builder_views.cpp',
+  'files.cpp',
+  'host.cpp',
+  'operators.cpp',
+  'ops_constant.cpp',
+  'ops_layer.cpp',
+  'ops_pointwise.cpp',
+  'ops_reduction.cpp',
+  'ops_resample.cpp',
+  'ops_view.cpp',
+  'order.cpp',
+  'parse.cpp',
+  'refusals.cpp',
+  'sizes.cpp',
+  'translate.cpp',
+  'types.cpp',
+  'value.cpp',
+)
+source_groups += {'graph_onnx': onnx_sources}
