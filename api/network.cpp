@@ -52,10 +52,14 @@ detail::NetworkState& network_state(const std::unique_ptr<detail::NetworkState>&
 /// The result points into `name` and `value`.
 onnx::AttributeProto attribute_proto(const std::string& name, const Attribute& value) {
   using Kind = onnx::AttributeProto::Kind;
-  if (const auto* one = std::get_if<i64>(&value)) return {.name = name, .kind = Kind::integer, .integers = {*one}};
-  if (const auto* one = std::get_if<double>(&value)) return {.name = name, .kind = Kind::real, .reals = {*one}};
-  if (const auto* list = std::get_if<std::vector<i64>>(&value)) return {.name = name, .kind = Kind::integers, .integers = *list};
-  if (const auto* list = std::get_if<std::vector<double>>(&value)) return {.name = name, .kind = Kind::reals, .reals = *list};
+  if (const auto* one = std::get_if<i64>(&value))
+    return {.name = name, .kind = Kind::integer, .integers = {*one}};
+  if (const auto* one = std::get_if<double>(&value))
+    return {.name = name, .kind = Kind::real, .reals = {*one}};
+  if (const auto* list = std::get_if<std::vector<i64>>(&value))
+    return {.name = name, .kind = Kind::integers, .integers = *list};
+  if (const auto* list = std::get_if<std::vector<double>>(&value))
+    return {.name = name, .kind = Kind::reals, .reals = *list};
   return {.name = name, .kind = Kind::string, .string = std::get<std::string>(value)};
 }
 
@@ -69,7 +73,8 @@ Network::~Network() = default;
 Network Network::from_onnx(const std::string& path, const OnnxOptions& options) {
   Network network;
   try {
-    network.state_->values = onnx::translate_model(onnx::read_model_file(path), path, options, network.state_->builder);
+    network.state_->values =
+        onnx::translate_model(onnx::read_model_file(path), path, options, network.state_->builder);
   } catch (const Error& error) {
     const std::string_view reason = error.what();
     fail(error.kind(), "{}: {}{}", escape_controls(path), reason, detail::NetworkState::ending_of(reason));
@@ -86,19 +91,22 @@ std::string Network::input(const std::string& name, DType dtype, const Dims& sha
   return name;
 }
 
-std::string Network::weight(const std::string& name, DType dtype, const Dims& shape, std::span<const std::byte> data) {
+std::string Network::weight(const std::string& name, DType dtype, const Dims& shape,
+                            std::span<const std::byte> data) {
   detail::NetworkState& state = network_state(state_);
   state.change(name, "weight", [&] {
     state.check_new(name);
     const std::size_t needed = static_cast<std::size_t>(onnx::count_of(shape)) * size_of(dtype);
-    onnx::expect(data.size() == needed, "it has {} bytes, but {} {} takes {}", data.size(), to_string(dtype), to_string(shape), needed);
+    onnx::expect(data.size() == needed, "it has {} bytes, but {} {} takes {}", data.size(), to_string(dtype),
+                 to_string(shape), needed);
     const auto copy = onnx::Bytes::copy_of({reinterpret_cast<const char*>(data.data()), data.size()});
     state.values.emplace(name, state.builder.weight(name, onnx::type_of(dtype), shape, copy.data));
   });
   return name;
 }
 
-std::string Network::add(const std::string& op, const std::vector<std::string>& inputs, const Attributes& attributes, const std::string& result) {
+std::string Network::add(const std::string& op, const std::vector<std::string>& inputs,
+                         const Attributes& attributes, const std::string& result) {
   const onnx::NamedValues& values = network_state(state_).values;
   std::string name = result;
   for (std::size_t number = values.size(); name.empty(); ++number) {
@@ -109,7 +117,8 @@ std::string Network::add(const std::string& op, const std::vector<std::string>& 
   return name;
 }
 
-void Network::add_with_results(const std::string& op, const std::vector<std::string>& inputs, const Attributes& attributes, const std::vector<std::string>& results) {
+void Network::add_with_results(const std::string& op, const std::vector<std::string>& inputs,
+                               const Attributes& attributes, const std::vector<std::string>& results) {
   detail::NetworkState& state = network_state(state_);
   const std::string label = results.empty() ? "" : results[0];
   state.change(label, op, [&] {
@@ -143,7 +152,8 @@ void Network::output(const std::string& name) {
 
 Dims Network::shape(const std::string& name) const {
   const onnx::Value& value = network_state(state_).value(name);
-  if (value->items) fail(ErrorKind::invalid_problem, "{} is a sequence, which has no shape.", json::excerpt(name));
+  if (value->items)
+    fail(ErrorKind::invalid_problem, "{} is a sequence, which has no shape.", json::excerpt(name));
   return value->shape;
 }
 

@@ -171,7 +171,9 @@ class Graph {
   Id add(Operation operation, std::vector<Id> inputs, std::string name);
 
   /// Takes back the nodes from `size` on.
-  void truncate(std::size_t size) { nodes_.erase(nodes_.begin() + static_cast<std::ptrdiff_t>(size), nodes_.end()); }
+  void truncate(std::size_t size) {
+    nodes_.erase(nodes_.begin() + static_cast<std::ptrdiff_t>(size), nodes_.end());
+  }
 
   const Node& operator[](Id id) const { return nodes_[id]; }
   std::size_t size() const { return nodes_.size(); }

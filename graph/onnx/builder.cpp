@@ -22,7 +22,8 @@ bool kernels_compute(Type type) { return is_kernel_float(type) || type == Type::
 std::shared_ptr<const std::byte> encoded(Type type, const Numbers& numbers) {
   const std::size_t width = width_of(type);
   const auto bytes = std::make_shared<std::vector<std::byte>>(numbers.size() * width);
-  for (std::size_t i = 0; i < numbers.size(); ++i) store_element(type, numbers[i].value, &(*bytes)[i * width]);
+  for (std::size_t i = 0; i < numbers.size(); ++i)
+    store_element(type, numbers[i].value, &(*bytes)[i * width]);
   return {bytes, bytes->data()};
 }
 
@@ -89,7 +90,8 @@ Value Builder::constant(Type type, const Dims& shape, std::shared_ptr<const std:
 }
 
 Value Builder::constant(Type type, const Dims& shape, Numbers numbers) {
-  return share({.type = type, .shape = shape, .numbers = std::make_shared<const Numbers>(std::move(numbers))});
+  return share(
+      {.type = type, .shape = shape, .numbers = std::make_shared<const Numbers>(std::move(numbers))});
 }
 
 Value Builder::sequence(Values items) { return share({.items = std::move(items)}); }
@@ -212,7 +214,8 @@ Id Builder::add_pointwise(Function function, const Values& inputs, const Dims& s
     if (input->is_fixed() && input->count() == 1 && (is_float(input->type) || input->type == Type::boolean)) {
       const Number number = elements(input)[0];
       depend_on(number);
-      nodes.push_back(add_node(Scalar{static_cast<double>(number.value), stored_dtype(input->type)}, {}, name_));
+      nodes.push_back(
+          add_node(Scalar{static_cast<double>(number.value), stored_dtype(input->type)}, {}, name_));
     } else {
       nodes.push_back(node_of(reshape(input, with_rank(input->shape, std::ssize(shape)))));
     }
@@ -252,7 +255,8 @@ Value Builder::apply(Function function, const std::vector<Operand>& operands, st
     if (is_integral(result_type))
       refuse("it computes in {}, but kernels compute in floats", name_of(result_type));
     // The node states its type only where its inputs do not imply it.
-    const bool is_implied = std::ranges::all_of(inputs, [&](const Value& x) { return x->type == result_type; });
+    const bool is_implied =
+        std::ranges::all_of(inputs, [&](const Value& x) { return x->type == result_type; });
     std::optional<DType> dtype;
     if (result_type != Type::boolean && (type || !is_implied)) dtype = stored_dtype(result_type);
     return add_pointwise(function, inputs, shape, dtype);

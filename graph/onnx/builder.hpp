@@ -62,8 +62,8 @@ class Builder {
 
   /// Adds a node that is never computed on the host. Its type is that of its first input.
   Value add(Operation operation, const Values& inputs);
-  /// The inputs broadcast. By default the result has the type of the first that is a value, or for `where` the
-  /// first after the condition; a comparison gives a boolean.
+  /// The inputs broadcast. By default the result has the type of the first that is a value, or for `where`
+  /// the first after the condition; a comparison gives a boolean.
   Value apply(Function function, const std::vector<Operand>& operands, std::optional<Type> type = {});
   Value cast(const Value& x, Type type);
   Value reshape(const Value& x, const Dims& shape);

@@ -65,7 +65,9 @@ Value Builder::slice(const Value& x, const std::vector<Range>& ranges) {
   if (walk.shape == x->shape) return x;
   return make(
       x->type, walk.shape, {x}, [&] { return gather_elements(elements(x), offsets_of(walk, x->shape)); },
-      [&] { return add_node(Slice{walk.offset, walk.step, walk.shape}, {node_of(x)}, name_); });
+      [&] {
+        return add_node(Slice{walk.offset, walk.step, walk.shape}, {node_of(x)}, name_);
+      });
 }
 
 Value Builder::slice(const Value& x, i64 axis, const Range& range) {
@@ -94,7 +96,8 @@ Value Builder::expand(const Value& x, const Dims& shape, bool to_batch) {
 }
 
 Value Builder::resample(const Value& x, const Resample& resample) {
-  if (resample.shape == x->shape && resample.step == resample.divisor && resample.offset == filled(x->rank(), 0))
+  if (resample.shape == x->shape && resample.step == resample.divisor &&
+      resample.offset == filled(x->rank(), 0))
     return x;
   return make(
       x->type, resample.shape, {x},
@@ -132,8 +135,8 @@ Value Builder::concat(const Values& parts, i64 axis) {
   shape[at] = 0;
   Values kept;
   for (const Value& part : parts) {
-    expect(part->type == first->type, "its inputs are {} and {}, but must have one type", name_of(first->type),
-           name_of(part->type));
+    expect(part->type == first->type, "its inputs are {} and {}, but must have one type",
+           name_of(first->type), name_of(part->type));
     Dims other = part->shape;
     if (other.size() == shape.size()) other[at] = shape[at];
     if (other != shape) {

@@ -32,7 +32,8 @@ void check_attribute(const Operator& op, const AttributeProto& attribute) {
     const bool is_number = attribute.kind == Kind::integer;
     const std::string number = is_number ? std::to_string(attribute.integers[0]) : "";
     if (std::ranges::count(values, is_number ? number : attribute.string) > 0) return;
-    refuse("its {} is {}, but must be {}", attribute.name, is_number ? number : json::excerpt(attribute.string),
+    refuse("its {} is {}, but must be {}", attribute.name,
+           is_number ? number : json::excerpt(attribute.string),
            join({values.begin(), values.end()}, " or "));
   }
   refuse("its attribute {} is not supported; it takes {}", json::excerpt(attribute.name),
@@ -53,7 +54,8 @@ const Value& Call::in(std::size_t index) const {
 
 const Value& Call::floats(std::size_t index) const {
   const Value& value = in(index);
-  if (!is_float(value->type)) refuse("it computes in {}, but kernels compute in floats", name_of(value->type));
+  if (!is_float(value->type))
+    refuse("it computes in {}, but kernels compute in floats", name_of(value->type));
   return value;
 }
 

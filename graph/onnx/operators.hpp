@@ -57,7 +57,8 @@ List axes_in(const List& axes, i64 rank);
 /// From `first` up to `end`.
 List axes_from(i64 first, i64 end);
 
-/// The refusal of a node whose result is still known by its type and shape, so that later nodes can be checked.
+/// The refusal of a node whose result is still known by its type and shape, so that later nodes can be
+/// checked.
 class ShapedRefusal : public Error {
  public:
   ShapedRefusal(const std::string& reason, Type result_type, const Dims& result_shape)

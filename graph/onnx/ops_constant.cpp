@@ -14,7 +14,8 @@ Value constant_op(Call& call) {
 
 Value constant_of_shape_op(Call& call) {
   const AttributeProto* given = call.find("value");
-  const Value value = given != nullptr ? call.constant(*given) : Builder::constant(Type::f32, {}, Numbers{{0}});
+  const Value value =
+      given != nullptr ? call.constant(*given) : Builder::constant(Type::f32, {}, Numbers{{0}});
   expect(value->count() == 1, "its value is {}, but must be one number", to_string(value->shape));
   bool to_batch = true;
   const Dims shape = dims_of(call.read_shape(0, "shape", to_batch));
@@ -31,7 +32,8 @@ Value shape_op(Call& call) {
 
 Value size_op(Call& call) {
   const Numbers extents = call.builder.extents(call.in(0));
-  const Number size{static_cast<Real>(call.in(0)->count()), extents.empty() ? BatchUse::none : extents[0].batch};
+  const Number size{static_cast<Real>(call.in(0)->count()),
+                    extents.empty() ? BatchUse::none : extents[0].batch};
   return Builder::constant(Type::i64, {}, Numbers{size});
 }
 
@@ -134,7 +136,8 @@ Value concat_from_sequence_op(Call& call) {
   expect(!items.empty(), "its sequence is empty");
   call.builder.spend(std::ssize(items));
   if (call.flag("new_axis")) {
-    for (Value& item : items) item = call.builder.reshape(item, with_new_axes(item->shape, {call.integer("axis")}));
+    for (Value& item : items)
+      item = call.builder.reshape(item, with_new_axes(item->shape, {call.integer("axis")}));
   }
   return call.builder.concat(items, axis_in(call.integer("axis"), items[0]->rank()));
 }

@@ -5,7 +5,8 @@ namespace kstamp::graph::onnx {
 namespace {
 
 i64 spatial_axes(const Value& x) {
-  expect(x->rank() >= 3, "its input is {}, but needs a batch, channels and spatial axes", to_string(x->shape));
+  expect(x->rank() >= 3, "its input is {}, but needs a batch, channels and spatial axes",
+         to_string(x->shape));
   if (x->rank() > 5) refuse("its input {} has more than three spatial axes", to_string(x->shape));
   if (x->count() == 0 || std::ranges::max(x->shape) > max_int32)
     refuse("its input is {}, but extents must be from 1 to {}", to_string(x->shape), max_int32);
@@ -15,7 +16,8 @@ i64 spatial_axes(const Value& x) {
 void check_values(std::string_view name, const List& list, i64 count, i64 least) {
   expect(std::ssize(list) == count, "its {} has {} values, but needs {}", name, list.size(), count);
   for (const i64 value : list)
-    expect(value >= least && value <= max_int32, "its {} holds {}, which is not from {} to {}", name, value, least, max_int32);
+    expect(value >= least && value <= max_int32, "its {} holds {}, which is not from {} to {}", name, value,
+           least, max_int32);
 }
 
 /// An attribute whose values are all `least` by default.
@@ -25,7 +27,9 @@ List list_attribute(const Call& call, std::string_view name, i64 count, i64 leas
   return list;
 }
 
-i64 window_reach(const Window& window, std::size_t axis) { return window.dilation[axis] * (window.kernel[axis] - 1) + 1; }
+i64 window_reach(const Window& window, std::size_t axis) {
+  return window.dilation[axis] * (window.kernel[axis] - 1) + 1;
+}
 
 bool pads_to_same(const Call& call) { return call.string("auto_pad", "NOTSET").starts_with("SAME"); }
 
@@ -40,9 +44,11 @@ Window stated_window(const Call& call, const List& kernel) {
   const i64 rank = spatial_axes(call.floats(0));
   check_values("kernel", kernel, rank, 1);
   const List pads = list_attribute(call, "pads", 2 * rank, 0);
-  expect(call.string("auto_pad", "NOTSET") == "NOTSET" || std::ranges::max(pads) == 0, "it has both pads and auto_pad");
-  return {dims_of(kernel), dims_of(list_attribute(call, "strides", rank, 1)), dims_of({pads.begin(), pads.begin() + rank}),
-          dims_of({pads.begin() + rank, pads.end()}), dims_of(list_attribute(call, "dilations", rank, 1))};
+  expect(call.string("auto_pad", "NOTSET") == "NOTSET" || std::ranges::max(pads) == 0,
+         "it has both pads and auto_pad");
+  return {dims_of(kernel), dims_of(list_attribute(call, "strides", rank, 1)),
+          dims_of({pads.begin(), pads.begin() + rank}), dims_of({pads.begin() + rank, pads.end()}),
+          dims_of(list_attribute(call, "dilations", rank, 1))};
 }
 
 Window sliding_window(const Call& call, const List& kernel) {
@@ -58,14 +64,18 @@ List filter_kernel(const Call& call) {
   call.same_types();
   const Dims &image = call.in(0)->shape, &weight = call.in(1)->shape;
   spatial_axes(call.in(0));
-  expect(weight.size() == image.size(), "the weight {} does not fit the input {}", to_string(weight), to_string(image));
+  expect(weight.size() == image.size(), "the weight {} does not fit the input {}", to_string(weight),
+         to_string(image));
   List kernel(weight.begin() + 2, weight.end());
-  expect(call.integers("kernel_shape").value_or(kernel) == kernel, "its kernel_shape is not that of the weight {}", to_string(weight));
+  expect(call.integers("kernel_shape").value_or(kernel) == kernel,
+         "its kernel_shape is not that of the weight {}", to_string(weight));
   return kernel;
 }
 
 Value with_bias(const Call& call, const Value& y) {
-  return call.has(2) ? call.builder.apply(Function::add, {y, per_channel(call.builder, call.in(2), y, "bias")}) : y;
+  return call.has(2)
+             ? call.builder.apply(Function::add, {y, per_channel(call.builder, call.in(2), y, "bias")})
+             : y;
 }
 
 Value conv_op(Call& call) {
@@ -76,8 +86,8 @@ Value conv_op(Call& call) {
 Value conv_transpose_op(Call& call) {
   const Value& x = call.in(0);
   const i64 rank = spatial_axes(x);
-  ConvTranspose op{stated_window(call, filter_kernel(call)), dims_of(list_attribute(call, "output_padding", rank, 0)),
-                   call.integer("group", 1)};
+  ConvTranspose op{stated_window(call, filter_kernel(call)),
+                   dims_of(list_attribute(call, "output_padding", rank, 0)), call.integer("group", 1)};
   std::optional<List> output = call.integers("output_shape");
   if (output) {
     if (std::ssize(*output) == x->rank()) output->erase(output->begin(), output->begin() + 2);
@@ -86,7 +96,8 @@ Value conv_transpose_op(Call& call) {
   Window& window = op.window;
   for (std::size_t i = 0; (output || pads_to_same(call)) && i < window.kernel.size(); ++i) {
     const i64 extent = x->shape[2 + i], wanted = output ? (*output)[i] : extent * window.stride[i];
-    const i64 total = (extent - 1) * window.stride[i] - wanted + window_reach(window, i) + op.output_padding[i];
+    const i64 total =
+        (extent - 1) * window.stride[i] - wanted + window_reach(window, i) + op.output_padding[i];
     share_padding(call, window, i, std::max<i64>(total, 0));
     op.output_padding[i] -= std::min<i64>(total, 0);
   }
@@ -101,8 +112,9 @@ Value last_axes_swapped(Builder& b, const Value& x) {
 
 /// `x` has any number of row axes, and `weight` is `[out_features, in_features]`.
 Value linear_of(Builder& b, const Value& x, const Value& weight) {
-  expect(x->rank() >= 1 && x->extent(x->rank() - 1) == weight->extent(1), "rows of {} do not fit a matrix of {} by {}",
-         to_string(x->shape), weight->extent(1), weight->extent(0));
+  expect(x->rank() >= 1 && x->extent(x->rank() - 1) == weight->extent(1),
+         "rows of {} do not fit a matrix of {} by {}", to_string(x->shape), weight->extent(1),
+         weight->extent(0));
   Dims rows = x->shape, result = x->shape;
   result[result.size() - 1] = weight->extent(0);
   if (x->rank() == 1) rows = with_rank(rows, 2);
@@ -121,7 +133,8 @@ Value gemm_op(Call& call) {
   if (alpha != 1) y = b.apply(Function::mul, {y, alpha});
   if (!call.has(2) || beta == 0) return y;
   const Value& bias = call.in(2);
-  expect(broadcast(y->shape, bias->shape) == y->shape, "the bias {} does not broadcast to {}", to_string(bias->shape), to_string(y->shape));
+  expect(broadcast(y->shape, bias->shape) == y->shape, "the bias {} does not broadcast to {}",
+         to_string(bias->shape), to_string(y->shape));
   return b.apply(Function::add, {y, beta == 1 ? bias : b.apply(Function::mul, {bias, beta})});
 }
 
@@ -131,8 +144,10 @@ Value mat_mul_op(Call& call) {
   const Value &left = call.floats(0), &right = call.in(1);
   const i64 rank = right->rank();
   expect(left->rank() >= 1 && rank >= 1, "its inputs must have an axis each");
-  const i64 depth = right->extent(std::max<i64>(rank - 2, 0)), columns = rank == 1 ? 1 : right->extent(rank - 1);
-  expect(left->extent(left->rank() - 1) == depth, "{} cannot be multiplied by {}", to_string(left->shape), to_string(right->shape));
+  const i64 depth = right->extent(std::max<i64>(rank - 2, 0)),
+            columns = rank == 1 ? 1 : right->extent(rank - 1);
+  expect(left->extent(left->rank() - 1) == depth, "{} cannot be multiplied by {}", to_string(left->shape),
+         to_string(right->shape));
 
   const auto stack_of = [](const Value& x) { return without_axes(x->shape, {x->rank() - 2, x->rank() - 1}); };
   Dims shape = broadcast(stack_of(left), stack_of(right));
@@ -141,11 +156,13 @@ Value mat_mul_op(Call& call) {
   if (count_of(stack_of(right)) == 1)
     return b.reshape(linear_of(b, left, last_axes_swapped(b, b.reshape(right, {depth, columns}))), shape);
   if (columns != 1)
-    throw ShapedRefusal("its second input is a stack of matrices, as in attention, but must be one matrix", left->type, shape);
+    throw ShapedRefusal("its second input is a stack of matrices, as in attention, but must be one matrix",
+                        left->type, shape);
   // A stack of vectors, as in global context blocks, makes weighted sums.
   const Value row = b.reshape(right, with_new_axes(without_axes(right->shape, {rank - 1}), {-2}));
   const Value products = b.apply(Function::mul, {b.cast(left, Type::f32), row});
-  return b.cast(b.reshape(b.add(Reduce{{products->rank() - 1}, Reduction::sum}, {products}), shape), left->type);
+  return b.cast(b.reshape(b.add(Reduce{{products->rank() - 1}, Reduction::sum}, {products}), shape),
+                left->type);
 }
 
 Pool pool_of(const Call& call, bool is_max) {
@@ -206,13 +223,18 @@ Value roi_align_op(Call& call) {
   Builder& b = call.builder;
   const Value &boxes = call.floats(1), &images = call.in(2);
   expect(boxes->rank() == 2 && boxes->extent(1) == 4 && images->shape == Dims{boxes->extent(0)},
-         "its rois and batch_indices are {} and {}, but must be [R, 4] and [R]", to_string(boxes->shape), to_string(images->shape));
+         "its rois and batch_indices are {} and {}, but must be [R, 4] and [R]", to_string(boxes->shape),
+         to_string(images->shape));
   const Value column = b.cast(b.reshape(images, {boxes->extent(0), 1}), Type::f32);
   const i64 samples = call.integer("sampling_ratio", 0);
   check_values("sampling_ratio", {std::max<i64>(samples, 0)}, 1, 0);
-  const std::string_view mode = call.string("coordinate_transformation_mode", call.opset < 16 ? "output_half_pixel" : "half_pixel");
-  const Roi roi{true, {call.integer("output_height", 1), call.integer("output_width", 1)}, call.real("spatial_scale", 1),
-                samples > 0 ? samples : -1, mode == "half_pixel"};
+  const std::string_view mode =
+      call.string("coordinate_transformation_mode", call.opset < 16 ? "output_half_pixel" : "half_pixel");
+  const Roi roi{true,
+                {call.integer("output_height", 1), call.integer("output_width", 1)},
+                call.real("spatial_scale", 1),
+                samples > 0 ? samples : -1,
+                mode == "half_pixel"};
   return b.add(roi, {call.floats(0), b.concat({column, b.cast(boxes, Type::f32)}, 1)});
 }
 
@@ -246,7 +268,8 @@ constexpr Operator layer_table[] = {
 
 Value per_channel(Builder& builder, const Value& vector, const Value& x, std::string_view role) {
   const i64 channels = x->rank() >= 2 ? x->extent(1) : 1;
-  expect(vector->shape == Dims{channels}, "its {} is {}, but must be [{}]", role, to_string(vector->shape), channels);
+  expect(vector->shape == Dims{channels}, "its {} is {}, but must be [{}]", role, to_string(vector->shape),
+         channels);
   Dims shape = filled(x->rank(), 1);
   if (x->rank() >= 2) shape[1] = channels;
   return builder.reshape(vector, shape);

@@ -30,7 +30,8 @@ template <F function>
 Value variadic(Call& call) {
   call.same_types();
   Value result = call.in(0);
-  for (std::size_t i = 1; i < call.inputs.size(); ++i) result = call.builder.apply(function, {result, call.in(i)});
+  for (std::size_t i = 1; i < call.inputs.size(); ++i)
+    result = call.builder.apply(function, {result, call.in(i)});
   return result;
 }
 
@@ -76,7 +77,8 @@ Value mod_op(Call& call) {
   Builder& b = call.builder;
   const Value rest = binary<F::fmod>(call), &divisor = call.in(1);
   if (call.flag("fmod")) return rest;
-  const Value differs = b.apply(F::less, {b.apply(F::mul, {b.apply(F::sign, {rest}), b.apply(F::sign, {divisor})}), 0.0});
+  const Value differs =
+      b.apply(F::less, {b.apply(F::mul, {b.apply(F::sign, {rest}), b.apply(F::sign, {divisor})}), 0.0});
   return b.apply(F::add, {rest, b.apply(F::where, {differs, divisor, 0.0})});
 }
 
@@ -85,7 +87,8 @@ Value pow_op(Call& call) {
   const Value &x = call.in(0), &y = call.in(1);
   if (y->is_fixed() && y->count() == 1 && !x->is_fixed())
     return power(b, b.reshape(x, broadcast(x->shape, y->shape)), call.read_reals(1, "exponent")[0]);
-  return b.apply(F::pow, {x, is_kernel_float(x->type) && !is_kernel_float(y->type) ? b.cast(y, Type::f32) : y});
+  return b.apply(F::pow,
+                 {x, is_kernel_float(x->type) && !is_kernel_float(y->type) ? b.cast(y, Type::f32) : y});
 }
 
 Value reciprocal_op(Call& call) { return call.builder.apply(F::div, {1.0, call.floats(0)}); }
@@ -95,13 +98,17 @@ Value clip_op(Call& call) {
   Value result = call.in(0);
   for (const std::size_t bound : {1U, 2U}) {
     if (!call.has(bound)) continue;
-    expect(call.in(bound)->count() == 1, "a bound is {}, but must be one number", to_string(call.in(bound)->shape));
-    result = call.builder.apply(bound == 1 ? F::max : F::min, {result, call.builder.reshape(call.in(bound), {})});
+    expect(call.in(bound)->count() == 1, "a bound is {}, but must be one number",
+           to_string(call.in(bound)->shape));
+    result =
+        call.builder.apply(bound == 1 ? F::max : F::min, {result, call.builder.reshape(call.in(bound), {})});
   }
   return result;
 }
 
-Value leaky_relu_op(Call& call) { return call.builder.apply(F::prelu, {call.floats(0), call.real("alpha", 0.01)}); }
+Value leaky_relu_op(Call& call) {
+  return call.builder.apply(F::prelu, {call.floats(0), call.real("alpha", 0.01)});
+}
 
 Value prelu_op(Call& call) {
   Value result = binary<F::prelu>(call);
@@ -110,7 +117,9 @@ Value prelu_op(Call& call) {
   return result;
 }
 
-Value times(Builder& b, const Value& x, double factor) { return factor == 1 ? x : b.apply(F::mul, {x, factor}); }
+Value times(Builder& b, const Value& x, double factor) {
+  return factor == 1 ? x : b.apply(F::mul, {x, factor});
+}
 
 Value hard_sigmoid_op(Call& call) {
   Builder& b = call.builder;
@@ -134,7 +143,8 @@ Value celu_op(Call& call) {
 }
 
 Value selu_op(Call& call) {
-  const Value unit = exponential_unit(call.builder, call.floats(0), call.real("alpha", 1.6732632423543772), 1);
+  const Value unit =
+      exponential_unit(call.builder, call.floats(0), call.real("alpha", 1.6732632423543772), 1);
   return times(call.builder, unit, call.real("gamma", 1.0507009873554805));
 }
 

@@ -30,7 +30,8 @@ Value widened(Builder& b, const Value& x) { return is_kernel_float(x->type) ? b.
 template <Reduction reduction>
 Value reduced(Builder& b, const Value& x, const List& axes) {
   if (axes.empty()) return x;
-  if (!x->is_fixed() || (is_kernel_float(x->type) && x->count() > 16)) return b.add(Reduce{dims_of(axes), reduction}, {x});
+  if (!x->is_fixed() || (is_kernel_float(x->type) && x->count() > 16))
+    return b.add(Reduce{dims_of(axes), reduction}, {x});
   if (reduction == Reduction::max) return halved(b, x, axes, Function::max);
   if (reduction == Reduction::min) return halved(b, x, axes, Function::min);
   Value sum = halved(b, widened(b, x), axes, Function::add);
@@ -42,24 +43,35 @@ constexpr auto sum_over = reduced<Reduction::sum>;
 constexpr auto mean_over = reduced<Reduction::mean>;
 constexpr auto max_over = reduced<Reduction::max>;
 
-Value squares_over(Builder& b, const Value& x, const List& axes) { return sum_over(b, power(b, widened(b, x), 2), axes); }
+Value squares_over(Builder& b, const Value& x, const List& axes) {
+  return sum_over(b, power(b, widened(b, x), 2), axes);
+}
 
-Value l1_over(Builder& b, const Value& x, const List& axes) { return sum_over(b, b.apply(Function::abs, {widened(b, x)}), axes); }
+Value l1_over(Builder& b, const Value& x, const List& axes) {
+  return sum_over(b, b.apply(Function::abs, {widened(b, x)}), axes);
+}
 
-Value l2_over(Builder& b, const Value& x, const List& axes) { return b.apply(Function::sqrt, {squares_over(b, x, axes)}); }
+Value l2_over(Builder& b, const Value& x, const List& axes) {
+  return b.apply(Function::sqrt, {squares_over(b, x, axes)});
+}
 
-Value log_sum_over(Builder& b, const Value& x, const List& axes) { return b.apply(Function::log, {sum_over(b, widened(b, x), axes)}); }
+Value log_sum_over(Builder& b, const Value& x, const List& axes) {
+  return b.apply(Function::log, {sum_over(b, widened(b, x), axes)});
+}
 
 Value log_sum_exp_over(Builder& b, const Value& x, const List& axes) {
   const Value wide = widened(b, x), most = max_over(b, wide, axes);
   // Subtracting an infinite maximum would give NaN.
-  const Value is_finite = b.apply(Function::less, {b.apply(Function::abs, {most}), std::numeric_limits<double>::infinity()});
+  const Value is_finite =
+      b.apply(Function::less, {b.apply(Function::abs, {most}), std::numeric_limits<double>::infinity()});
   const Value shift = b.apply(Function::where, {is_finite, most, 0.0});
   const Value terms = b.apply(Function::exp, {b.apply(Function::sub, {wide, shift})});
   return b.apply(Function::add, {log_sum_over(b, terms, axes), shift});
 }
 
-Value product_over(Builder& b, const Value& x, const List& axes) { return halved(b, widened(b, x), axes, Function::mul); }
+Value product_over(Builder& b, const Value& x, const List& axes) {
+  return halved(b, widened(b, x), axes, Function::mul);
+}
 
 template <Value (*over)(Builder&, const Value&, const List&)>
 Value reduce_op(Call& call) {
@@ -88,7 +100,8 @@ Value global_lp_pool_op(Call& call) {
   const Value& x = image_of(call);
   const double p = real(call.integer("p", 2));
   expect(p > 0, "its p is {}, but must be positive", p);
-  const Value sum = sum_over(b, power(b, b.apply(Function::abs, {widened(b, x)}), p), axes_from(2, x->rank()));
+  const Value sum =
+      sum_over(b, power(b, b.apply(Function::abs, {widened(b, x)}), p), axes_from(2, x->rank()));
   return b.cast(power(b, sum, 1 / p), x->type);
 }
 
@@ -106,12 +119,14 @@ Value lp_normalization_op(Call& call) {
   const List axes{axis_in(call.integer("axis", -1), x->rank())};
   const Value norm = call.integer("p", 2) == 1 ? l1_over(b, x, axes) : l2_over(b, x, axes);
   // A vector of zeros stays as it is.
-  return b.apply(Function::div, {x, b.apply(Function::where, {b.apply(Function::equal, {norm, 0.0}), 1.0, norm})});
+  return b.apply(Function::div,
+                 {x, b.apply(Function::where, {b.apply(Function::equal, {norm, 0.0}), 1.0, norm})});
 }
 
 double epsilon_of(const Call& call, double fallback = 1e-5) {
   const double epsilon = call.real("epsilon", fallback);
-  expect(epsilon >= 0 && std::isfinite(epsilon), "its epsilon is {}, but must be finite and not negative", epsilon);
+  expect(epsilon >= 0 && std::isfinite(epsilon), "its epsilon is {}, but must be finite and not negative",
+         epsilon);
   return epsilon;
 }
 
@@ -165,14 +180,18 @@ Value normalized_by_batch(Call& call) {
 Value batch_normalization_op(Call& call) {
   Builder& b = call.builder;
   for (std::size_t i = 2; i <= 4; ++i) {
-    expect(call.floats(i)->shape == call.floats(1)->shape, "its scale, bias, mean and variance must have one shape, but are {} and {}",
+    expect(call.floats(i)->shape == call.floats(1)->shape,
+           "its scale, bias, mean and variance must have one shape, but are {} and {}",
            to_string(call.in(1)->shape), to_string(call.in(i)->shape));
   }
   // Before opset 14, the statistics among its results are what marks training.
   if (call.flag("training_mode", call.opset < 14 && call.wanted.size() > 1)) return normalized_by_batch(call);
-  const auto in_f32 = [&](Function function, const std::vector<Operand>& operands) { return b.apply(function, operands, Type::f32); };
+  const auto in_f32 = [&](Function function, const std::vector<Operand>& operands) {
+    return b.apply(function, operands, Type::f32);
+  };
   const Value epsilon = Builder::constant(Type::f32, {}, Numbers{{epsilon_of(call)}});
-  const Value scale = in_f32(Function::div, {call.in(1), in_f32(Function::sqrt, {in_f32(Function::add, {call.in(4), epsilon})})});
+  const Value scale = in_f32(
+      Function::div, {call.in(1), in_f32(Function::sqrt, {in_f32(Function::add, {call.in(4), epsilon})})});
   const Value shift = in_f32(Function::sub, {call.in(2), in_f32(Function::mul, {call.in(3), scale})});
   return channel_affine(b, call.floats(0), scale, shift);
 }
@@ -186,7 +205,8 @@ Value group_normalized(const Call& call, i64 groups) {
 }
 
 Value instance_normalization_op(Call& call) {
-  return channel_affine(call.builder, group_normalized(call, image_of(call)->extent(1)), call.floats(1), call.floats(2));
+  return channel_affine(call.builder, group_normalized(call, image_of(call)->extent(1)), call.floats(1),
+                        call.floats(2));
 }
 
 Value group_normalization_op(Call& call) {
@@ -196,7 +216,8 @@ Value group_normalization_op(Call& call) {
   // Before opset 21, the scale and bias have a value for each group.
   const auto for_channels = [&](const Value& vector) {
     if (call.opset >= 21 || vector->shape != Dims{groups}) return vector;
-    return b.reshape(b.expand(b.reshape(vector, {groups, 1}), {groups, y->extent(1) / groups}), {y->extent(1)});
+    return b.reshape(b.expand(b.reshape(vector, {groups, 1}), {groups, y->extent(1) / groups}),
+                     {y->extent(1)});
   };
   const Value scale = for_channels(call.floats(1));
   return channel_affine(b, y, scale, for_channels(call.floats(2)));

@@ -72,7 +72,8 @@ std::vector<Scaling> scalings_of(const Call& call) {
   const Value& x = call.in(0);
   std::vector<Scaling> all;
   for (const i64 extent : x->shape) {
-    if (extent < 1 || extent > max_int32) refuse("it resizes {}, but extents must be from 1 to {}", to_string(x->shape), max_int32);
+    if (extent < 1 || extent > max_int32)
+      refuse("it resizes {}, but extents must be from 1 to {}", to_string(x->shape), max_int32);
     all.push_back({extent, extent});
   }
   const List axes = axes_in(call.integers("axes").value_or(axes_from(0, x->rank())), x->rank());
@@ -100,7 +101,8 @@ std::vector<Scaling> scalings_of(const Call& call) {
     Scaling& s = scaling(i);
     s.output = sizes[i];
     s.scale = {s.output, s.input};
-    if (!common || (s.output * common->bottom < common->top * s.input) == (policy == "not_larger")) common = s.scale;
+    if (!common || (s.output * common->bottom < common->top * s.input) == (policy == "not_larger"))
+      common = s.scale;
   }
   for (std::size_t i = 0; policy != "stretch" && i < axes.size(); ++i) {
     Scaling& s = scaling(i);
@@ -153,8 +155,10 @@ Value resize_op(Call& call) {
       if (std::max({c.step, std::abs(c.offset), c.divisor, s.output}) > max_int32)
         refuse("its coordinates from {} to {} do not fit 32 bits", s.input, s.output);
       if (is_linear && (all.shape.size() < 2 || x->rank() > 5))
-        refuse("it interpolates axis {} of {}, but only one to three axes after the channels can be", all.shape.size(), to_string(x->shape));
-      if (is_linear && antialias && s.scale.top < s.scale.bottom) refuse("it shrinks with antialias, which is not supported");
+        refuse("it interpolates axis {} of {}, but only one to three axes after the channels can be",
+               all.shape.size(), to_string(x->shape));
+      if (is_linear && antialias && s.scale.top < s.scale.bottom)
+        refuse("it shrinks with antialias, which is not supported");
       changes = true;
     }
     if (all.shape.size() >= 2) {

@@ -20,7 +20,8 @@ Value reshape_op(Call& call) {
   }
   const i64 known = count_of(shape);
   if (inferred && known > 0) shape[*inferred] = x->count() / known;
-  expect(count_of(shape) == x->count(), "{} cannot be reshaped to {}", to_string(x->shape), to_string(target));
+  expect(count_of(shape) == x->count(), "{} cannot be reshaped to {}", to_string(x->shape),
+         to_string(target));
   return call.builder.reshape(x, shape);
 }
 
@@ -55,7 +56,8 @@ Value transpose_op(Call& call) {
   List reversed = axes_from(0, x->rank());
   std::ranges::reverse(reversed);
   const List order = axes_in(call.integers("perm").value_or(reversed), x->rank());
-  expect(std::ssize(order) == x->rank(), "its perm has {} axes, but its input has {}", order.size(), x->rank());
+  expect(std::ssize(order) == x->rank(), "its perm has {} axes, but its input has {}", order.size(),
+         x->rank());
   return call.builder.permute(x, dims_of(order));
 }
 
@@ -75,15 +77,17 @@ Range clamped_range(i64 start, i64 end, i64 step, i64 extent) {
 Value slice_op(Call& call) {
   const Value& x = call.in(0);
   const List starts = call.read_integers(1, "starts"), ends = call.read_integers(2, "ends");
-  const List axes = axes_in(call.has(3) ? call.read_integers(3, "axes") : axes_from(0, std::ssize(starts)), x->rank());
+  const List axes =
+      axes_in(call.has(3) ? call.read_integers(3, "axes") : axes_from(0, std::ssize(starts)), x->rank());
   const List steps = call.has(4) ? call.read_integers(4, "steps") : List(starts.size(), 1);
   expect(ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
-         "it has {} starts, {} ends, {} axes and {} steps, but needs as many of each", starts.size(), ends.size(),
-         axes.size(), steps.size());
+         "it has {} starts, {} ends, {} axes and {} steps, but needs as many of each", starts.size(),
+         ends.size(), axes.size(), steps.size());
   std::vector<Range> ranges;
   for (const i64 extent : x->shape) ranges.push_back({0, 1, extent});
   for (std::size_t i = 0; i < axes.size(); ++i)
-    ranges[static_cast<std::size_t>(axes[i])] = clamped_range(starts[i], ends[i], steps[i], x->extent(axes[i]));
+    ranges[static_cast<std::size_t>(axes[i])] =
+        clamped_range(starts[i], ends[i], steps[i], x->extent(axes[i]));
   return call.builder.slice(x, ranges);
 }
 
@@ -122,7 +126,8 @@ Value tile_op(Call& call) {
   const i64 rank = x->rank();
   bool to_batch = rank > 0 && x->extent(0) == 1;
   const Dims repeats = dims_of(call.read_shape(1, "repeats", to_batch));
-  expect(repeats.size() == x->shape.size(), "it has {} repeats, but its input has {} axes", repeats.size(), rank);
+  expect(repeats.size() == x->shape.size(), "it has {} repeats, but its input has {} axes", repeats.size(),
+         rank);
   count_of(repeats);
   // Axes of extent 1 are repeated by a view, and the others by a copy.
   Dims copied = x->shape, shape = x->shape;
@@ -140,7 +145,8 @@ Value gather_op(Call& call) {
   const i64 axis = axis_in(call.integer("axis", 0), x->rank()), extent = x->extent(axis);
   List indices = call.read_integers(1, "indices");
   for (i64& index : indices) {
-    expect(index >= -extent && index < extent, "axis {} has {} elements, and no index {}", axis, extent, index);
+    expect(index >= -extent && index < extent, "axis {} has {} elements, and no index {}", axis, extent,
+           index);
     if (index < 0) index += extent;
   }
   List shape = list_of(without_axes(x->shape, {axis}));
@@ -160,7 +166,8 @@ Value depth_to_space_op(Call& call) {
   const i64 block = block_size(call);
   const Value& x = call.in(0);
   const i64 n = x->extent(0), c = x->extent(1) / (block * block), h = x->extent(2), w = x->extent(3);
-  expect(c * block * block == x->extent(1), "{} channels are no whole blocks of {} by {}", x->extent(1), block, block);
+  expect(c * block * block == x->extent(1), "{} channels are no whole blocks of {} by {}", x->extent(1),
+         block, block);
   const Value moved = call.string("mode", "DCR") == "DCR"
                           ? b.permute(b.reshape(x, {n, block, block, c, h, w}), {0, 3, 4, 1, 5, 2})
                           : b.permute(b.reshape(x, {n, c, block, block, h, w}), {0, 1, 4, 2, 5, 3});
@@ -172,8 +179,8 @@ Value space_to_depth_op(Call& call) {
   const i64 block = block_size(call);
   const Value& x = call.in(0);
   const i64 n = x->extent(0), c = x->extent(1), h = x->extent(2) / block, w = x->extent(3) / block;
-  expect(h * block == x->extent(2) && w * block == x->extent(3), "the image {} is no whole blocks of {} by {}",
-         to_string(x->shape), block, block);
+  expect(h * block == x->extent(2) && w * block == x->extent(3),
+         "the image {} is no whole blocks of {} by {}", to_string(x->shape), block, block);
   const Dims order = call.string("mode", "DCR") == "DCR" ? Dims{0, 3, 5, 1, 2, 4} : Dims{0, 1, 3, 5, 2, 4};
   const Value moved = b.permute(b.reshape(x, {n, c, h, block, w, block}), order);
   return b.reshape(moved, {n, c * block * block, h, w});
@@ -219,7 +226,8 @@ Values split_along(Builder& builder, const Value& x, i64 axis, const List& sizes
   Values parts;
   i64 start = 0;
   for (const i64 size : sizes) {
-    expect(size >= 0 && size <= extent - start, "its part of {} from {} leaves an axis of {}", size, start, extent);
+    expect(size >= 0 && size <= extent - start, "its part of {} from {} leaves an axis of {}", size, start,
+           extent);
     parts.push_back(builder.slice(x, axis, {start, 1, size}));
     start += size;
   }

@@ -93,7 +93,8 @@ class Parser {
 
  private:
   static void count(i64& counter, i64 limit, std::string_view what) {
-    if (++counter > limit) fail(ErrorKind::unsupported, "it has more than {} {}, which is the limit", limit, what);
+    if (++counter > limit)
+      fail(ErrorKind::unsupported, "it has more than {} {}, which is the limit", limit, what);
   }
   void count_record() { count(records_, max_records, "attributes, tensors, functions, inputs and outputs"); }
   i64 parts() const { return nodes_ + records_ + items_; }
@@ -202,7 +203,9 @@ class Parser {
       case varint(3): integer = reader.get_int64(); break;
       case sized(4): result.string = bytes_in(reader); break;
       case sized(5): result.tensor = std::make_shared<TensorProto>(tensor(reader.get_message())); break;
-      case sized(6): result.graph = std::make_shared<GraphProto>(graph(reader.get_message(), depth + 1)); break;
+      case sized(6):
+        result.graph = std::make_shared<GraphProto>(graph(reader.get_message(), depth + 1));
+        break;
       case fixed32(7): append(result.reals, reader.get_float()); break;
       case sized(7):
         for (const float value : reader.get_packed_float()) append(result.reals, value);
@@ -404,7 +407,8 @@ void refuse_other_formats(std::string_view content) {
         "torch.onnx.export");
   }
   if (content.starts_with("\x1f\x8b")) refuse("it is compressed. Unpack it with gunzip");
-  if (content.starts_with('<')) refuse("it is a web page or XML, not an ONNX model. Download the model again");
+  if (content.starts_with('<'))
+    refuse("it is a web page or XML, not an ONNX model. Download the model again");
   if (content.starts_with('{')) refuse("it is JSON, but an ONNX model must be in protobuf's binary form");
 }
 

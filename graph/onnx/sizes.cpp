@@ -30,17 +30,20 @@ void check_given(const std::set<std::string>& symbols, const Sizes& sizes) {
         if (shown.size() < listed_sizes) shown.push_back(printable(symbol));
       }
       fail(ErrorKind::invalid_problem, "it has no symbolic size {}. {}", json::excerpt(name),
-           shown.empty() ? "Its inputs have fixed shapes: export it with dynamic ones to set them." : suggest(name, shown));
+           shown.empty() ? "Its inputs have fixed shapes: export it with dynamic ones to set them."
+                         : suggest(name, shown));
     }
     if (value < 1 || value > max_int32)
-      fail(ErrorKind::invalid_problem, "the size {} is {}, but must be from 1 to {}", json::excerpt(name), value, max_int32);
+      fail(ErrorKind::invalid_problem, "the size {} is {}, but must be from 1 to {}", json::excerpt(name),
+           value, max_int32);
   }
 }
 
 }  // namespace
 
 std::vector<std::vector<i64>> input_shapes(const GraphProto& graph,
-                                           const std::vector<const ValueInfoProto*>& needed, const Sizes& sizes) {
+                                           const std::vector<const ValueInfoProto*>& needed,
+                                           const Sizes& sizes) {
   std::set<std::string> symbols;
   Sizes values = sizes;
   for (const ValueInfoProto& input : graph.inputs) {
@@ -64,14 +67,16 @@ std::vector<std::vector<i64>> input_shapes(const GraphProto& graph,
       const auto [entry, is_missing] = values.emplace(symbol_of(*input, axis), 1);
       shape[axis] = entry->second;
       if (!is_missing || missing.size() == listed_sizes) continue;
-      missing.push_back(text("{} (axis {} of {})", json::excerpt(entry->first), axis, json::excerpt(input->name)));
+      missing.push_back(
+          text("{} (axis {} of {})", json::excerpt(entry->first), axis, json::excerpt(input->name)));
       flags.push_back(text("--size {}=VALUE", printable(entry->first)));
     }
   }
   if (missing.empty()) return shapes;
   const bool is_one = missing.size() == 1;
   fail(ErrorKind::invalid_problem, "the {} {} {} not set. Set {} with {}, or in OnnxOptions::sizes.",
-       is_one ? "size" : "sizes", join(missing), is_one ? "is" : "are", is_one ? "it" : "them", join(flags, " "));
+       is_one ? "size" : "sizes", join(missing), is_one ? "is" : "are", is_one ? "it" : "them",
+       join(flags, " "));
 }
 
 }  // namespace kstamp::graph::onnx

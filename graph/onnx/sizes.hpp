@@ -13,6 +13,7 @@ using Sizes = std::map<std::string, i64>;
 /// A shape for each of `needed`, which are inputs of `graph`. An unnamed size is called `INPUT.AXIS`, and a
 /// first extent is 1 by default. Throws `invalid_problem` for a size that is not set or that the model lacks.
 std::vector<std::vector<i64>> input_shapes(const GraphProto& graph,
-                                           const std::vector<const ValueInfoProto*>& needed, const Sizes& sizes);
+                                           const std::vector<const ValueInfoProto*>& needed,
+                                           const Sizes& sizes);
 
 }  // namespace kstamp::graph::onnx

@@ -18,7 +18,7 @@ using AttributeMap = std::unordered_map<std::string_view, const AttributeProto*>
 
 /// The names of the main graph, of a branch of an `If`, or of one call of a function.
 struct Scope {
-  Scope* outer = nullptr;  ///< For a branch, the graph around it.
+  Scope* outer = nullptr;                ///< For a branch, the graph around it.
   const AttributeMap* caller = nullptr;  ///< In a function, the attributes of its call.
   i64 opset = 0;
   int depth = 0;
@@ -37,8 +37,10 @@ struct Fatal {
 i64 checked_opset(std::optional<i64> opset) {
   if (!opset) fail(ErrorKind::bad_file, "it names no opset, so it is cut short or incomplete");
   if (*opset >= oldest_opset && *opset <= newest_opset) return *opset;
-  refuse("it uses opset {}, but opsets {} to {} are supported. Export it with another opset_version, or convert it with onnx.version_converter",
-         *opset, oldest_opset, newest_opset);
+  refuse(
+      "it uses opset {}, but opsets {} to {} are supported. Export it with another opset_version, or convert "
+      "it with onnx.version_converter",
+      *opset, oldest_opset, newest_opset);
 }
 
 std::string operator_label(const NodeProto& node) {
@@ -50,7 +52,8 @@ class Translator {
   Translator(const ModelProto& model, const std::string& path, const OnnxOptions& options, Builder& builder)
       : model_(model), options_(options), builder_(builder), files_(path) {
     for (const FunctionProto& function : model.functions) {
-      if (!functions_.emplace(std::tuple(function.domain, function.name, function.overload), &function).second)
+      if (!functions_.emplace(std::tuple(function.domain, function.name, function.overload), &function)
+               .second)
         fail(ErrorKind::bad_file, "the function {} is defined twice", json::excerpt(function.name));
     }
   }
@@ -90,11 +93,15 @@ class Translator {
       if (!name.empty() && defined.contains(name)) continue;
       const auto node = std::ranges::find(graph.nodes, name, &NodeProto::name);
       if (node != graph.nodes.end() && !node->outputs.empty()) {
-        fail(ErrorKind::invalid_problem, "{} is a node, but an output is a value. That node's result is {}", json::excerpt(name), json::excerpt(node->outputs[0]));
+        fail(ErrorKind::invalid_problem, "{} is a node, but an output is a value. That node's result is {}",
+             json::excerpt(name), json::excerpt(node->outputs[0]));
       }
       std::vector<std::string> own;
-      for (std::size_t i = 0; i < std::min<std::size_t>(graph.outputs.size(), 8); ++i) own.push_back(json::excerpt(graph.outputs[i]));
-      fail(ErrorKind::invalid_problem, "it has no value {}. An output may be any node's result; the model's own are {}", json::excerpt(name), join(own));
+      for (std::size_t i = 0; i < std::min<std::size_t>(graph.outputs.size(), 8); ++i)
+        own.push_back(json::excerpt(graph.outputs[i]));
+      fail(ErrorKind::invalid_problem,
+           "it has no value {}. An output may be any node's result; the model's own are {}",
+           json::excerpt(name), join(own));
     }
     return {options_.outputs.begin(), options_.outputs.end()};
   }
@@ -107,7 +114,8 @@ class Translator {
   void add_inputs(Scope& scope) {
     std::vector<const ValueInfoProto*> needed;
     for (const ValueInfoProto& input : model_.graph.inputs) {
-      if (scope.order.uses.contains(input.name) && !scope.initializers.contains(input.name)) needed.push_back(&input);
+      if (scope.order.uses.contains(input.name) && !scope.initializers.contains(input.name))
+        needed.push_back(&input);
     }
     const std::vector<List> shapes = input_shapes(model_.graph, needed, options_.sizes);
     for (std::size_t i = 0; i < needed.size(); ++i) {
@@ -133,7 +141,8 @@ class Translator {
       }
       // Shapes that do not fit are the file's fault unless the caller chose sizes.
       const bool blames_file = error.kind() == ErrorKind::invalid_problem && options_.sizes.empty();
-      throw Fatal{{blames_file ? ErrorKind::bad_file : error.kind(), text("{} ({}): {}", json::excerpt(name), printable(kind), error.what())}};
+      throw Fatal{{blames_file ? ErrorKind::bad_file : error.kind(),
+                   text("{} ({}): {}", json::excerpt(name), printable(kind), error.what())}};
     }
   }
 
@@ -142,7 +151,8 @@ class Translator {
     const Dims shape = dims_of(tensor.dims);
     const Bytes bytes = files_.data_of(tensor);
     // Only the main graph's names are unique, so only its weights can be replaced.
-    return scope.depth == 0 ? builder_.weight(name, tensor.type, shape, bytes.data) : Builder::constant(tensor.type, shape, bytes.data);
+    return scope.depth == 0 ? builder_.weight(name, tensor.type, shape, bytes.data)
+                            : Builder::constant(tensor.type, shape, bytes.data);
   }
 
   Value look_up(std::string_view name, Scope& innermost) {
@@ -162,7 +172,8 @@ class Translator {
   /// Exporters store equal initializers once, and make the others with `Identity`. Each becomes a weight of
   /// its own again, so that replacing one leaves the others as they were.
   static bool restores_initializer(const NodeProto& node, Scope& scope) {
-    if (scope.depth > 0 || node.op != "Identity" || !is_standard(node.domain) || node.inputs.size() != 1 || node.outputs.size() != 1 || !node.attributes.empty())
+    if (scope.depth > 0 || node.op != "Identity" || !is_standard(node.domain) || node.inputs.size() != 1 ||
+        node.outputs.size() != 1 || !node.attributes.empty())
       return false;
     const auto source = scope.initializers.find(node.inputs[0]);
     if (source == scope.initializers.end() || scope.order.uses.at(node.inputs[0]) == 1) return false;
@@ -179,7 +190,8 @@ class Translator {
         attributes.push_back(attribute);
         continue;
       }
-      expect(scope.caller != nullptr, "its attribute {} refers to a caller, outside any function", json::excerpt(attribute.name));
+      expect(scope.caller != nullptr, "its attribute {} refers to a caller, outside any function",
+             json::excerpt(attribute.name));
       const auto found = scope.caller->find(attribute.reference);
       if (found == scope.caller->end()) continue;
       builder_.spend(std::ssize(found->second->integers) + std::ssize(found->second->reals));
@@ -206,7 +218,8 @@ class Translator {
     }
     if (scope.depth > 0) return;
     const auto is_lost = [&](std::string_view name) { return lost_.contains(name); };
-    if (!is_accepted || std::ranges::any_of(node.inputs, is_lost)) lost_.insert(node.outputs.begin(), node.outputs.end());
+    if (!is_accepted || std::ranges::any_of(node.inputs, is_lost))
+      lost_.insert(node.outputs.begin(), node.outputs.end());
     lost_.erase("");
   }
 
@@ -255,9 +268,11 @@ class Translator {
     return run_inner(*branch->graph, inner, call);
   }
 
-  Values call_function(const FunctionProto& function, const NodeProto& node, const Call& call, const Scope& scope) {
+  Values call_function(const FunctionProto& function, const NodeProto& node, const Call& call,
+                       const Scope& scope) {
     const std::vector<ValueInfoProto>& parameters = function.body.inputs;
-    expect(call.inputs.size() <= parameters.size(), "it has {} inputs, but takes at most {}", call.inputs.size(), parameters.size());
+    expect(call.inputs.size() <= parameters.size(), "it has {} inputs, but takes at most {}",
+           call.inputs.size(), parameters.size());
     AttributeMap given;
     for (const AttributeProto& attribute : function.defaults) given[attribute.name] = &attribute;
     for (const AttributeProto& attribute : call.attributes) given[attribute.name] = &attribute;
@@ -274,9 +289,12 @@ class Translator {
 
   Values run_inner(const GraphProto& graph, Scope& scope, const Call& call) {
     if (scope.depth > max_nesting) {
-      throw Fatal{{ErrorKind::unsupported, text("its functions and subgraphs nest more than {} deep, which is the limit", max_nesting)}};
+      throw Fatal{
+          {ErrorKind::unsupported,
+           text("its functions and subgraphs nest more than {} deep, which is the limit", max_nesting)}};
     }
-    expect(call.wanted.size() <= graph.outputs.size(), "it has {} results, but its body has {}", call.wanted.size(), graph.outputs.size());
+    expect(call.wanted.size() <= graph.outputs.size(), "it has {} results, but its body has {}",
+           call.wanted.size(), graph.outputs.size());
     // A node takes much longer to translate than an element takes to compute.
     builder_.spend(graph.parts + 32 * (std::ssize(graph.nodes) + 1));
     Names outputs;
@@ -303,7 +321,8 @@ class Translator {
 
 }  // namespace
 
-NamedValues translate_model(const Bytes& file, const std::string& path, const OnnxOptions& options, Builder& builder) {
+NamedValues translate_model(const Bytes& file, const std::string& path, const OnnxOptions& options,
+                            Builder& builder) {
   const ModelProto model = parse_model(file);
   try {
     return Translator(model, path, options, builder).run();

@@ -41,7 +41,7 @@ struct ValueState {
   std::vector<std::string> weights{};
   /// A constant gets its node when a kernel first needs it.
   mutable std::optional<Id> node{};
-  bool follows_batch = false;      ///< Its first extent may shrink with the batch.
+  bool follows_batch = false;     ///< Its first extent may shrink with the batch.
   std::optional<Values> items{};  ///< It is a sequence of tensors, and has nothing else.
 
   i64 rank() const { return static_cast<i64>(shape.size()); }
