@@ -1,3 +1,4 @@
+subdir('onnx')
 library_sources += files(
   'arena.cpp',
   'arguments.cpp',
