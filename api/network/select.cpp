@@ -16,7 +16,8 @@ namespace {
 NetworkSchedule schedule_of(const graph::Program& program) {
   const graph::MemoryPlan memory =
       graph::plan_memory(program, std::vector<graph::StepNeeds>(program.steps.size()));
-  NetworkSchedule schedule{.arguments = program.arguments, .arena_bytes = memory.workspace_bytes, .live_bytes = memory.live_bytes};
+  NetworkSchedule schedule{
+      .arguments = program.arguments, .arena_bytes = memory.workspace_bytes, .live_bytes = memory.live_bytes};
   for (const graph::ProgramStep& step : program.steps) schedule.launches.push_back(step.launch);
   return schedule;
 }

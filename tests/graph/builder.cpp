@@ -16,13 +16,16 @@ Name Builder::weight(const Dims& shape, double low, double high) {
   return network.weight(fresh("w"), DType::f32, shape, std::as_bytes(std::span(values)));
 }
 
-Name Builder::number(float value) { return network.weight(fresh("c"), DType::f32, {}, std::as_bytes(std::span(&value, 1))); }
+Name Builder::number(float value) {
+  return network.weight(fresh("c"), DType::f32, {}, std::as_bytes(std::span(&value, 1)));
+}
 
 Name Builder::ints(const Ints& values) {
   return network.weight(fresh("i"), DType::i64, {std::ssize(values)}, std::as_bytes(std::span(values)));
 }
 
-Name Builder::conv(const Name& x, std::int64_t channels, std::int64_t kernel, std::int64_t stride, std::int64_t groups) {
+Name Builder::conv(const Name& x, std::int64_t channels, std::int64_t kernel, std::int64_t stride,
+                   std::int64_t groups) {
   const std::size_t rank = shape(x).size() - 2;
   Dims filter{channels, shape(x)[1] / groups};
   while (filter.size() < rank + 2) filter.push_back(kernel);
@@ -33,7 +36,8 @@ Name Builder::conv(const Name& x, std::int64_t channels, std::int64_t kernel, st
 
 Name Builder::batch_norm(const Name& x) {
   const Dims each{shape(x)[1]};
-  return add("BatchNormalization", {x, weight(each, 0.5, 1.5), weight(each), weight(each), weight(each, 0.5, 2)});
+  return add("BatchNormalization",
+             {x, weight(each, 0.5, 1.5), weight(each), weight(each), weight(each, 0.5, 2)});
 }
 
 Name Builder::linear(const Name& x, std::int64_t features) {
@@ -42,7 +46,8 @@ Name Builder::linear(const Name& x, std::int64_t features) {
   return add("Add", {add("MatMul", {x, weight({from, features}, -bound, bound)}), weight({features})});
 }
 
-Name Builder::slice(const Name& x, std::int64_t axis, std::int64_t start, std::int64_t end, std::int64_t step) {
+Name Builder::slice(const Name& x, std::int64_t axis, std::int64_t start, std::int64_t end,
+                    std::int64_t step) {
   return add("Slice", {x, ints({start}), ints({end}), ints({axis}), ints({step})});
 }
 
@@ -59,8 +64,9 @@ Name Builder::layer_norm(const Name& x, std::int64_t axis) {
 
 Name Builder::group_norm(const Name& x, std::int64_t groups) {
   const Dims whole = shape(x);
-  const Name rows = add("InstanceNormalization", {reshape(x, {0, groups, -1}), weight({groups}, 0.5, 1.5), weight({groups})},
-                        {{"epsilon", 1e-2}});
+  const Name rows =
+      add("InstanceNormalization",
+          {reshape(x, {0, groups, -1}), weight({groups}, 0.5, 1.5), weight({groups})}, {{"epsilon", 1e-2}});
   Dims each{whole[1]};
   while (each.size() + 1 < whole.size()) each.push_back(1);
   return add("Add", {add("Mul", {reshape(rows, {whole.begin(), whole.end()}), weight(each)}), weight(each)});

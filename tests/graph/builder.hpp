@@ -27,12 +27,15 @@ class Builder {
   Dims shape(const Name& value) const { return network.shape(value); }
 
   /// With a bias, and padded to keep the size.
-  Name conv(const Name& x, std::int64_t channels, std::int64_t kernel = 1, std::int64_t stride = 1, std::int64_t groups = 1);
+  Name conv(const Name& x, std::int64_t channels, std::int64_t kernel = 1, std::int64_t stride = 1,
+            std::int64_t groups = 1);
   Name batch_norm(const Name& x);
   /// `MatMul` and `Add`, over the last axis.
   Name linear(const Name& x, std::int64_t features);
   Name slice(const Name& x, std::int64_t axis, std::int64_t start, std::int64_t end, std::int64_t step = 1);
-  Name concat(const std::vector<Name>& parts, std::int64_t axis = 1) { return add("Concat", parts, {{"axis", axis}}); }
+  Name concat(const std::vector<Name>& parts, std::int64_t axis = 1) {
+    return add("Concat", parts, {{"axis", axis}});
+  }
   Name reshape(const Name& x, const Ints& shape) { return add("Reshape", {x, ints(shape)}); }
   Name permute(const Name& x, const Ints& order) { return add("Transpose", {x}, {{"perm", order}}); }
   Name mean(const Name& x, const Ints& axes) { return add("ReduceMean", {x, ints(axes)}); }

@@ -69,7 +69,8 @@ TEST_CASE("values that are alive together never share bytes of the arena") {
       is_sound = is_sound && end <= arena.bytes && arena.offsets[a] % 256 == 0;
       for (std::size_t b = 0; b < a; ++b) {
         const bool meet = lifetimes[a].first <= lifetimes[b].last && lifetimes[b].first <= lifetimes[a].last;
-        const bool share = std::max(arena.offsets[a], arena.offsets[b]) < std::min(end, arena.offsets[b] + lifetimes[b].bytes);
+        const bool share = std::max(arena.offsets[a], arena.offsets[b]) <
+                           std::min(end, arena.offsets[b] + lifetimes[b].bytes);
         is_sound = is_sound && !(meet && share);
       }
     }

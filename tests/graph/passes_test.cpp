@@ -17,7 +17,8 @@ Launches launches_to(Builder& net, const Name& result) {
   net.network.output(result);
   const Dims shape = net.shape(result);
   NetworkOptions options{.dtype = DType::f16};
-  if (shape.size() == 4) options.tensors[result].strides = {shape[1] * shape[2] * shape[3], 1, shape[1] * shape[3], shape[1]};
+  if (shape.size() == 4)
+    options.tensors[result].strides = {shape[1] * shape[2] * shape[3], 1, shape[1] * shape[3], shape[1]};
   return launches_of(net.network, options);
 }
 
@@ -32,8 +33,8 @@ Name bottleneck(Builder& net, const Name& x, std::int64_t channels) {
 TEST_CASE("each branch of a residual block runs in its own convolution's epilogue") {
   Builder net;
   const Name y = bottleneck(net, net.input({2, 16, 8, 8}), 32);
-  CHECK(launches_to(net, y) == Launches{"conv+bias+scale_shift+relu", "conv+bias+scale_shift+relu", "conv+bias+scale_shift",
-                                        "conv+bias+scale_shift+residual+relu"});
+  CHECK(launches_to(net, y) == Launches{"conv+bias+scale_shift+relu", "conv+bias+scale_shift+relu",
+                                        "conv+bias+scale_shift", "conv+bias+scale_shift+residual+relu"});
 }
 
 TEST_CASE("activations that exporters spell out become built-in steps") {
@@ -46,14 +47,16 @@ TEST_CASE("activations that exporters spell out become built-in steps") {
   const Name cubic = net.add("Mul", {net.number(0.044715F), net.add("Pow", {x, net.number(3)})});
   const Name curve = net.add("Tanh", {net.add("Mul", {net.number(0.7978846F), net.add("Add", {x, cubic})})});
   x = net.add("Mul", {net.add("Mul", {net.number(0.5F), x}), net.add("Add", {net.number(1), curve})});
-  CHECK(launches_to(net, x) == Launches{"conv+bias+silu+gelu+mish+hardswish+leaky_relu+relu6+clamp+gelu_tanh"});
+  CHECK(launches_to(net, x) ==
+        Launches{"conv+bias+silu+gelu+mish+hardswish+leaky_relu+relu6+clamp+gelu_tanh"});
 }
 
 TEST_CASE("what only resembles an activation stays as it is written") {
   Builder net;
   const Name x = net.conv(net.input({2, 8, 4, 4}), 8);
   const Name y = net.add("Mul", {x, net.add("Sigmoid", {net.add("Mul", {x, net.number(1.702F)})})});
-  CHECK(launches_to(net, net.add("Mul", {y, net.add("HardSigmoid", {y})})) == Launches{"conv+bias+expr+expr"});
+  CHECK(launches_to(net, net.add("Mul", {y, net.add("HardSigmoid", {y})})) ==
+        Launches{"conv+bias+expr+expr"});
 }
 
 TEST_CASE("a chain longer than an epilogue's list of steps is still one kernel") {
@@ -81,7 +84,8 @@ TEST_CASE("the growing concatenations of a dense block share one buffer") {
 TEST_CASE("zero padding folds into a convolution, and other padding does not") {
   for (const std::string mode : {"constant", "reflect"}) {
     Builder net;
-    const Name padded = net.add("Pad", {net.input({2, 8, 6, 6}), net.ints({0, 0, 0, 1, 0, 0, 1, 2})}, {{"mode", mode}});
+    const Name padded =
+        net.add("Pad", {net.input({2, 8, 6, 6}), net.ints({0, 0, 0, 1, 0, 0, 1, 2})}, {{"mode", mode}});
     CHECK(launches_to(net, net.conv(padded, 8, 3, 2)) ==
           (mode == "constant" ? Launches{"conv+bias"} : Launches{"pointwise", "conv+bias"}));
   }
@@ -93,7 +97,8 @@ TEST_CASE("permutes around a norm and two linear layers cost no launch") {
   Name y = net.layer_norm(net.permute(net.conv(x, 16, 7, 1, 16), {0, 2, 3, 1}), 3);
   y = net.permute(net.linear(net.gelu(net.linear(y, 64)), 16), {0, 3, 1, 2});
   y = net.add("Add", {net.add("Mul", {net.weight({16, 1, 1}), y}), x});
-  CHECK(launches_to(net, y) == Launches{"conv+bias", "conv+bias", "layer_norm", "linear+bias+gelu", "linear+bias+scale_shift"});
+  CHECK(launches_to(net, y) ==
+        Launches{"conv+bias", "conv+bias", "layer_norm", "linear+bias+gelu", "linear+bias+scale_shift"});
 }
 
 TEST_CASE("a group norm that is spelled as an instance norm stays channels-last, with one affine step") {
@@ -149,9 +154,14 @@ TEST_CASE("wrong options are refused") {
   CHECK(throws(ErrorKind::invalid_problem, "no output", [&] { schedule(net.network); }));
   const Name y = net.add("Relu", {x});
   net.network.output(y);
-  CHECK(throws(ErrorKind::invalid_problem, "f16, bf16 or f32", [&] { schedule(net.network, {.dtype = DType::i32}); }));
-  CHECK(throws(ErrorKind::invalid_problem, {"x00", "no input or output"}, [&] { schedule(net.network, {.tensors = {{"x00", {}}}}); }));
-  CHECK(throws(ErrorKind::invalid_problem, "overlap", [&] { schedule(net.network, {.tensors = {{y, {{1, 1}}}}}); }));
+  CHECK(throws(ErrorKind::invalid_problem, "f16, bf16 or f32",
+               [&] { schedule(net.network, {.dtype = DType::i32}); }));
+  CHECK(throws(ErrorKind::invalid_problem, {"x00", "no input or output"}, [&] {
+    schedule(net.network, {.tensors = {{"x00", {}}}});
+  }));
+  CHECK(throws(ErrorKind::invalid_problem, "overlap", [&] {
+    schedule(net.network, {.tensors = {{y, {{1, 1}}}}});
+  }));
 }
 
 }  // namespace

@@ -23,8 +23,8 @@ Network small_network() {
   const Name x = network.input("x", DType::f32, {2, 2, 1, 1});
   const Name sums = network.add("Conv", {x, weight("w", {2, 2, 1, 1}, {1, 2, 3, -4})});
   const Name norm = network.add("BatchNormalization",
-                                {sums, weight("gamma", {2}, {2, 1}), weight("beta", {2}, {1, 0}), weight("mean", {2}, {1, 1}),
-                                 weight("variance", {2}, {4, 16})},
+                                {sums, weight("gamma", {2}, {2, 1}), weight("beta", {2}, {1, 0}),
+                                 weight("mean", {2}, {1, 1}), weight("variance", {2}, {4, 16})},
                                 {{"epsilon", 0.0}});
   network.output(network.add("Min", {network.add("Relu", {norm}), weight("limit", {}, {100})}, {}, "y"));
   return network;
@@ -47,16 +47,30 @@ KERNEL_TEST("a network's weights are replaced with no new plan") {
   const DeviceRun own(runtime, plan);
   const Floats w{0, 1, 5, 0};
   const Floats variance{1, 4};
-  const DeviceRun replaced(runtime, plan, {{"w", {w.data(), DType::f32, {2, 2, 1, 1}}}, {"variance", {variance.data(), DType::f32, {2}}}});
+  const DeviceRun replaced(
+      runtime, plan,
+      {{"w", {w.data(), DType::f32, {2, 2, 1, 1}}}, {"variance", {variance.data(), DType::f32, {2}}}});
   CHECK(result_of(replaced) == Floats{1, 2, 0, 7});
   CHECK(result_of(own) == Floats{3, 0, 3, 2});
 
-  const auto prepare = [&](const Name& name, const Tensor& tensor) { (void)plan.prepare(own.prepared, {{name, tensor}}); };
-  CHECK(throws(ErrorKind::invalid_problem, "Did you mean \"gamma\"", [&] { prepare("gama", {w.data(), DType::f32, {2}}); }));
-  CHECK(throws(ErrorKind::invalid_problem, "must be f32 [2]", [&] { prepare("gamma", {w.data(), DType::f16, {2}}); }));
-  CHECK(throws(ErrorKind::invalid_problem, "dense", [&] { prepare("gamma", {w.data(), DType::f32, {2}, {2}}); }));
-  CHECK(throws(ErrorKind::unsupported, "compiled into", [&] { prepare("limit", {w.data(), DType::f32, {}}); }));
-  CHECK(throws(ErrorKind::buffer_too_small, "prepared weights", [&] { (void)plan.prepare({own.prepared.data, 8}); }));
+  const auto prepare = [&](const Name& name, const Tensor& tensor) {
+    (void)plan.prepare(own.prepared, {{name, tensor}});
+  };
+  CHECK(throws(ErrorKind::invalid_problem, "Did you mean \"gamma\"", [&] {
+    prepare("gama", {w.data(), DType::f32, {2}});
+  }));
+  CHECK(throws(ErrorKind::invalid_problem, "must be f32 [2]", [&] {
+    prepare("gamma", {w.data(), DType::f16, {2}});
+  }));
+  CHECK(throws(ErrorKind::invalid_problem, "dense", [&] {
+    prepare("gamma", {w.data(), DType::f32, {2}, {2}});
+  }));
+  CHECK(throws(ErrorKind::unsupported, "compiled into", [&] {
+    prepare("limit", {w.data(), DType::f32, {}});
+  }));
+  CHECK(throws(ErrorKind::buffer_too_small, "prepared weights", [&] {
+    (void)plan.prepare({own.prepared.data, 8});
+  }));
   CHECK(result_of(own) == Floats{3, 0, 3, 2});
 }
 
@@ -71,19 +85,24 @@ KERNEL_TEST("a wrong call of a network is refused") {
       run.plan.run(nullptr, run.workspace, tensors);
     };
   };
-  CHECK(throws(ErrorKind::invalid_problem, "prepare", [&] { plan.run(nullptr, run.workspace, run.tensors); }));
+  CHECK(
+      throws(ErrorKind::invalid_problem, "prepare", [&] { plan.run(nullptr, run.workspace, run.tensors); }));
   CHECK(throws(ErrorKind::invalid_problem, "2 tensors (x, y)", call([](auto& all) { all.pop_back(); })));
   CHECK(throws(ErrorKind::invalid_problem, "at most 2", call([](auto& all) { all[0].shape[0] = 3; })));
-  CHECK(throws(ErrorKind::invalid_problem, "y must have shape [1, 2, 1, 1]", call([](auto& all) { all[0].shape[0] = 1; })));
-  CHECK(throws(ErrorKind::invalid_problem, "y must be f32", call([](auto& all) { all[1].dtype = DType::f16; })));
-  CHECK(throws(ErrorKind::invalid_problem, "\"y\" overlaps \"x\"", call([](auto& all) { all[1].data = all[0].data; })));
+  CHECK(throws(ErrorKind::invalid_problem, "y must have shape [1, 2, 1, 1]",
+               call([](auto& all) { all[0].shape[0] = 1; })));
+  CHECK(throws(ErrorKind::invalid_problem, "y must be f32",
+               call([](auto& all) { all[1].dtype = DType::f16; })));
+  CHECK(throws(ErrorKind::invalid_problem, "\"y\" overlaps \"x\"",
+               call([](auto& all) { all[1].data = all[0].data; })));
   CHECK_NOTHROW(call([](auto& all) { all[0].shape[0] = all[1].shape[0] = 0; })());
 }
 
 KERNEL_TEST("a network that mixes its images runs only its own batch") {
   Builder net;
   const Name x = net.input({2, 4});
-  net.network.output(net.add("Sub", {x, net.network.add("ReduceMean", {x, net.ints({0})}, {}, "over_images")}));
+  net.network.output(
+      net.add("Sub", {x, net.network.add("ReduceMean", {x, net.ints({0})}, {}, "over_images")}));
   const Runtime runtime = backend.runtime();
   DeviceRun run(runtime, NetworkPlan::select(runtime, net.network));
   run.staging.upload(run.tensors[0], host_tensor({2, 4}, {1, 2, 3, 4, 3, 2, 1, 0}));
@@ -115,11 +134,12 @@ KERNEL_TEST("a network's check fails a result that rounding does not explain") {
   const Runtime runtime = backend.runtime();
   const graph::Program unfused = graph::compile_unfused(detail::NetworkAccess::graph(small_network()), {});
   const auto compare = [&](DType stored, float last) {
-    return graph::compare_with_reference(detail::Access::state(runtime), unfused, stored, Math::exact, {small_input()},
-                                         {host_tensor({2, 2, 1, 1}, {3, 0, 3, last})});
+    return graph::compare_with_reference(detail::Access::state(runtime), unfused, stored, Math::exact,
+                                         {small_input()}, {host_tensor({2, 2, 1, 1}, {3, 0, 3, last})});
   };
   CHECK(compare(DType::f32, 2).passed);
-  CHECK(compare(DType::f32, 2.001F).message.starts_with("element 3 of \"y\" is 2.001, but the reference has 2."));
+  CHECK(compare(DType::f32, 2.001F)
+            .message.starts_with("element 3 of \"y\" is 2.001, but the reference has 2."));
   CHECK(compare(DType::f16, 2.001F).passed);
   CHECK_FALSE(compare(DType::f16, 2.1F).passed);
   CHECK_FALSE(compare(DType::f16, std::nanf("")).passed);
@@ -131,7 +151,9 @@ GPU_TEST("a network's run allocates nothing, and can be captured") {
   net.network.output(net.linear(net.add("Flatten", {net.mean(net.silu(net.group_norm(x, 8)), {2, 3})}), 10));
   const NetworkPlan plan = NetworkPlan::select(gpu(), net.network, {.dtype = DType::f16});
   const DeviceRun run(gpu(), plan);
-  CHECK(count_allocations([&] { run.run(); }) == 0);
+  const std::size_t before = allocations();
+  run.run();
+  CHECK(allocations() == before);
   CHECK(measure(plan).microseconds > 0);
 }
 

@@ -28,7 +28,8 @@ void check_first_image(const Runtime& runtime, const NetworkPlan& plan, double t
     const std::vector<float> given = floats_of(first.staging.download(first.tensors[i], DType::f32));
     const auto end = given.begin() + std::ssize(given) / batching.batch;
     const float size = std::abs(std::ranges::max(wanted, {}, [](float value) { return std::abs(value); }));
-    CHECK(std::equal(given.begin(), end, wanted.begin(), [&](float a, float b) { return std::abs(a - b) <= tolerance * size; }));
+    CHECK(std::equal(given.begin(), end, wanted.begin(),
+                     [&](float a, float b) { return std::abs(a - b) <= tolerance * size; }));
     CHECK(std::all_of(end, given.end(), [](float value) { return std::isnan(value); }));
   }
 }
@@ -51,7 +52,8 @@ KERNEL_TEST("random networks give the same results fused and unfused") {
     const CheckResult result = check(plan, {}, seed);
     CHECK_MESSAGE(result.passed, result.message);
     // Another batch may split a sum in another way.
-    check_first_image(runtime, plan, options.dtype == DType::f32 && options.math == Math::exact ? 1e-4 : 3e-2);
+    check_first_image(runtime, plan,
+                      options.dtype == DType::f32 && options.math == Math::exact ? 1e-4 : 3e-2);
   }
 }
 
@@ -62,7 +64,9 @@ TEST_CASE("thousands of random networks have a schedule, and an arena near their
     INFO("seed ", seed);
     const auto [network, options] = random_network(seed, 20, 8);
     const NetworkSchedule found = schedule(network, options);
-    ratios += found.live_bytes == 0 ? 1 : static_cast<double>(found.arena_bytes) / static_cast<double>(found.live_bytes);
+    ratios += found.live_bytes == 0
+                  ? 1
+                  : static_cast<double>(found.arena_bytes) / static_cast<double>(found.live_bytes);
   }
   CHECK(ratios / count < 1.05);
 }
