@@ -104,6 +104,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         row.peer_is_profiled = cases[0].may_wait and timing.waits_for_gpu(cases[0].peer)
         time_calls = timing.time_kernels if row.peer_is_profiled else timing.time_calls
         row.peer_us = time_calls([case.peer for case in cases])
+        if compiled_calls := [case.compiled for case in cases if case.compiled]:
+            row.eager_us = row.peer_us
+            row.peer_us = min(row.peer_us, timing.time_calls(compiled_calls))
         eager_calls = [case.eager for case in cases if case.eager]
         if eager_calls and not arguments.no_eager:
             row.eager_us = timing.time_calls(eager_calls)

@@ -3,50 +3,16 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.nn import functional
 
+import fused_peers
+from case import DTYPES, Case, image, uniform
 from results import Problem
 
-Call = Callable[[], Sequence[torch.Tensor]]
-"""Runs the op once, and returns all of its outputs."""
-
-DTYPES = {
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "f32": torch.float32,
-    "f64": torch.float64,
-    "i32": torch.int32,
-    "i64": torch.int64,
-}
 SMALLEST_BOX_SIDE = 32.0
-
-
-@dataclass
-class Case:
-    """One set of inputs, and the calls on it."""
-
-    inputs: Sequence[torch.Tensor]
-    peer: Call
-    eager: Call | None = None
-    """With the epilogue as separate ops. None where there is no epilogue, or PyTorch cannot express it."""
-    may_wait: bool = False
-    """Whether some releases of the peer make the host wait for the GPU, which a graph cannot hold."""
-
-
-def uniform(shape: Sequence[int], dtype: torch.dtype, device: str) -> torch.Tensor:
-    return torch.empty(tuple(shape), dtype=dtype, device=device).uniform_(-1, 1)
-
-
-def image(problem: Problem, outer: int, channels: int, extents: Sequence[int], device: str) -> torch.Tensor:
-    """Indexed `[outer, channels, extents...]`, as PyTorch wants, and stored in the problem's layout."""
-    dtype = DTYPES[problem["dtype"]]
-    if problem.get("layout") == "channels_last":
-        return uniform([outer, *extents, channels], dtype, device).movedim(-1, 1)
-    return uniform([outer, channels, *extents], dtype, device)
 
 
 def conv_axes(problem: Problem, field: str, default: int) -> list[int]:
@@ -266,7 +232,7 @@ BUILDERS = {
     "roi_pool_backward": roi_backward,
     "roi_align": roi,
     "roi_align_backward": roi_backward,
-}
+} | dict.fromkeys(fused_peers.OPS, fused_peers.make_case)
 
 
 def make_case(problem: Problem, device: str) -> Case:

@@ -7,7 +7,8 @@ from importlib import metadata
 
 import torch
 
-from peers import Call, Case, make_case
+from case import Call, Case
+from peers import make_case
 from results import Problem, calls_per_graph
 
 REPLAYS = 11

@@ -125,7 +125,8 @@ class EpilogueWriter {
     const std::optional<Id> factor = other_input(0, Function::mul);
     if (!factor || !is_new_tensor(factor)) return 0;
     const std::optional<Id> shift = other_input(1, Function::add);
-    if (!shift || !is_new_tensor(shift) || shift == factor || is_taken("scale"))
+    if (!shift || !is_new_tensor(shift) || shift == factor || is_taken("scale") ||
+        broadcast_of_(*shift) == Broadcast::element)
       return add_step_of(gate, *factor);
     const auto& usual = detail::find_function(scale_shift.name)->tensors;
     add_tensor(*factor, &usual.front());

@@ -98,7 +98,7 @@ TEST_CASE("permutes around a norm and two linear layers cost no launch") {
   y = net.permute(net.linear(net.gelu(net.linear(y, 64)), 16), {0, 3, 1, 2});
   y = net.add("Add", {net.add("Mul", {net.weight({16, 1, 1}), y}), x});
   CHECK(launches_to(net, y) ==
-        Launches{"conv+bias", "conv+bias", "layer_norm", "linear+bias+gelu", "linear+bias+scale_shift"});
+        Launches{"conv+bias", "conv+bias", "layer_norm", "linear+bias+gelu", "linear+bias+gate+residual"});
 }
 
 TEST_CASE("a group norm that is spelled as an instance norm stays channels-last, with one affine step") {
