@@ -1,4 +1,4 @@
-"""The ops between convolutions as PyTorch runs them, epilogue included: eagerly, and through torch.compile."""
+"""The ops between convolutions, epilogue included, as PyTorch runs them eagerly and compiled."""
 
 import functools
 import json

@@ -176,7 +176,7 @@ class Network:
     """The larger of the two batches that are timed."""
 
     def build(self, device: str) -> nn.Module:
-        """In evaluation mode, with weights that make every layer count, and norms that fit its activations."""
+        """In evaluation mode, with weights that make every layer count, and calibrated batch-norms."""
         torch.manual_seed(0)
         model = self.make().to(device).eval()
         for parameter in model.parameters():
@@ -224,10 +224,25 @@ TORCHVISION_FAMILIES = (
     "squeezenet1_1",
 )
 TIMM_FAMILIES = (
-    "convnextv2_atto", "cspdarknet53", "dla34", "dpn68", "ese_vovnet39b", "ghostnet_100", "inception_next_atto", "inception_v3",
-    "mixnet_s", "nf_resnet26", "poolformer_s12", "repvgg_a0", "res2net50_26w_4s", "resnest14d", "resnetv2_50d_gn", "rexnet_100",
-    "tf_efficientnetv2_b0", "xception41",
-)  # fmt: skip
+    "convnextv2_atto",
+    "cspdarknet53",
+    "dla34",
+    "dpn68",
+    "ese_vovnet39b",
+    "ghostnet_100",
+    "inception_next_atto",
+    "inception_v3",
+    "mixnet_s",
+    "nf_resnet26",
+    "poolformer_s12",
+    "repvgg_a0",
+    "res2net50_26w_4s",
+    "resnest14d",
+    "resnetv2_50d_gn",
+    "rexnet_100",
+    "tf_efficientnetv2_b0",
+    "xception41",
+)
 OTHER_NETWORKS = (
     {name: Network(partial(torchvision.models.get_model, name)) for name in TORCHVISION_FAMILIES}
     | {name: Network(partial(from_timm, name)) for name in TIMM_FAMILIES}
