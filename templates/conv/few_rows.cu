@@ -103,12 +103,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       has_result ? channels_on(conv, conv.offsets_at(row), channel) : ResultOffsets{};
   wait_for_prior_kernel();
 
-  // The epilogue's operands travel with the first weights.
-  const ChannelValues per_channel = load_channel_values(conv, smaller(channel, OUT_CHANNELS - 1));
+  // The epilogue's operands travel with the first weights. ptxas moves no load past the release, and would
+  // otherwise put these behind the products.
+  const expression::LoadedChannel<ChannelValues> per_channel(params.operands, smaller(channel, OUT_CHANNELS - 1));
   const auto per_pixel = (conv.operands() + offsets.operands).start_load<1, expression::CHANNELS>(has_result);
   release_next_kernel();
   Acc sums[RESULTS] = {};
   multiply(conv, first_row, first_channel, sums);
-  const Acc result = finish(add_lanes(sums), per_channel, per_pixel.widened(), 0);
+  const Acc result = finish(add_lanes(sums), per_channel.widened(), per_pixel.widened(), 0);
   if (has_result) write_channels<1, true>(conv, offsets, channel, &result);
 }

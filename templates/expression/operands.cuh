@@ -85,6 +85,24 @@ struct Access {
   }
 };
 
+// `ChannelValues::load` in two halves: nothing waits for the loads before `widened`.
+template <class Values>
+struct LoadedChannel;
+template <class A, class... Operands>
+struct LoadedChannel<ChannelValues<A, Operands...>> : Access<Operands, 1, 1>... {
+  using Values = ChannelValues<A, Operands...>;
+
+  __device__ __forceinline__ LoadedChannel([[maybe_unused]] const OperandWord* words, [[maybe_unused]] int channel)
+      : Access<Operands, 1, 1>{{{Operands::address(words)[channel * Operands::Layout::C]}}}... {}
+
+  __device__ __forceinline__ Values widened() const {
+    Values values{};
+    ((values.lanes[Values::FIRST + Operands::INDEX] =
+          widen(static_cast<const Access<Operands, 1, 1>&>(*this).bits.at[0])), ...);
+    return values;
+  }
+};
+
 // Whether the N results of one access are neighbouring channels of a pixel, or pixels of one image's channel.
 enum Along { CHANNELS, PIXELS };
 
