@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/conv/descriptor.hpp"
 #include "ops/conv/tma.hpp"
 #include "ops/conv/wgmma_pipeline.hpp"
 #include "ops/conv_gradient/strategies.hpp"
@@ -42,11 +41,7 @@ class SubpixelWgmma final : public Strategy {
         k_major_weights_(g_.element_bytes() != 2 || tma_repack(forward_).weight),
         repack_{tma_repack(g_).input, k_major_weights_ && tma_repack(g_).weight},
         repack_microseconds_(repack_microseconds(g_, repack_)) {
-    if (real(g_.stride[0]) * real(g_.stride[1]) * real(g_.stride[2]) * real(g_.out_channels + 64) <=
-        max_extent)
-      wide_.out_channels = volume(g_.stride) * round_up(g_.out_channels, widest_panel());
-    else
-      is_too_wide_ = true;
+    if (has_few_columns()) wide_.out_channels = volume(g_.stride) * round_up(g_.out_channels, widest_panel());
   }
 
   std::string_view name() const override { return "subpixel_wgmma"; }
@@ -60,7 +55,7 @@ class SubpixelWgmma final : public Strategy {
       if (g_.kernel[axis] % g_.stride[axis] != 0 || (g_.stride[axis] > 1 && g_.dilation[axis] > 1))
         return "needs an undilated filter whose extents are multiples of the stride";
     }
-    if (is_too_wide_) return text("needs the strides' product times the channels to be under {}", max_extent);
+    if (!has_few_columns()) return text("takes at most {} phases of {} channels", most_phases, most_channels);
     return tma_refusal(wide_, target_);
   }
 
@@ -127,6 +122,14 @@ class SubpixelWgmma final : public Strategy {
   }
 
  private:
+  /// Their product, and so a column's number, fits an int.
+  static constexpr i64 most_phases = 4096;
+  static constexpr i64 most_channels = 1 << 18;
+
+  bool has_few_columns() const {
+    return real(g_.stride[0]) * real(g_.stride[1]) * real(g_.stride[2]) <= most_phases && g_.out_channels <= most_channels;
+  }
+
   /// PHASE_PANEL, and the most that it is in any tile.
   i64 panel(const WgmmaTile& t) const { return std::min(t.panel(), widest_panel()); }
   i64 widest_panel() const {
@@ -168,7 +171,6 @@ class SubpixelWgmma final : public Strategy {
   bool k_major_weights_;
   Repack repack_;
   double repack_microseconds_;
-  bool is_too_wide_ = false;
 };
 
 }  // namespace
