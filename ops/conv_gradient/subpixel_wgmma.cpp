@@ -127,7 +127,8 @@ class SubpixelWgmma final : public Strategy {
   static constexpr i64 most_channels = 1 << 18;
 
   bool has_few_columns() const {
-    return real(g_.stride[0]) * real(g_.stride[1]) * real(g_.stride[2]) <= most_phases && g_.out_channels <= most_channels;
+    return real(g_.stride[0]) * real(g_.stride[1]) * real(g_.stride[2]) <= most_phases &&
+           g_.out_channels <= most_channels;
   }
 
   /// PHASE_PANEL, and the most that it is in any tile.

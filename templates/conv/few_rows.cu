@@ -105,7 +105,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
   // The epilogue's operands travel with the first weights. ptxas moves no load past the release, and would
   // otherwise put these behind the products.
-  const expression::LoadedChannel<ChannelValues> per_channel(params.operands, smaller(channel, OUT_CHANNELS - 1));
+  const expression::LoadedChannel<ChannelValues> per_channel(params.operands,
+                                                             smaller(channel, OUT_CHANNELS - 1));
   const auto per_pixel = (conv.operands() + offsets.operands).start_load<1, expression::CHANNELS>(has_result);
   release_next_kernel();
   Acc sums[RESULTS] = {};

@@ -92,13 +92,15 @@ template <class A, class... Operands>
 struct LoadedChannel<ChannelValues<A, Operands...>> : Access<Operands, 1, 1>... {
   using Values = ChannelValues<A, Operands...>;
 
-  __device__ __forceinline__ LoadedChannel([[maybe_unused]] const OperandWord* words, [[maybe_unused]] int channel)
+  __device__ __forceinline__ LoadedChannel([[maybe_unused]] const OperandWord* words,
+                                           [[maybe_unused]] int channel)
       : Access<Operands, 1, 1>{{{Operands::address(words)[channel * Operands::Layout::C]}}}... {}
 
   __device__ __forceinline__ Values widened() const {
     Values values{};
     ((values.lanes[Values::FIRST + Operands::INDEX] =
-          widen(static_cast<const Access<Operands, 1, 1>&>(*this).bits.at[0])), ...);
+          widen(static_cast<const Access<Operands, 1, 1>&>(*this).bits.at[0])),
+     ...);
     return values;
   }
 };

@@ -52,16 +52,19 @@ ConvDescriptor extreme_conv(Random& random) {
 }
 
 LinearDescriptor extreme_linear(Random& random) {
-  LinearDescriptor d{.dtype = any_float(random), .in_features = extreme(random, 0), .out_features = extreme(random, 1)};
-  for (i64 axis = random.between(1, 4); axis > 0; --axis) d.rows.push_back(extreme(random, random.one_in(8) ? 0 : 1));
+  LinearDescriptor d{
+      .dtype = any_float(random), .in_features = extreme(random, 0), .out_features = extreme(random, 1)};
+  for (i64 axis = random.between(1, 4); axis > 0; --axis)
+    d.rows.push_back(extreme(random, random.one_in(8) ? 0 : 1));
   if (random.one_in(2)) d.epilogue = {bias, residual};
   return d;
 }
 
 ConvTransposeDescriptor extreme_transposed(Random& random) {
   const ConvDescriptor c = extreme_conv(random);
-  ConvTransposeDescriptor d{c.dtype, c.layout, c.batch, c.in_channels, c.out_channels, c.input, c.kernel, c.stride,
-                            {}, {}, {}, c.dilation, c.groups, c.math, c.epilogue};
+  ConvTransposeDescriptor d{
+      c.dtype, c.layout, c.batch, c.in_channels, c.out_channels, c.input, c.kernel,  c.stride,
+      {},      {},       {},      c.dilation,    c.groups,       c.math,  c.epilogue};
   for (std::size_t axis = 0; axis < d.input.size(); ++axis) {
     d.input[axis] = std::max<i64>(d.input[axis], 1);
     if (random.one_in(2)) d.kernel[axis] = d.stride[axis];
@@ -223,7 +226,9 @@ void check_extremes(Descriptor (*draw)(Random&)) {
 
 TEST_CASE("every valid convolution gets kernels that can be launched") { check_extremes(extreme_conv); }
 TEST_CASE("every valid linear layer gets kernels that can be launched") { check_extremes(extreme_linear); }
-TEST_CASE("every valid transposed convolution gets kernels that can be launched") { check_extremes(extreme_transposed); }
+TEST_CASE("every valid transposed convolution gets kernels that can be launched") {
+  check_extremes(extreme_transposed);
+}
 TEST_CASE("every valid data gradient gets kernels that can be launched") {
   check_extremes(extreme_data_gradient);
 }
