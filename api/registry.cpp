@@ -4,6 +4,7 @@
 // One line for each op. The op's own file defines `read_NAME`.
 // clang-format off
 #define KSTAMP_OPS(OP)       \
+  OP(avg_pool)               \
   OP(conv)                   \
   OP(conv_backward_data)     \
   OP(conv_backward_weight)   \
@@ -14,6 +15,7 @@
   OP(linear)                 \
   OP(max_pool)               \
   OP(pointwise)              \
+  OP(resize)                 \
   OP(roi_align)              \
   OP(roi_align_backward)     \
   OP(roi_pool)               \

@@ -77,7 +77,8 @@ std::string words_of(const Value& value, std::string_view field = {}) {
   for (const auto& [key, item] : value.items()) words.push_back(value.is_object() ? key : words_of(item));
   if (!value.front().is_number()) return join(words, "+");
   const bool is_uniform = std::equal(words.begin() + 1, words.end(), words.begin());
-  const bool is_extent = field == "input" || field == "kernel" || field == "pooled" || field == "rows";
+  const bool is_extent = field == "input" || field == "kernel" || field == "pooled" || field == "rows" ||
+                         field == "shape" || field == "output" || field == "adaptive";
   return is_uniform && !is_extent ? words.front() : join(words, "x");
 }
 

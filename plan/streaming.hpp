@@ -8,12 +8,13 @@
 
 namespace kstamp::detail {
 
-/// A kernel whose threads each start all their loads, wait for them, compute and store.
+/// A kernel whose threads each start many loads, wait for them, compute and store.
 struct Streaming {
   double bytes = 0;         ///< To and from memory, by the whole grid.
   double threads = 0;       ///< In the whole grid.
   double registers = 32;    ///< Of one thread.
   double instructions = 0;  ///< Of one thread.
+  double round_trips = 1;   ///< How often a thread waits for its loads.
 };
 
 inline double streaming_microseconds(const Streaming& kernel, const Target& target) {
@@ -26,8 +27,8 @@ inline double streaming_microseconds(const Streaming& kernel, const Target& targ
   const double bandwidth = 0.9e3 * (target.memory_gb_per_second > 0 ? target.memory_gb_per_second : 2000);
 
   const double resident = sms * std::min(2048.0, 65536 / kernel.registers);
-  const double lifetime =
-      memory_latency + kernel.instructions * cycles_between_instructions / cycles_per_microsecond;
+  const double lifetime = memory_latency * kernel.round_trips +
+                          kernel.instructions * cycles_between_instructions / cycles_per_microsecond;
   const double waves = kernel.threads / resident * lifetime;
   const double issue = kernel.threads * kernel.instructions / (sms * lanes_per_sm * cycles_per_microsecond);
   const double memory = kernel.bytes / bandwidth;

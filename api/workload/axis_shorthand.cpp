@@ -58,19 +58,19 @@ i64 along(const Value& row, std::string_view name, std::size_t axis) {
   return whole >= 1 && whole <= max_int32 ? whole : 1;
 }
 
-void expand_padding(json::Document& document, std::size_t rank, bool has_padding_end) {
+void expand_padding(json::Document& document, std::size_t rank, bool takes_same) {
   Value& row = document.root;
   const Value* padding = json::find(row, "padding");
   if (padding == nullptr || !padding->is_string()) return;
   const std::string word = lower_case(padding->get<std::string>());
-  if (!has_padding_end && word != "valid")
+  if (!takes_same && word != "valid")
     reject_field("padding", "must be a whole number, a list of them or \"valid\", not {}.",
                  json::describe(*padding));
   if (word != "same" && word != "valid") {
     reject_field("padding", "must be a whole number, a list of them, \"same\" or \"valid\", not {}.",
                  json::describe(*padding));
   }
-  if (has_padding_end && json::find(row, "padding_end") != nullptr)
+  if (takes_same && json::find(row, "padding_end") != nullptr)
     reject_field("padding_end", "cannot go with \"padding\": \"{}\", which sets both ends. Keep one.", word);
   if (word == "valid" || rank > max_spatial_axes) {
     row["padding"] = Value::array({0});
@@ -106,7 +106,8 @@ void expand_axis_shorthand(json::Document& row, const OpFields& fields,
                  fixed);
   }
   const std::size_t rank = fixed > 0 || !fields.has("input") ? fixed : expand_input(row.root, stated);
-  if (fields.has("padding")) expand_padding(row, rank, fields.has("padding_end"));
+  // Pooling takes no "same", since its stride is by default its kernel.
+  if (fields.has("padding")) expand_padding(row, rank, fields.has("padding_end") && !fields.has("ceil_mode"));
 }
 
 }  // namespace kstamp::detail

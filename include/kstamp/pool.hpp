@@ -65,4 +65,7 @@ struct AvgPoolDescriptor {
   operator Problem() const;
 };
 
+using AvgPoolArguments = MaxPoolArguments;
+using AvgPoolPlan = OpPlan<AvgPoolDescriptor, AvgPoolArguments>;
+
 }  // namespace kstamp

@@ -1,6 +1,7 @@
 // Bilinear resize. docs/resize.md is the reference.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 
@@ -29,5 +30,15 @@ struct ResizeDescriptor {
 
   operator Problem() const;
 };
+
+/// Both are `[N, spatial..., C]`, or `[N, C, spatial...]` channels-first.
+struct ResizeArguments {
+  Tensor input{};
+  Tensor output{};
+
+  std::array<const Tensor*, 2> slots() const { return {&input, &output}; }
+};
+
+using ResizePlan = OpPlan<ResizeDescriptor, ResizeArguments>;
 
 }  // namespace kstamp

@@ -268,7 +268,7 @@ void check_extents(const Geometry& g, const Call& call) {
   }
 }
 
-Geometry make_geometry(const ConvDescriptor& d, Pass pass, Signature& signature) {
+Geometry make_geometry(const ConvDescriptor& d, Pass pass, Signature& signature, const Dims& output) {
   const Epilogue epilogue(d.epilogue, d.operands, d.dtype);
   Geometry g{.dtype = d.dtype,
              .output_dtype = d.output_dtype.value_or(d.dtype),
@@ -287,7 +287,8 @@ Geometry make_geometry(const ConvDescriptor& d, Pass pass, Signature& signature)
              .dilation = to_triple(d.dilation, 1),
              .epilogue = epilogue.expression()};
   for (std::size_t axis = 0; axis < 3; ++axis) {
-    g.out[axis] = pass == Pass::linear       ? g.in[axis]
+    g.out[axis] = !output.empty()            ? to_triple(output, 1)[axis]
+                  : pass == Pass::linear     ? g.in[axis]
                   : pass == Pass::transposed ? transposed_extent(g, axis)
                                              : output_extent(g, axis, g.in[axis]);
     // A value that nothing depends on must not make another kernel.

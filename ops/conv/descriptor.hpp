@@ -48,8 +48,10 @@ void spell_out(std::string_view field, Dims& values, const Dims& fallback, std::
 /// Checks the descriptor, and writes every per-axis list out in full.
 ConvDescriptor normalised(ConvDescriptor descriptor);
 
-/// For a normalised descriptor. Fills `signature` in too.
-Geometry make_geometry(const ConvDescriptor& descriptor, Pass pass, Signature& signature);
+/// For a normalised descriptor. Fills `signature` in too. `output` has the output's extents where no window
+/// decides them.
+Geometry make_geometry(const ConvDescriptor& descriptor, Pass pass, Signature& signature,
+                       const Dims& output = {});
 
 /// For `Op::at_round_sizes`.
 std::vector<ConvDescriptor> at_round_batches(const ConvDescriptor& descriptor, Rounding rounding);

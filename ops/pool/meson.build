@@ -1,1 +1,1 @@
-library_sources += files('max_pool.cpp')
+library_sources += files('direct.cpp', 'images.cpp', 'op.cpp', 'resize.cpp', 'resize_direct.cpp')

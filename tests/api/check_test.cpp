@@ -23,7 +23,8 @@ std::vector<Expected> expected_of(const Runtime& runtime, const Problem& problem
 TEST_CASE("the kernels of the check compile") {
   const Runtime runtime({.target = Target::named("h100")});
   const std::vector<Problem> problems{
-      ConvDescriptor{.input = {1}, .kernel = {1}, .epilogue = {expr("1 / x")}}, EmbeddingBagDescriptor{}};
+      ConvDescriptor{.input = {1}, .kernel = {1}, .epilogue = {expr("1 / x")}}, EmbeddingBagDescriptor{},
+      AvgPoolDescriptor{.input = {1}, .kernel = {1}}, ResizeDescriptor{.input = {1}, .output = {1}}};
   std::vector<jit::KernelSpec> kernels = detail::TensorTools::kernels();
   for (const Problem& problem : problems) kernels.push_back(Access::op(problem).reference({}).kernel);
   for (const jit::KernelSpec& kernel : kernels)

@@ -33,6 +33,16 @@ double by_definition(Function function, double x, double b, double c) {
   case Function::log: return std::log(x);
   case Function::sin: return std::sin(x);
   case Function::cos: return std::cos(x);
+  case Function::log1p: return std::log1p(x);
+  case Function::tan: return std::tan(x);
+  case Function::asin: return std::asin(x);
+  case Function::acos: return std::acos(x);
+  case Function::atan: return std::atan(x);
+  case Function::sinh: return std::sinh(x);
+  case Function::cosh: return std::cosh(x);
+  case Function::asinh: return std::asinh(x);
+  case Function::acosh: return std::acosh(x);
+  case Function::atanh: return std::atanh(x);
   case Function::erf: return std::erf(x);
   case Function::tanh: return std::tanh(x);
   case Function::softplus: return softplus;
@@ -50,6 +60,7 @@ double by_definition(Function function, double x, double b, double c) {
   case Function::mul: return x * b;
   case Function::div: return x / b;
   case Function::pow: return std::pow(x, b);
+  case Function::fmod: return std::fmod(x, b);
   case Function::min: return has_nan ? not_a_number : std::min(x, b);
   case Function::max: return has_nan ? not_a_number : std::max(x, b);
   case Function::prelu: return x < 0 ? x * b : x;

@@ -4,9 +4,9 @@
 #include <limits>
 #include <numeric>
 
-#include "plan/cost_model.hpp"
 #include "tests/support/expected.hpp"
 #include "tests/support/throws.hpp"
+#include "tests/support/tiles.hpp"
 #include "tests/support/views.hpp"
 
 namespace kstamp::test {
@@ -133,15 +133,6 @@ PointwiseDescriptor random_pointwise(Random& random, bool is_transposed, i64 mos
     }
   }
   return d;
-}
-
-std::vector<Tile> tiles_of(const Problem& problem, std::string_view strategy, const Target& target) {
-  std::vector<Tile> tiles;
-  detail::for_each_choice(detail::Access::op(problem), target, {}, [&](const detail::Choice& choice) {
-    if (choice.strategy == strategy) tiles.push_back(choice.tile);
-    return false;
-  });
-  return tiles;
 }
 
 KERNEL_TEST("random pointwise problems are right in every strategy, at their batch and a smaller one") {

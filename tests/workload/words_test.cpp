@@ -79,7 +79,7 @@ TEST_CASE("pooling takes the shorthand and the words that a convolution does") {
   CHECK(refused(pool(R"("input": [9, 9], "kernel": 3, "layout": "NCDHW")"), {"which is 3-D"}));
   CHECK(refused(pool(R"("input": [9, 9], "kernel": 3, "padding": "same")"), {R"(or "valid", not "same")"}));
   CHECK(refused(pool(R"("input": [9, 9], "kernel": 3, "padding": [1, 1, 0, 0])"),
-                {"both ends of an axis alike"}));
+                {R"(those after as "padding_end")"}));
   CHECK(refused(R"({"op": "max_pool2d"})", {R"(Did you mean "max_pool"?)"}));
   CHECK(refused(R"({"op": "roi_pool", "layout": "NCL"})", {"always 2-D"}));
 }
