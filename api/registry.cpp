@@ -11,13 +11,17 @@
   OP(embedding_bag)          \
   OP(embedding_bag_backward) \
   OP(fold_batch_norm)        \
+  OP(group_norm)             \
+  OP(layer_norm)             \
   OP(linear)                 \
   OP(max_pool)               \
   OP(pointwise)              \
+  OP(reduce)                 \
   OP(roi_align)              \
   OP(roi_align_backward)     \
   OP(roi_pool)               \
-  OP(roi_pool_backward)
+  OP(roi_pool_backward)      \
+  OP(softmax)
 // clang-format on
 
 namespace kstamp::detail {

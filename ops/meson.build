@@ -6,6 +6,7 @@ families = [
   'embedding_bag',
   'pointwise',
   'pool',
+  'reduce',
   'roi',
 ]
 

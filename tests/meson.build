@@ -64,6 +64,8 @@ test_files = [
   'pointwise/functions_test.cpp',
   'pointwise/pointwise_test.cpp',
   'pool/max_pool_test.cpp',
+  'reduce/cases_test.cpp',
+  'reduce/random_test.cpp',
   'roi/backward_test.cpp',
   'roi/cases_test.cpp',
   'roi/dynamic_test.cpp',

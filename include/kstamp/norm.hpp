@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "kstamp/epilogue.hpp"
+#include "kstamp/epilogue_arguments.hpp"
 #include "kstamp/plan.hpp"
 
 namespace kstamp {
@@ -31,6 +31,9 @@ struct GroupNormDescriptor {
   operator Problem() const;
 };
 
+using GroupNormArguments = EpilogueArguments;
+using GroupNormPlan = OpPlan<GroupNormDescriptor, GroupNormArguments>;
+
 /// Normalises over the last `axes` axes. The epilogue's channels are the last axis, and its images the first.
 struct LayerNormDescriptor {
   DType dtype = DType::f16;
@@ -47,5 +50,8 @@ struct LayerNormDescriptor {
 
   operator Problem() const;
 };
+
+using LayerNormArguments = EpilogueArguments;
+using LayerNormPlan = OpPlan<LayerNormDescriptor, LayerNormArguments>;
 
 }  // namespace kstamp

@@ -1,11 +1,12 @@
 // Mean, sum, max, min and softmax over axes. docs/reduce.md is the reference.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "kstamp/epilogue.hpp"
+#include "kstamp/epilogue_arguments.hpp"
 #include "kstamp/plan.hpp"
 
 namespace kstamp {
@@ -29,6 +30,9 @@ struct ReduceDescriptor {
   operator Problem() const;
 };
 
+using ReduceArguments = EpilogueArguments;
+using ReducePlan = OpPlan<ReduceDescriptor, ReduceArguments>;
+
 struct SoftmaxDescriptor {
   DType dtype = DType::f16;
   Dims shape{};  ///< The first extent is an upper bound, unless it is among `axes`.
@@ -40,5 +44,14 @@ struct SoftmaxDescriptor {
 
   operator Problem() const;
 };
+
+struct SoftmaxArguments {
+  Tensor input{};
+  Tensor output{};  ///< It may be the input itself.
+
+  std::array<const Tensor*, 2> slots() const { return {&input, &output}; }
+};
+
+using SoftmaxPlan = OpPlan<SoftmaxDescriptor, SoftmaxArguments>;
 
 }  // namespace kstamp
