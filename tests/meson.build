@@ -69,6 +69,8 @@ test_files = [
   'pointwise/pointwise_test.cpp',
   'pool/pool_test.cpp',
   'pool/resize_test.cpp',
+  'reduce/cases_test.cpp',
+  'reduce/random_test.cpp',
   'roi/backward_test.cpp',
   'roi/cases_test.cpp',
   'roi/dynamic_test.cpp',
