@@ -1,7 +1,6 @@
 // Where a value lives: on the host, in the graph, or in both.
 #include "graph/onnx/builder.hpp"
 
-#include "base/json.hpp"
 #include "base/printable.hpp"
 #include "graph/onnx/limits.hpp"
 
@@ -76,7 +75,7 @@ Value Builder::weight(std::string_view name, Type type, const Dims& shape,
                       std::shared_ptr<const std::byte> bytes) {
   ValueState state = *constant(type, shape, std::move(bytes));
   if (is_kernel_float(type) && !shape.empty() && state.count() > 0) {
-    state.weights.emplace_back(name);
+    state.weights.push_back(std::make_shared<const std::string>(name));
   } else {
     compile_in(std::string(name));
   }
@@ -125,7 +124,7 @@ Numbers Builder::elements(const Value& value) {
 
 Numbers Builder::read(const Value& value, std::string_view role) {
   if (!value->is_known()) refuse("its {} must be constant, or computed from shapes alone", role);
-  for (const std::string& weight : value->weights) compile_in(weight);
+  for (const auto& weight : value->weights) compile_in(*weight);
   return elements(value);
 }
 
@@ -155,7 +154,7 @@ Id Builder::node_of(const Value& value) {
     for (const Number& number : numbers) depend_on(number);
     weight.data = encoded(type_of(weight.dtype), numbers);
   }
-  value->node = add_node(weight, {}, weight.replaceable ? value->weights[0] : name_);
+  value->node = add_node(weight, {}, weight.replaceable ? *value->weights[0] : name_);
   placed_.push_back(value);
   return *value->node;
 }
@@ -172,12 +171,14 @@ Value Builder::make(Type type, const Dims& shape, const Values& inputs, const Fo
     needs_host = needs_host || !kernels_compute(input->type);
     largest = std::max(largest, input->count());
     result.follows_batch = result.follows_batch || input->follows_batch;
-    if (folds) result.weights.insert(result.weights.end(), input->weights.begin(), input->weights.end());
+    result.weights.insert(result.weights.end(), input->weights.begin(), input->weights.end());
   }
+  std::ranges::sort(result.weights, {}, [](const auto& name) -> const std::string& { return *name; });
+  result.weights.erase(std::unique(result.weights.begin(), result.weights.end()), result.weights.end());
   if (folds && needs_host) {
     if (largest > max_host_elements)
       refuse("it computes {} elements on the host, but the limit is {}", largest, max_host_elements);
-    for (const std::string& weight : result.weights) compile_in(weight);
+    for (const auto& weight : result.weights) compile_in(*weight);
     result.weights.clear();
   } else if (!result.weights.empty()) {
     folds = folds && largest <= shape_like_elements && result.weights.size() <= shape_like_weights;

@@ -188,7 +188,13 @@ std::vector<std::string> operator_names() {
 
 const Operator& find_operator(std::string_view name, std::span<const AttributeProto> attributes) {
   const auto found = operator_table().find(name);
-  if (found == operator_table().end()) refuse("the operator is not supported");
+  if (found == operator_table().end()) {
+    for (const auto& entry : operator_table()) {
+      if (name.size() == entry.first.size() && lower_case(name) == lower_case(entry.first))
+        refuse("the operator is spelled {}", entry.first);
+    }
+    refuse("the operator is not supported");
+  }
   for (auto attribute = attributes.begin(); attribute != attributes.end(); ++attribute) {
     check_attribute(*found->second, *attribute);
     expect(std::ranges::find(attributes, attribute->name, &AttributeProto::name) == attribute,

@@ -73,9 +73,8 @@ List filter_kernel(const Call& call) {
 }
 
 Value with_bias(const Call& call, const Value& y) {
-  return call.has(2)
-             ? call.builder.apply(Function::add, {y, per_channel(call.builder, call.in(2), y, "bias")})
-             : y;
+  if (!call.has(2)) return y;
+  return call.builder.apply(Function::add, {y, per_channel(call.builder, call.in(2), y, "bias")});
 }
 
 Value conv_op(Call& call) {
@@ -132,10 +131,11 @@ Value gemm_op(Call& call) {
   const double alpha = call.real("alpha", 1), beta = call.real("beta", 1);
   if (alpha != 1) y = b.apply(Function::mul, {y, alpha});
   if (!call.has(2) || beta == 0) return y;
-  const Value& bias = call.in(2);
+  Value bias = call.in(2);
   expect(broadcast(y->shape, bias->shape) == y->shape, "the bias {} does not broadcast to {}",
          to_string(bias->shape), to_string(y->shape));
-  return b.apply(Function::add, {y, beta == 1 ? bias : b.apply(Function::mul, {bias, beta})});
+  if (beta != 1) bias = b.apply(Function::mul, {bias, beta});
+  return b.apply(Function::add, {y, bias});
 }
 
 Value mat_mul_op(Call& call) {
@@ -173,6 +173,15 @@ Pool pool_of(const Call& call, bool is_max) {
   return {is_max, sliding_window(call, *kernel), ceil_mode};
 }
 
+/// How far the last window reaches past the padding, as it may with ceil_mode.
+i64 overhang(const Pool& pool, const Value& x, std::size_t axis) {
+  const Window& w = pool.window;
+  const i64 end = x->shape[2 + axis] + w.padding[axis],
+            room = end + w.padding_end[axis] - window_reach(w, axis);
+  const i64 last = -floor_div(-room, w.stride[axis]) * w.stride[axis];
+  return pool.ceil_mode && last >= 0 && last < end ? last - room : 0;
+}
+
 Value max_pool_op(Call& call) {
   if (call.wants(1)) refuse("its Indices are read, but only the maxima are supported");
   return call.builder.add(pool_of(call, true), {call.in(0)});
@@ -181,6 +190,13 @@ Value max_pool_op(Call& call) {
 Value average_pool_op(Call& call) {
   Pool pool = pool_of(call, false);
   pool.count_include_pad = call.flag("count_include_pad");
+  // ONNX's reference counts the overhang, and PyTorch does not. PyTorch decides for the pools that it has.
+  const bool is_dilated = std::ranges::max(pool.window.dilation) > 1;
+  for (std::size_t i = 0; i < pool.window.kernel.size(); ++i) {
+    if (is_dilated && pool.count_include_pad && overhang(pool, call.in(0), i) > 0)
+      refuse(
+          "a dilated window passes the padding with count_include_pad, and runtimes disagree on its divisor");
+  }
   return call.builder.add(pool, {call.in(0)});
 }
 
@@ -194,11 +210,8 @@ Value lp_pool_op(Call& call) {
   double taps = 1;
   for (std::size_t i = 0; i < w.kernel.size(); ++i) {
     taps *= real(w.kernel[i]);
-    if (!pool.ceil_mode) continue;
-    // The mean must divide every window by all its taps, so the last one's overhang becomes padding.
-    const i64 start = x->shape[2 + i] + w.padding[i], room = start + w.padding_end[i] - window_reach(w, i);
-    const i64 last = -floor_div(-room, w.stride[i]) * w.stride[i];
-    if (last >= 0 && last < start) w.padding_end[i] += last - room;
+    // The mean must divide every window by all its taps.
+    w.padding_end[i] += overhang(pool, x, i);
   }
   const Value mean = b.add(pool, {power(b, b.apply(Function::abs, {b.cast(x, Type::f32)}), p)});
   return b.cast(power(b, b.apply(Function::mul, {mean, taps}), 1 / p), x->type);

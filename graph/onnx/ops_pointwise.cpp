@@ -30,6 +30,7 @@ template <F function>
 Value variadic(Call& call) {
   call.same_types();
   Value result = call.in(0);
+  call.builder.spend(16 * std::ssize(call.inputs));
   for (std::size_t i = 1; i < call.inputs.size(); ++i)
     result = call.builder.apply(function, {result, call.in(i)});
   return result;
@@ -69,7 +70,8 @@ Value is_inf_op(Call& call) {
   const Value& x = call.floats(0);
   const bool positive = call.flag("detect_positive", true), negative = call.flag("detect_negative", true);
   if (!positive && !negative) return b.apply(F::less, {x, x});
-  const Value probe = !negative ? x : b.apply(positive ? F::abs : F::neg, {x});
+  Value probe = x;
+  if (negative) probe = b.apply(positive ? F::abs : F::neg, {x});
   return b.apply(F::equal, {probe, std::numeric_limits<double>::infinity()});
 }
 
@@ -118,7 +120,8 @@ Value prelu_op(Call& call) {
 }
 
 Value times(Builder& b, const Value& x, double factor) {
-  return factor == 1 ? x : b.apply(F::mul, {x, factor});
+  if (factor == 1) return x;
+  return b.apply(F::mul, {x, factor});
 }
 
 Value hard_sigmoid_op(Call& call) {
@@ -280,7 +283,8 @@ Value power(Builder& builder, const Value& x, double exponent) {
   if (exponent == -0.5 || exponent == -1) return builder.apply(F::div, {1.0, power(builder, x, -exponent)});
   if (exponent != 2 && exponent != 3 && exponent != 4) return builder.apply(F::pow, {x, exponent});
   const Value square = builder.apply(F::mul, {x, x});
-  return exponent == 2 ? square : builder.apply(F::mul, {square, exponent == 3 ? x : square});
+  if (exponent == 2) return square;
+  return builder.apply(F::mul, {square, exponent == 3 ? x : square});
 }
 
 std::span<const Operator> pointwise_operators() { return pointwise_table; }

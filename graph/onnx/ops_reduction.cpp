@@ -146,8 +146,8 @@ Value mean_variance_normalization_op(Call& call) {
 
 /// `shift` may be null.
 Value affine(Builder& b, const Value& x, const Value& scale, const Value& shift) {
-  const Value scaled = b.apply(Function::mul, {x, scale});
-  Value result = shift ? b.apply(Function::add, {scaled, shift}) : scaled;
+  Value result = b.apply(Function::mul, {x, scale});
+  if (shift) result = b.apply(Function::add, {result, shift});
   expect(result->shape == x->shape, "its scale or bias does not broadcast to {}", to_string(x->shape));
   return result;
 }

@@ -173,7 +173,8 @@ Value resize_op(Call& call) {
     all.divisor.push_back(c.divisor);
   }
   if (!changes) return x;
-  return is_linear ? call.builder.add(spatial, {call.floats(0)}) : call.builder.resample(x, all);
+  if (is_linear) return call.builder.add(spatial, {call.floats(0)});
+  return call.builder.resample(x, all);
 }
 
 // Resize's `cubic_coeff_a`, `extrapolation_value` and `roi` serve only the modes that are refused. For linear

@@ -207,7 +207,8 @@ class Translator {
       try {
         results = results_of(node, scope);
       } catch (const ShapedRefusal& refusal) {
-        results = {builder_.input(label_of(node), refusal.type, refusal.shape)};
+        if (is_kernel_float(refusal.type) && count_of(refusal.shape) > 0)
+          results = {builder_.input(label_of(node), refusal.type, refusal.shape)};
         throw;
       }
     });

@@ -38,7 +38,7 @@ struct ValueState {
   std::shared_ptr<const std::byte> bytes{};
   std::shared_ptr<const Numbers> numbers{};
   /// The replaceable weights that those elements come from. While there are any, kernels must read `node`.
-  std::vector<std::string> weights{};
+  std::vector<std::shared_ptr<const std::string>> weights{};
   /// A constant gets its node when a kernel first needs it.
   mutable std::optional<Id> node{};
   bool follows_batch = false;     ///< Its first extent may shrink with the batch.

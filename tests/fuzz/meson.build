@@ -1,5 +1,5 @@
 # scripts/fuzz builds these, with clang.
-foreach reader : ['bundle', 'entry', 'workload']
+foreach reader : ['bundle', 'entry', 'onnx', 'workload']
   executable(
     reader + '_fuzz',
     reader + '_fuzz.cpp',
