@@ -7,6 +7,20 @@
 #include "base/text.hpp"
 
 namespace kstamp::graph {
+namespace {
+
+Dims strides_with_axis_1_innermost(const Dims& shape) {
+  Dims strides = shape;
+  strides[1] = 1;
+  strides[0] = shape[1];
+  for (std::size_t axis = shape.size(); axis-- > 2;) {
+    strides[axis] = strides[0];
+    strides[0] *= shape[axis];
+  }
+  return strides;
+}
+
+}  // namespace
 
 detail::Signature signature_of(const Argument& argument, const TensorLayout& layout) {
   detail::Signature signature;
@@ -21,15 +35,17 @@ detail::Signature signature_of(const Argument& argument, const TensorLayout& lay
   return signature;
 }
 
-std::vector<Argument> arguments_of(const Graph& graph, const TensorLayouts& layouts) {
+std::vector<Argument> arguments_of(const Graph& graph, const TensorLayouts& layouts, bool channels_last) {
   if (graph.outputs.empty()) fail(ErrorKind::invalid_problem, "the network has no output");
   std::vector<Argument> arguments;
   std::set<std::string> names;
   const auto add = [&](const std::string& name, const Node& node, bool is_output) {
     const auto given = layouts.find(name);
     const Argument plain{.name = name, .dtype = node.dtype, .shape = node.shape, .is_output = is_output};
-    arguments.push_back(
-        signature_of(plain, given == layouts.end() ? TensorLayout{} : given->second).arguments()[0]);
+    TensorLayout layout = given == layouts.end() ? TensorLayout{} : given->second;
+    if (channels_last && layout.strides.empty() && node.shape.size() >= 3)
+      layout.strides = strides_with_axis_1_innermost(node.shape);
+    arguments.push_back(signature_of(plain, layout).arguments()[0]);
     arguments.back().name = name;
     names.insert(name);
   };

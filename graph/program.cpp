@@ -50,10 +50,10 @@ std::vector<Lifetime> lifetimes_of(const Program& program) {
   return lifetimes;
 }
 
-Program lower(const Graph& rewritten, const TensorLayouts& layouts, Math math, bool optimize) {
+Program lower(const Graph& rewritten, const NetworkOptions& options, bool optimize) {
   Program program{.graph = prune(rewritten)};
   const Graph& graph = program.graph;
-  program.arguments = arguments_of(graph, layouts);
+  program.arguments = arguments_of(graph, options.tensors, options.channels_last);
   program.batching = find_batching(graph);
   for (Id id = 0; id < graph.size(); ++id) {
     if (graph[id].as<Input>() != nullptr)
@@ -64,7 +64,7 @@ Program lower(const Graph& rewritten, const TensorLayouts& layouts, Math math, b
 
   const Fusion fusion = fuse(graph, optimize);
   Placement placement = place(graph, fusion, program.batching, program.arguments, optimize);
-  program.steps = make_steps(graph, placement, math);
+  program.steps = make_steps(graph, placement, options.math);
   const auto run_steps = std::ranges::stable_partition(
       program.steps, [](const ProgramStep& step) { return step.launch.prepares; });
   program.first_run_step = program.steps.size() - run_steps.size();
@@ -80,11 +80,11 @@ Program compile(const Graph& graph, const NetworkOptions& options) {
   for (const auto pass :
        {simplify, match_activations, match_norms, widen_squares, sink_views, legalize, copy_filters})
     rewritten = pass(rewritten);
-  return lower(rewritten, options.tensors, options.math, true);
+  return lower(rewritten, options, true);
 }
 
 Program compile_unfused(const Graph& graph, const NetworkOptions& options) {
-  return lower(legalize(convert(with_options(graph, options), DType::f32, true)), {}, options.math, false);
+  return lower(legalize(convert(with_options(graph, options), DType::f32, true)), {.math = options.math}, false);
 }
 
 }  // namespace kstamp::graph

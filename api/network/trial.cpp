@@ -112,4 +112,21 @@ Timing measure(const NetworkPlan& plan, const HostTensors& inputs, std::uint64_t
   return timing;
 }
 
+std::vector<Timing> measure_launches(const NetworkPlan& plan) {
+  jit::Device& device = detail::attach_device(detail::NetworkPlanAccess::compiled(plan).runtime);
+  const jit::Memory memory = device.allocate(plan.prepared_size());
+  const NetworkPlan prepared = plan.prepare({memory.get(), plan.prepared_size()});
+  std::map<std::pair<std::string, std::size_t>, Timing> known;
+  std::vector<Timing> timings(prepared.plans().size());
+  for (std::size_t i = 0; i < timings.size(); ++i) {
+    if (plan.schedule().launches[i].prepares) continue;
+    // A plan that repacks its weights in each run has a larger workspace than its prepared twin.
+    const Plan& launch = prepared.plans()[i];
+    const auto [entry, is_new] = known.try_emplace({launch.problem().to_json(), launch.workspace_size()});
+    if (is_new) entry->second = measure(launch);
+    timings[i] = entry->second;
+  }
+  return timings;
+}
+
 }  // namespace kstamp

@@ -1,4 +1,5 @@
 // Splits a workload into rows.
+#include "api/network/workload.hpp"
 #include "api/workload/row.hpp"
 #include "api/workload/source.hpp"
 #include "base/encoding.hpp"
@@ -77,6 +78,7 @@ std::vector<WorkloadRow> parse_workload(std::string bytes, const std::string& fi
 }  // namespace detail
 
 std::vector<WorkloadRow> read_workload(const std::string& path) {
+  if (detail::is_onnx_path(path)) return detail::read_onnx_workload(path);
   return detail::parse_workload(detail::read_workload_bytes(path), path);
 }
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "api/workload/axis_shorthand.hpp"
+#include "api/workload/field.hpp"
 #include "api/workload/row.hpp"
 #include "base/json_document.hpp"
 #include "base/printable.hpp"
@@ -16,101 +17,6 @@ namespace {
 
 using json::Value;
 using Names = std::vector<std::string>;
-
-std::string advice_or_suggestion(std::string_view advice, std::string_view given, const Names& valid) {
-  return advice.empty() ? suggest(given, valid) : std::string(advice);
-}
-
-/// A value of a row, and where it stands there.
-class Field {
- public:
-  /// The row itself.
-  explicit Field(const json::Document& row) : Field(row, row.root, {}, {}) {}
-
-  const Value& value() const { return value_; }
-  const std::string& key() const { return path_.back(); }
-  Field member(const std::string& key) const {
-    return child(value_.at(key), key, path_.empty() ? key : name_ + "." + key);
-  }
-
-  [[noreturn]] void reject(const std::string& message, ErrorKind kind = ErrorKind::invalid_problem) const {
-    throw json::LineError(kind, row_.line_of(path_), message);
-  }
-
-  [[noreturn]] void must_be(std::string_view wanted) const {
-    reject(text("{} must be {}, not {}.", json::excerpt(name_), wanted, row_.describe(value_)));
-  }
-
-  i64 integer() const {
-    if (const std::optional<i64> whole = json::whole(value_)) return *whole;
-    must_be(value_.is_number() && std::abs(number()) >= 0x1p53 ? "an integer of at most 64 bits, in digits"
-                                                               : "a whole number");
-  }
-
-  double number() const { return checked(value_.is_number(), "a number").get<double>(); }
-  bool flag() const { return checked(value_.is_boolean(), "true or false").get<bool>(); }
-  std::string string() const { return checked(value_.is_string(), "a string").get<std::string>(); }
-
-  /// A list's items; any other value stands for a list of one.
-  std::vector<Field> items() const {
-    if (!value_.is_array()) return {*this};
-    std::vector<Field> items;
-    for (const Value& item : value_) items.push_back(child(item, std::to_string(items.size()), name_));
-    return items;
-  }
-
-  /// An object's members, less those that are null.
-  std::vector<Field> members(std::string_view wanted) const {
-    std::vector<Field> members;
-    for (const auto& [key, item] : checked(value_.is_object(), wanted).items()) {
-      if (!item.is_null()) members.push_back(member(key));
-    }
-    return members;
-  }
-
-  Dims dims() const {
-    const std::vector<Field> values = items();
-    if (values.size() > Dims::max_rank) {
-      reject(text("{} has {} values, but no tensor has more than {} axes.", json::excerpt(name_),
-                  values.size(), Dims::max_rank));
-    }
-    Dims dims;
-    for (const Field& item : values) dims.push_back(item.integer());
-    return dims;
-  }
-
-  /// The position of `word` among `valid`, in any letter case.
-  std::size_t index_of(const std::string& word, const Names& valid) const {
-    const auto found = std::find(valid.begin(), valid.end(), lower_case(word));
-    if (found != valid.end()) return static_cast<std::size_t>(found - valid.begin());
-    reject(text("{} cannot be {}. {}", json::excerpt(name_), json::excerpt(word),
-                advice_or_suggestion(advice_on_value(name_, word), word, valid)));
-  }
-
-  [[noreturn]] void reject_unknown(const Names& valid, std::string_view advice = {}) const {
-    reject(text("unknown field {}. {}", json::excerpt(name_), advice_or_suggestion(advice, key(), valid)));
-  }
-
- private:
-  Field(const json::Document& row, const Value& value, json::Path path, std::string name)
-      : row_(row), value_(value), path_(std::move(path)), name_(std::move(name)) {}
-
-  Field child(const Value& value, std::string key, std::string name) const {
-    json::Path path = path_;
-    path.push_back(std::move(key));
-    return {row_, value, std::move(path), std::move(name)};
-  }
-
-  const Value& checked(bool has_right_type, std::string_view wanted) const {
-    if (!has_right_type) must_be(wanted);
-    return value_;
-  }
-
-  const json::Document& row_;
-  const Value& value_;
-  json::Path path_;
-  std::string name_;  ///< For messages, with no list indices: `tensors.input.align`.
-};
 
 EpilogueStep read_step(const Field& step) {
   static const Names names = step_names();
@@ -137,12 +43,6 @@ EpilogueStep read_step(const Field& step) {
   return read;
 }
 
-int read_choice(const Field& field, std::span<const Spelling> spellings) {
-  Names valid;
-  for (const Spelling& spelling : spellings) valid.emplace_back(spelling.word);
-  return spellings[field.index_of(field.string(), valid)].value;
-}
-
 EpilogueOperand read_operand(const Field& tensor) {
   EpilogueOperand operand;
   for (const Field& field : tensor.members(R"(an object such as {"per": "channel", "dtype": "f32"})")) {
@@ -155,20 +55,6 @@ EpilogueOperand read_operand(const Field& tensor) {
     }
   }
   return operand;
-}
-
-TensorLayout read_tensor_layout(const Field& tensor) {
-  TensorLayout layout;
-  for (const Field& field : tensor.members(R"(an object such as {"strides": [64, 1], "align": 2})")) {
-    if (field.key() == "strides") {
-      layout.strides = field.dims();
-    } else if (field.key() == "align") {
-      layout.align = field.integer();
-    } else {
-      field.reject_unknown({"strides", "align"});
-    }
-  }
-  return layout;
 }
 
 class RowReader final : public Fields {
@@ -260,11 +146,7 @@ class RowReader final : public Fields {
         tile[constant.key()] = constant.integer();
       }
     }
-    if (const auto field = take("tensors")) {
-      for (const Field& tensor : field->members(R"(an object such as {"input": {"align": 2}})")) {
-        tensors[tensor.key()] = read_tensor_layout(tensor);
-      }
-    }
+    if (const auto field = take("tensors")) tensors = read_tensor_layouts(*field);
   }
 
  private:

@@ -39,11 +39,43 @@ void check_given(const std::set<std::string>& symbols, const Sizes& sizes) {
   }
 }
 
+const ValueInfoProto& input_named(const std::vector<const ValueInfoProto*>& needed, const std::string& name) {
+  if (name.empty() && needed.size() == 1) return *needed[0];
+  std::vector<std::string> shown;
+  for (const ValueInfoProto* input : needed) {
+    if (input->name == name) return *input;
+    if (shown.size() < listed_sizes) shown.push_back(printable(input->name));
+  }
+  if (needed.empty()) fail(ErrorKind::invalid_problem, "its outputs depend on no input");
+  if (name.empty())
+    fail(ErrorKind::invalid_problem, "it has {} inputs, so name the one that is given: {}", needed.size(), join(shown));
+  fail(ErrorKind::invalid_problem, "it reads no input {}. {}", json::excerpt(name), suggest(name, shown));
+}
+
+/// Adds the symbolic sizes that an input's whole shape gives, and checks the rest of that shape.
+void take_sizes(const ValueInfoProto& input, const Dims& shape, Sizes& sizes) {
+  if (!input.shape) return;
+  if (shape.size() != input.shape->size()) {
+    fail(ErrorKind::invalid_problem, "the input {} has {} axes, but is given the shape {}",
+         json::excerpt(input.name), input.shape->size(), to_string(shape));
+  }
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const std::optional<i64> fixed = (*input.shape)[axis].value;
+    const i64 wanted = fixed ? *fixed : sizes.emplace(symbol_of(input, axis), shape[axis]).first->second;
+    if (wanted == shape[axis]) continue;
+    fail(ErrorKind::invalid_problem, "the input {} is given the shape {}, but its axis {}{} must be {}",
+         json::excerpt(input.name), to_string(shape), axis,
+         fixed ? "" : text(", the size {},", json::excerpt(symbol_of(input, axis))), wanted);
+  }
+}
+
 }  // namespace
 
 std::vector<std::vector<i64>> input_shapes(const GraphProto& graph,
                                            const std::vector<const ValueInfoProto*>& needed,
-                                           const Sizes& sizes) {
+                                           const OnnxOptions& options) {
+  Sizes sizes = options.sizes;
+  for (const auto& [name, shape] : options.shapes) take_sizes(input_named(needed, name), shape, sizes);
   std::set<std::string> symbols;
   Sizes values = sizes;
   for (const ValueInfoProto& input : graph.inputs) {

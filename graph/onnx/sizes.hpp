@@ -5,6 +5,7 @@
 #include <string>
 
 #include "graph/onnx/model.hpp"
+#include "kstamp/network.hpp"
 
 namespace kstamp::graph::onnx {
 
@@ -14,6 +15,6 @@ using Sizes = std::map<std::string, i64>;
 /// first extent is 1 by default. Throws `invalid_problem` for a size that is not set or that the model lacks.
 std::vector<std::vector<i64>> input_shapes(const GraphProto& graph,
                                            const std::vector<const ValueInfoProto*>& needed,
-                                           const Sizes& sizes);
+                                           const OnnxOptions& options);
 
 }  // namespace kstamp::graph::onnx

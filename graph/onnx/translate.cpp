@@ -117,7 +117,7 @@ class Translator {
       if (scope.order.uses.contains(input.name) && !scope.initializers.contains(input.name))
         needed.push_back(&input);
     }
-    const std::vector<List> shapes = input_shapes(model_.graph, needed, options_.sizes);
+    const std::vector<List> shapes = input_shapes(model_.graph, needed, options_);
     for (std::size_t i = 0; i < needed.size(); ++i) {
       const ValueInfoProto& input = *needed[i];
       Value& value = scope.values[input.name];
@@ -140,7 +140,7 @@ class Translator {
         return false;
       }
       // Shapes that do not fit are the file's fault unless the caller chose sizes.
-      const bool blames_file = error.kind() == ErrorKind::invalid_problem && options_.sizes.empty();
+      const bool blames_file = error.kind() == ErrorKind::invalid_problem && options_.sizes.empty() && options_.shapes.empty();
       throw Fatal{{blames_file ? ErrorKind::bad_file : error.kind(),
                    text("{} ({}): {}", json::excerpt(name), printable(kind), error.what())}};
     }

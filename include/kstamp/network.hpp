@@ -25,6 +25,8 @@ struct OnnxOptions {
   std::map<std::string, std::int64_t> sizes{};
   /// Names of values, in place of the model's own outputs. Nodes that they do not need are ignored.
   std::vector<std::string> outputs{};
+  /// Whole shapes of inputs by name, which set the symbolic sizes in them. The empty name is the only input.
+  std::map<std::string, Dims> shapes{};
 };
 
 using Attribute =

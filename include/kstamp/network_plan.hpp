@@ -13,6 +13,7 @@
 #include "kstamp/network.hpp"
 #include "kstamp/plan.hpp"
 #include "kstamp/trial.hpp"
+#include "kstamp/workload.hpp"
 
 namespace kstamp {
 
@@ -28,6 +29,8 @@ struct NetworkOptions {
   Math math = Math::exact;  ///< For f32 convolutions and linear layers.
   /// Strides and alignment of inputs and outputs, by name. By default they are dense in their own shape.
   TensorLayouts tensors{};
+  /// Inputs and outputs of three or more axes have axis 1 innermost in memory, unless `tensors` gives strides.
+  bool channels_last = false;
 };
 
 /// One problem of a network, with the nodes that it computes.
@@ -47,6 +50,10 @@ struct NetworkSchedule {
 
 /// Runs the graph's passes, and compiles nothing. Throws, with every such node, if some cannot be compiled.
 NetworkSchedule schedule(const Network& network, const NetworkOptions& options = {});
+
+/// A row for each distinct problem, named after its first node. `count` is its launches in one run, so a
+/// problem that only prepares weights has 0. `line` counts the rows from 1.
+std::vector<WorkloadRow> workload_of(const NetworkSchedule& schedule);
 
 /// Tensors in host memory, by the name of a weight. Each is dense, and has the weight's own type and shape.
 using Weights = std::map<std::string, Tensor>;
@@ -109,5 +116,9 @@ CheckResult check(const NetworkPlan& plan, const HostTensors& inputs = {}, std::
 
 /// The median time of a run in a CUDA graph. Operations and bytes are the sums over its launches.
 Timing measure(const NetworkPlan& plan, const HostTensors& inputs = {}, std::uint64_t seed = 0);
+
+/// The time of each of the schedule's launches alone, as `measure` gives it for a `Plan`. It is 0 for those
+/// that prepare.
+std::vector<Timing> measure_launches(const NetworkPlan& plan);
 
 }  // namespace kstamp

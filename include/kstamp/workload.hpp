@@ -17,7 +17,8 @@ struct WorkloadRow {
   std::int64_t line = 0;
 };
 
-/// Throws `Error` with the file, the line and the field for anything wrong.
+/// Throws `Error` with the file, the line and the field for anything wrong. A path that ends in `.onnx` gives
+/// the `workload_of` that network, with default options.
 std::vector<WorkloadRow> read_workload(const std::string& path);
 
 }  // namespace kstamp

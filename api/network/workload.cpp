@@ -1,0 +1,34 @@
+#include "api/network/workload.hpp"
+
+#include "base/printable.hpp"
+#include "base/text.hpp"
+
+namespace kstamp {
+
+std::vector<WorkloadRow> workload_of(const NetworkSchedule& schedule) {
+  std::vector<WorkloadRow> rows;
+  std::map<std::string, std::size_t> index_of_row;
+  for (const NetworkLaunch& launch : schedule.launches) {
+    const auto [entry, is_new] = index_of_row.try_emplace(launch.problem.to_json(), rows.size());
+    if (is_new)
+      rows.push_back({.problem = launch.problem, .name = launch.nodes[0], .count = 0, .line = std::ssize(rows) + 1});
+    if (!launch.prepares) ++rows[entry->second].count;
+  }
+  return rows;
+}
+
+bool detail::is_onnx_path(std::string_view path) { return lower_case(path).ends_with(".onnx"); }
+
+std::vector<WorkloadRow> detail::read_onnx_workload(const std::string& path, const OnnxOptions& reading,
+                                                    const NetworkOptions& options) {
+  const Network network = Network::from_onnx(path, reading);
+  try {
+    std::vector<WorkloadRow> rows = workload_of(schedule(network, options));
+    for (WorkloadRow& row : rows) row.file = path;
+    return rows;
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", escape_controls(path), error.what());
+  }
+}
+
+}  // namespace kstamp
