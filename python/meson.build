@@ -40,6 +40,7 @@ bindings_library = static_library(
   'kstamp_bindings',
   'extension/custom.cpp',
   'extension/module.cpp',
+  'extension/networks.cpp',
   'extension/plans.cpp',
   'extension/torch_calls.cpp',
   'extension/tuning.cpp',

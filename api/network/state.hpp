@@ -4,6 +4,7 @@
 #include "graph/memory.hpp"
 #include "kstamp/network_plan.hpp"
 #include "plan/access.hpp"
+#include "plan/signature.hpp"
 
 namespace kstamp::detail {
 

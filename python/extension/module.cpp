@@ -94,6 +94,32 @@ nb::dict to_python(const KernelInfo& info) {
   return fields;
 }
 
+nb::list to_python(const std::vector<Argument>& arguments) {
+  nb::list list;
+  for (const Argument& argument : arguments) {
+    nb::dict fields;
+    fields["name"] = to_python(argument.name);
+    fields["dtype"] = to_python(to_string(argument.dtype));
+    fields["shape"] = to_python(argument.shape);
+    fields["strides"] = to_python(argument.strides);
+    fields["preferred_strides"] = to_python(argument.preferred_strides);
+    fields["align"] = argument.align;
+    fields["is_output"] = argument.is_output;
+    fields["bytes"] = argument.bytes;
+    fields["is_constant"] = argument.is_constant;
+    list.append(fields);
+  }
+  return list;
+}
+
+nb::tuple to_python(const CheckResult& result) {
+  return nb::make_tuple(result.passed, result.worst_error, to_python(result.message));
+}
+
+nb::tuple to_python(const Timing& timing) {
+  return nb::make_tuple(timing.microseconds, timing.operations, timing.bytes);
+}
+
 nb::object to_python(const Error& error) {
   return nb::module_::import_("kstamp._error")
       .attr("Error")(to_python(error.what()), to_python(to_string(error.kind())));
@@ -132,6 +158,7 @@ NB_MODULE(_core, module) {
 
   bind_custom(module);
   bind_plans(module);
+  bind_networks(module);
   bind_torch_calls(module);
   bind_tuning(module);
 }

@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "kstamp/plan.hpp"
+#include "kstamp/network_plan.hpp"
 
 namespace kstamp::python {
 
@@ -16,7 +16,13 @@ struct PlanOnGpu {
   std::optional<int> gpu;
 };
 
+struct NetworkPlanOnGpu {
+  NetworkPlan plan;
+  std::optional<int> gpu;
+};
+
 void bind_custom(nb::module_& module);
+void bind_networks(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_torch_calls(nb::module_& module);
 void bind_tuning(nb::module_& module);
@@ -24,6 +30,9 @@ void bind_tuning(nb::module_& module);
 nb::str to_python(std::string_view text);
 nb::tuple to_python(const Dims& dims);
 nb::dict to_python(const KernelInfo& info);
+nb::list to_python(const std::vector<Argument>& arguments);
+nb::tuple to_python(const CheckResult& result);
+nb::tuple to_python(const Timing& timing);
 /// A `kstamp.Error`.
 nb::object to_python(const Error& error);
 

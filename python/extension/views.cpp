@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/printable.hpp"
 #include "base/text.hpp"
 #include "plan/signature.hpp"
 #include "python/extension/gpu.hpp"
@@ -104,6 +105,31 @@ View to_view(const DLTensor& tensor) {
   }
   if (tensor.strides == nullptr) view.tensor.strides = detail::dense_strides(view.tensor.shape);
   return view;
+}
+
+Workspace to_workspace(const View& view, std::string_view name) {
+  const Dims& shape = view.tensor.shape;
+  const i64 count = detail::element_count(shape);
+  const Dims dense = detail::dense_strides(shape);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (count > 0 && shape[axis] > 1 && view.tensor.strides[axis] != dense[axis]) {
+      fail(ErrorKind::invalid_problem, "{} must be contiguous, but has shape {} and strides {}", name,
+           to_string(shape), to_string(view.tensor.strides));
+    }
+  }
+  if (view.is_read_only) fail(ErrorKind::invalid_problem, "{} is read-only", name);
+  return {const_cast<void*>(view.tensor.data),
+          static_cast<std::size_t>(count * view.type.bits * view.type.lanes / 8)};
+}
+
+Tensor to_argument(const View& view, const Argument& argument) {
+  if (!view.has_dtype) {
+    fail(ErrorKind::invalid_problem, "{} must be {}, but is of another type, of {} bits", printable(argument.name),
+         to_string(argument.dtype), view.type.bits);
+  }
+  if (argument.is_output && view.is_read_only)
+    fail(ErrorKind::invalid_problem, "{} is read-only", printable(argument.name));
+  return view.tensor;
 }
 
 const DLPackExchangeAPI* exchange_of(nb::handle type) {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kstamp/tensor.hpp"
+#include "kstamp/plan.hpp"
 
 namespace kstamp::python {
 
@@ -25,6 +25,10 @@ struct View {
 
 /// Throws past `Dims::max_rank` axes.
 View to_view(const DLTensor& tensor);
+
+/// Both throw for a tensor that cannot serve as that.
+Workspace to_workspace(const View& view, std::string_view name);
+Tensor to_argument(const View& view, const Argument& argument);
 
 /// The C functions of a tensor type, where it has them.
 const DLPackExchangeAPI* exchange_of(nb::handle type);

@@ -3,6 +3,7 @@
 from kstamp import _command, _core
 from kstamp._custom import Buffer, Geometry, Kernel, Template, Tunable
 from kstamp._error import Error
+from kstamp._network import Launch, Network, NetworkPlan
 from kstamp._plan import Argument, CheckResult, KernelInfo, Plan, PrecisionGuarantee, Timing
 from kstamp._rows import read_workload
 from kstamp._runtime import Counters, Runtime
@@ -17,6 +18,9 @@ __all__ = [
     "Geometry",
     "Kernel",
     "KernelInfo",
+    "Launch",
+    "Network",
+    "NetworkPlan",
     "Plan",
     "PrecisionGuarantee",
     "Runtime",

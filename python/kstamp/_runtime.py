@@ -4,12 +4,13 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from kstamp import _core
 from kstamp._custom import Kernel, Path, Template, Tunable
 from kstamp._dlpack import Tensor
 from kstamp._error import Error
+from kstamp._network import Network, NetworkOptions, NetworkPlan, select_network
 from kstamp._plan import Plan
 from kstamp._rows import Row, memory_layout, to_text
 from kstamp._tuning import Constant, TuneOptions, TuneResult, read_result, spell_options
@@ -130,8 +131,19 @@ class Runtime:
         """Stamps a template of one's own. `entry` is a `__global__` function as C++ names it."""
         return Kernel(_core.Kernel.compile(self._runtime, template._template, entry, constants))
 
-    def select(self, tunable: Tunable) -> Kernel:
-        """As `compile`, with the constants that won in `tune_kernel`. It never tunes."""
+    @overload
+    def select(self, tunable: Tunable) -> Kernel: ...
+    @overload
+    def select(self, tunable: Network, /, **options: "Unpack[NetworkOptions]") -> NetworkPlan: ...
+    def select(self, tunable: Tunable | Network, **options: Any) -> Kernel | NetworkPlan:
+        """For a network, chooses and compiles the kernels of all its launches, in parallel.
+
+        For a `Tunable`, it is `compile` with the constants that won in `tune_kernel`. It never tunes.
+        """
+        if isinstance(tunable, Network):
+            return select_network(self._runtime, tunable, **options)
+        if options:
+            raise TypeError(f"select takes no {', '.join(options)} for a Tunable")
         return Kernel(_core.Kernel.select(self._runtime, tunable))
 
     def tune_kernel(
