@@ -22,7 +22,11 @@ class NetworkTrial {
     for (const Argument& argument : plan.arguments())
       tensors_.push_back(
           {lend(argument.bytes).data, argument.dtype, argument.shape, argument.strides, argument.bytes});
-    for (std::size_t i = 0; i < inputs_.size(); ++i) staging_.upload(tensors_[i], inputs_[i]);
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      staging_.upload(tensors_[i], inputs_[i]);
+      // Elements that share an address, as with a stride of 0, now have one value.
+      inputs_[i] = staging_.download(tensors_[i], tensors_[i].dtype);
+    }
   }
 
   const std::vector<HostTensor>& inputs() const { return inputs_; }

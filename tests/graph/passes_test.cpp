@@ -126,8 +126,8 @@ TEST_CASE("the arena of a residual network is within 1.2 times its largest live 
   }
   net.network.output(net.mean(x, {2, 3}));
   const NetworkSchedule found = schedule(net.network);
-  // A block's input and output, and the narrow tensor between them.
-  constexpr std::size_t first_stage = std::size_t{4} * 16 * 16 * (64 + 64 + 16) * sizeof(float);
+  // The first block's input, its last convolution's result, and its output.
+  constexpr std::size_t first_stage = std::size_t{4} * 16 * 16 * (32 + 64 + 64) * sizeof(float);
   CHECK(found.live_bytes == first_stage);
   CHECK(found.arena_bytes >= found.live_bytes);
   CHECK(found.arena_bytes <= first_stage * 12 / 10);

@@ -49,6 +49,9 @@ KERNEL_TEST("random networks give the same results fused and unfused") {
     const std::string graph = to_string(detail::NetworkAccess::graph(network));
     INFO("seed ", seed, "\n", graph);
     const NetworkPlan plan = NetworkPlan::select(runtime, network, options);
+    std::string launches;
+    for (const Plan& launch : plan.plans()) launches += launch.sku().strategy + launch.problem().to_json() + "\n";
+    INFO(launches);
     const CheckResult result = check(plan, {}, seed);
     CHECK_MESSAGE(result.passed, result.message);
     // Another batch may split a sum in another way.
