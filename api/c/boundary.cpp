@@ -42,6 +42,8 @@ kstamp_status report_exception(char** message) noexcept {
     throw;
   } catch (const Error& error) {
     return report(status_of(error.kind()), error.what(), message);
+  } catch (const WrongResult& error) {
+    return report(KSTAMP_ERROR_WRONG_RESULT, error.what(), message);
   } catch (const std::bad_alloc&) {
     return report(KSTAMP_ERROR_OUT_OF_MEMORY, no_memory, message);
   } catch (const std::exception& error) {

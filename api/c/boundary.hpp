@@ -2,14 +2,16 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
 #include "base/text.hpp"
 #include "kstamp/kstamp.h"
+#include "kstamp/network_plan.hpp"
 #include "kstamp/plan.hpp"
 
-// Many hosts hold both handles as plain pointers, so each begins with a tag that tells it from the other.
+// Many hosts hold the handles as plain pointers, so each begins with a tag that tells it from the others.
 struct kstamp_runtime {
   static constexpr std::uint64_t own_tag = 0x6b7374616d707274;
   std::uint64_t tag = own_tag;
@@ -23,7 +25,24 @@ struct kstamp_plan {
   std::string sku;
 };
 
+struct kstamp_network {
+  static constexpr std::uint64_t own_tag = 0x6b7374616d706e77;
+  std::uint64_t tag = own_tag;
+  kstamp::Network network;
+};
+
+struct kstamp_network_plan {
+  static constexpr std::uint64_t own_tag = 0x6b7374616d706e70;
+  std::uint64_t tag = own_tag;
+  kstamp::NetworkPlan plan;
+};
+
 namespace kstamp::c {
+
+/// A check that fails, which C++ returns as a value and C as a status.
+struct WrongResult : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 /// Call it only in a catch block.
 kstamp_status report_exception(char** message) noexcept;
@@ -64,6 +83,8 @@ template <class Struct>
 inline constexpr std::size_t first_size = 0;
 template <>
 inline constexpr std::size_t first_size<kstamp_argument> = 56;
+template <>
+inline constexpr std::size_t first_size<kstamp_network_plan_info> = 56;
 template <>
 inline constexpr std::size_t first_size<kstamp_plan_info> = 32;
 template <>

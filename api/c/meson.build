@@ -1,5 +1,8 @@
 library_sources += files(
   'boundary.cpp',
+  'network.cpp',
+  'network_plan.cpp',
   'plan.cpp',
   'runtime.cpp',
+  'tensors.cpp',
 )

@@ -73,7 +73,8 @@ NetworkOptions read_network_options(std::string_view json) {
 
 Attributes read_attributes(std::string_view json) {
   Attributes attributes;
-  for_each_member("the attributes", json, [&](const Field& field) { attributes[field.key()] = read_attribute(field); });
+  for_each_member("the attributes", json,
+                  [&](const Field& field) { attributes[field.key()] = read_attribute(field); });
   return attributes;
 }
 

@@ -33,7 +33,8 @@ enum {
   KSTAMP_ERROR_CACHE = 9,            /* The disk cache could not do what was demanded of it. */
   KSTAMP_ERROR_NOT_CACHED = 10,      /* Compiling is switched off, and no warmed kernel serves. */
   KSTAMP_ERROR_OUT_OF_MEMORY = 11,   /* On the host. */
-  KSTAMP_ERROR_INTERNAL = 12         /* Anything else. */
+  KSTAMP_ERROR_INTERNAL = 12,        /* Anything else. */
+  KSTAMP_ERROR_WRONG_RESULT = 13     /* A check ran, and the plan failed it. */
 };
 
 /* Takes null too, as the destroy functions do. */
@@ -73,8 +74,9 @@ typedef struct kstamp_warm_counts {
   size_t compiled; /* Kernels that the runtime compiled during the call. */
 } kstamp_warm_counts;
 
-/* Compiles the kernels of a workload file on `threads` threads (0: one for each core). A row that fails stops
- * no other, and the first in the file is the call's error. `counts` may be null; it is filled in then too. */
+/* Compiles the kernels of a workload file, or of an .onnx file with default options, on `threads` threads (0:
+ * one for each core). A row that fails stops no other, and the first in the file is the call's error.
+ * `counts` may be null; it is filled in then too. */
 kstamp_status kstamp_warm(const kstamp_runtime* runtime, const char* path, int32_t threads,
                           kstamp_warm_counts* counts, char** message);
 
@@ -125,7 +127,7 @@ typedef struct kstamp_argument {
 kstamp_status kstamp_plan_get_argument(const kstamp_plan* plan, size_t index, kstamp_argument* argument,
                                        char** message);
 
-/* A view of device memory. */
+/* A view of device memory, unless a function says that it takes host memory. */
 typedef struct kstamp_tensor {
   size_t struct_size;
   const void* data;
@@ -156,6 +158,100 @@ kstamp_status kstamp_plan_can_implement(const kstamp_plan* plan, void* workspace
 kstamp_status kstamp_plan_prepare(const kstamp_plan* plan, void* stream, void* memory, size_t memory_size,
                                   const kstamp_tensor* tensors, size_t tensor_count, kstamp_plan** prepared,
                                   char** message);
+
+/* A whole network: named values, and nodes that are ONNX operators of the newest opset. A call that changes
+ * it needs it for itself, and changes nothing if it fails. */
+typedef struct kstamp_network kstamp_network;
+
+enum { KSTAMP_MAX_RANK = 6 };
+
+/* An empty network. On failure *network is null. */
+kstamp_status kstamp_network_create(kstamp_network** network, char** message);
+
+/* `json` is null, or an object with any of these members. On failure *network is null.
+ *   "sizes": {"batch": 8}                   symbolic sizes
+ *   "shapes": {"image": [8, 3, 224, 224]}   whole shapes of inputs, which set the symbolic sizes in them
+ *   "outputs": ["features"]                 values to compute in place of the model's own outputs */
+kstamp_status kstamp_network_from_onnx(const char* path, const char* json, kstamp_network** network,
+                                       char** message);
+void kstamp_network_destroy(kstamp_network* network);
+
+/* The first extent of the first input is the batch. */
+kstamp_status kstamp_network_add_input(kstamp_network* network, const char* name, kstamp_dtype dtype,
+                                       int32_t rank, const int64_t* shape, char** message);
+
+/* Copies `data`, which is dense and in host memory. */
+kstamp_status kstamp_network_add_weight(kstamp_network* network, const char* name, kstamp_dtype dtype,
+                                        int32_t rank, const int64_t* shape, const void* data, size_t bytes,
+                                        char** message);
+
+/* `inputs` name values, and `results` give names to new ones. A null or empty name leaves an optional one
+ * out. `json` is null, or the attributes: {"strides": [2, 2], "alpha": 0.1, "mode": "linear"}. */
+kstamp_status kstamp_network_add_node(kstamp_network* network, const char* op, const char* const* inputs,
+                                      size_t input_count, const char* json, const char* const* results,
+                                      size_t result_count, char** message);
+
+/* Makes a value the next output. */
+kstamp_status kstamp_network_add_output(kstamp_network* network, const char* name, char** message);
+
+/* `shape` has room for KSTAMP_MAX_RANK extents. */
+kstamp_status kstamp_network_get_shape(const kstamp_network* network, const char* name, int32_t* rank,
+                                       int64_t* shape, char** message);
+
+/* A network's kernels, ready to launch. It owns no device memory, may outlive its runtime and its network,
+ * and is safe to use from many threads. */
+typedef struct kstamp_network_plan kstamp_network_plan;
+
+/* Compiles what is not in the cache, on all cores. `options` may be null, and apply to each launch. `json` is
+ * null, or an object with any of these members. On failure *network_plan is null.
+ *   "dtype": "f16"                       converts the network, with its inputs and outputs
+ *   "math": "tf32"                       for f32 convolutions and linear layers
+ *   "channels_last": true                inputs and outputs of three or more axes have axis 1 innermost
+ *   "tensors": {"image": {"align": 2}}   "strides" and "align" of inputs and outputs */
+kstamp_status kstamp_network_plan_create(const kstamp_runtime* runtime, const kstamp_network* network,
+                                         const char* json, const kstamp_plan_options* options,
+                                         kstamp_network_plan** network_plan, char** message);
+void kstamp_network_plan_destroy(kstamp_network_plan* network_plan);
+
+typedef struct kstamp_network_plan_info {
+  size_t struct_size;
+  size_t workspace_size; /* In bytes. */
+  size_t prepared_size;  /* The bytes that kstamp_network_plan_prepare fills. */
+  size_t argument_count; /* The inputs, then the outputs. */
+  size_t input_count;
+  size_t weight_count; /* The weights that can be replaced. */
+  size_t launch_count; /* The fused problems of one run. */
+} kstamp_network_plan_info;
+
+kstamp_status kstamp_network_plan_get_info(const kstamp_network_plan* network_plan,
+                                           kstamp_network_plan_info* info, char** message);
+kstamp_status kstamp_network_plan_get_argument(const kstamp_network_plan* network_plan, size_t index,
+                                               kstamp_argument* argument, char** message);
+kstamp_status kstamp_network_plan_get_weight(const kstamp_network_plan* network_plan, size_t index,
+                                             kstamp_argument* weight, char** message);
+
+/* Puts the weights into `memory` in the form that the kernels read, and makes the plan that runs with them.
+ * `memory` is device memory of `prepared_size` bytes; keep it alive and unchanged. `tensors[i]` replaces the
+ * weight `names[i]`: it is dense, in host memory, and has that weight's type and shape. Both arrays may be
+ * null if `tensor_count` is 0. This compiles nothing, but allocates and waits for the GPU. The new plan is
+ * destroyed like any other, and may outlive `network_plan`. On failure *prepared is null. */
+kstamp_status kstamp_network_plan_prepare(const kstamp_network_plan* network_plan, void* memory,
+                                          size_t memory_size, const char* const* names,
+                                          const kstamp_tensor* tensors, size_t tensor_count,
+                                          kstamp_network_plan** prepared, char** message);
+
+/* As kstamp_plan_run, with the inputs and then the outputs. The batch may be smaller than the network's. A
+ * network with weights runs only through a prepared plan. With more than 64 tensors, this allocates on the
+ * host. */
+kstamp_status kstamp_network_plan_run(const kstamp_network_plan* network_plan, void* stream, void* workspace,
+                                      size_t workspace_size, const kstamp_tensor* tensors,
+                                      size_t tensor_count, char** message);
+
+/* Runs the network with its own weights on random inputs, and compares the outputs with those of the
+ * reference kernels. `worst_error` may be null; it gets the error as a share of what is allowed. A plan that
+ * fails gives KSTAMP_ERROR_WRONG_RESULT. */
+kstamp_status kstamp_network_plan_check(const kstamp_network_plan* network_plan, uint64_t seed,
+                                        double* worst_error, char** message);
 
 #ifdef __cplusplus
 }
