@@ -26,8 +26,34 @@ std::pair<CLI::App&, Options&> add_command(CLI::App& app, Exit& exit, const std:
   return {command, *options};
 }
 
-void add_files(CLI::App& command, std::vector<std::string>& files) {
-  command.add_option("FILE", files, "Workload files: one JSON descriptor a line")->required()->type_name("");
+constexpr const char* network_group = "For .onnx files";
+
+std::string refuse_empty(const std::string& given) { return given.empty() ? "it is empty" : ""; }
+
+/// An option of `network_group` that takes one word each time that it is given.
+template <class Value>
+void add_network_option(CLI::App& command, const std::string& name, Value& value, const std::string& type,
+                        const std::string& summary) {
+  command.add_option(name, value, summary)
+      ->check(refuse_empty)
+      ->allow_extra_args(false)
+      ->type_name(type)
+      ->group(network_group);
+}
+
+void add_files(CLI::App& command, std::vector<std::string>& files, ModelFlags& flags) {
+  command.add_option("FILE", files, "Networks (.onnx), or workload files: one JSON descriptor a line")
+      ->required()
+      ->type_name("");
+  add_network_option(command, "--size", flags.sizes, "NAME=VALUE", "Set a symbolic size: batch=8");
+  add_network_option(command, "--dtype", flags.dtype, "TYPE", "Convert the network to f16, bf16 or f32");
+  add_network_option(command, "--math", flags.math, "tf32",
+                     "Let f32 convolutions and linear layers use TF32");
+  add_network_option(command, "--output", flags.outputs, "A,B",
+                     "Compute these values, not the model's outputs");
+  command
+      .add_flag("--channels-last", flags.channels_last, "Inputs and outputs have their channels innermost")
+      ->group(network_group);
 }
 
 void add_jobs(CLI::App& command, unsigned& jobs) {
@@ -59,7 +85,7 @@ void add_shard(CLI::App& command, std::string& shard) {
 void add_warm(CLI::App& app, Exit& exit) {
   auto [command, options] =
       add_command(app, exit, "warm", "Compile kernels into the cache; needs no GPU", warm);
-  add_files(command, options.files);
+  add_files(command, options.files, options.model);
   command
       .add_option("--target", options.targets, "GPUs or architectures: h100,a100,sm_89 (default: this GPU)")
       ->delimiter(',')
@@ -100,22 +126,38 @@ void add_cache(CLI::App& app, Exit& exit) {
 
 void add_run(CLI::App& app, Exit& exit) {
   auto [command, options] = add_command<RunOptions>(
-      app, exit, "run", "Launch each problem on the GPU, check it and time it", [](const RunOptions& chosen) {
+      app, exit, "run", "Launch each problem or network on the GPU, check it and time it",
+      [](const RunOptions& chosen) {
         return run(chosen, [&] { return Runtime({.records = records_of(chosen.records)}); });
       });
-  add_files(command, options.files);
+  add_files(command, options.files, options.model);
   add_strategy(command, options.strategy);
   add_records(command, options.records);
-  command.add_flag("--check-only", options.check_only, "Check without timing, as under compute-sanitizer");
+  CLI::Option* check_only = command.add_flag("--check-only", options.check_only,
+                                             "Check without timing, as under compute-sanitizer");
+  command.add_flag("--no-check", options.no_check, "Time without checking")->excludes(check_only);
+  add_network_option(command, "--input", options.inputs, "[NAME=]FILE.npy",
+                     "An input, in place of random values");
+  add_network_option(command, "--save", options.save, "FOLDER", "Write each output there, as .npy");
   add_jobs(command, options.jobs);
   command.add_flag("--json", options.json, "Print the results as one JSON object");
 }
 
+/// With no network, `--output` is the long form of `-o`.
+Exit tune_as_typed(const TuneCommand& typed) {
+  TuneCommand command = typed;
+  if (count_models(command.files) == 0 && command.model.outputs.size() == 1 &&
+      command.tuning.output.empty()) {
+    command.tuning.output = command.model.outputs.front();
+    command.model.outputs.clear();
+  }
+  return tune(command);
+}
+
 void add_tune(CLI::App& app, Exit& exit) {
-  auto [command, options] =
-      add_command<TuneCommand>(app, exit, "tune", "Find each problem's fastest right kernel, and record it",
-                               [](const TuneCommand& chosen) { return tune(chosen); });
-  add_files(command, options.files);
+  auto [command, options] = add_command(
+      app, exit, "tune", "Find each problem's fastest right kernel, and record it", tune_as_typed);
+  add_files(command, options.files, options.model);
   command.add_option("--budget", options.budget, "End after about this long: 60s, 5m")->type_name("TIME");
   command.add_flag("--exhaustive", options.tuning.exhaustive, "Time every candidate, in place of a search");
   command.add_option("--top", options.tuning.top, "Keep only each row's N most promising candidates")
@@ -128,8 +170,7 @@ void add_tune(CLI::App& app, Exit& exit) {
   add_shard(command, options.shard);
   command.add_option("--timeout", options.timeout, "When a candidate counts as endless (default: 10s)")
       ->type_name("TIME");
-  command.add_option("-o,--output", options.tuning.output, "Also merge the records into this file")
-      ->type_name("FILE");
+  command.add_option("-o", options.tuning.output, "Also merge the records into this file")->type_name("FILE");
   add_records(command, options.records);
   add_jobs(command, options.tuning.threads);
   add_cache_dir(command, options.cache_dir);
@@ -140,14 +181,16 @@ void add_tune(CLI::App& app, Exit& exit) {
 
 void add_show(CLI::App& app, Exit& exit) {
   auto [command, options] =
-      add_command(app, exit, "show", "Print each problem's SKU, tile, registers and shared memory", show);
-  add_files(command, options.files);
+      add_command(app, exit, "show", "Print each problem's kernel, or each launch of a network", show);
+  add_files(command, options.files, options.model);
   command.add_option("--target", options.target, "A GPU or an architecture (default: this GPU, else h100)")
       ->type_name("NAME");
   add_strategy(command, options.strategy);
   add_records(command, options.records);
   CLI::Option* source = command.add_flag("--source", options.source, "Print the stamped CUDA source instead");
-  command.add_flag("--ptx", options.ptx, "Print the PTX instead")->excludes(source);
+  CLI::Option* ptx = command.add_flag("--ptx", options.ptx, "Print the PTX instead")->excludes(source);
+  command.add_flag("--rows", options.rows, "Print the workload rows instead, and compile nothing")
+      ->excludes(source, ptx, "--strategy");
 }
 
 void add_doctor(CLI::App& app, Exit& exit) {
@@ -173,8 +216,10 @@ std::string usage_complaint(const CLI::App& app, const CLI::ParseError& error, c
 }
 
 Exit dispatch(int argc, char** argv) {
-  CLI::App app("Compiles CUDA kernels for the problems in workload files, caches them and runs them.",
-               "kstamp");
+  CLI::App app(
+      "Compiles CUDA kernels for ONNX networks and the problems in workload files, caches them and runs "
+      "them.",
+      "kstamp");
   app.set_version_flag("--version", "kstamp " KSTAMP_VERSION);
   app.require_subcommand(1);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/network/workload.hpp"
 #include "api/workload/row.hpp"
 #include "api/workload/source.hpp"
 #include "base/json.hpp"
@@ -12,13 +13,16 @@
 
 namespace kstamp::cli {
 
-std::vector<WorkloadRow> read_rows(const std::vector<std::string>& files) {
+std::vector<WorkloadRow> read_rows(const std::vector<std::string>& files, const ModelFlags& flags) {
+  const ModelOptions options = parse_model_flags(flags, files);
   std::vector<WorkloadRow> all;
   detail::custom::RowReader custom_rows;
   for (const std::string& file : files) {
     try {
       std::vector<WorkloadRow> rows =
-          detail::parse_workload(detail::read_workload_bytes(file), file, custom_rows);
+          detail::is_onnx_path(file)
+              ? detail::read_onnx_workload(file, options.reading, options.network)
+              : detail::parse_workload(detail::read_workload_bytes(file), file, custom_rows);
       if (rows.empty()) tell("{}: the file has no rows.", file);
       std::move(rows.begin(), rows.end(), std::back_inserter(all));
     } catch (const Error& error) {
@@ -72,6 +76,12 @@ std::string tile_text(const Tile& tile) {
   std::vector<std::string> constants;
   for (const auto& [name, value] : tile) constants.push_back(text("{}={}", name, value));
   return join(constants, " ");
+}
+
+std::string tile_json(const Tile& tile) {
+  json::Object constants;
+  for (const auto& [name, value] : tile) constants.integer(name, value);
+  return constants.text();
 }
 
 }  // namespace kstamp::cli

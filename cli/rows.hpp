@@ -5,14 +5,16 @@
 #include <string>
 #include <vector>
 
+#include "cli/models.hpp"
 #include "cli/report.hpp"
 #include "kstamp/plan.hpp"
 #include "kstamp/workload.hpp"
 
 namespace kstamp::cli {
 
-/// The rows of all files, in order. Whatever is wrong with a file, the error is of kind `bad_file`.
-std::vector<WorkloadRow> read_rows(const std::vector<std::string>& files);
+/// The rows of all files, in order; an ONNX file gives its network's. Whatever is wrong with a file, the
+/// error is of kind `bad_file`.
+std::vector<WorkloadRow> read_rows(const std::vector<std::string>& files, const ModelFlags& flags = {});
 
 /// Takes the custom rows out, since they cannot be run or tuned, and tells so. Returns the exit code for
 /// that.
@@ -41,5 +43,7 @@ Exit tell_failure(const WorkloadRow& row, const Error& error);
 
 /// As `BLOCK_M=128 BLOCK_N=64`.
 std::string tile_text(const Tile& tile);
+/// As `{"BLOCK_M": 128, "BLOCK_N": 64}`.
+std::string tile_json(const Tile& tile);
 
 }  // namespace kstamp::cli

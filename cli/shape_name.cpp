@@ -33,6 +33,13 @@ constexpr Part parts[] = {{"op", ""},
                           {"out_channels", "->"},
                           {"channels", "c"},
                           {"input", ""},
+                          {"shape", ""},
+                          {"output", "->"},
+                          {"adaptive", "->"},
+                          {"reduction", ""},
+                          {"axes", "axes="},
+                          {"rms", "rms"},
+                          {"log", "log"},
                           {"kernel", "k"},
                           {"stride", "s", "1"},
                           {"padding", "p", "0"},
@@ -40,6 +47,10 @@ constexpr Part parts[] = {{"op", ""},
                           {"output_padding", "op", "0"},
                           {"dilation", "d", "1"},
                           {"groups", "g", "1"},
+                          {"eps", "eps=", "1e-05"},
+                          {"count_include_pad", "count_include_pad=", "true"},
+                          {"border", "border=", "constant"},
+                          {"fill", "fill=", "0"},
                           {"num_rois", "rois="},
                           {"pooled", "pooled="},
                           {"spatial_scale", "scale=", "1"},
@@ -76,6 +87,7 @@ std::string words_of(const Value& value, std::string_view field = {}) {
   std::vector<std::string> words;
   for (const auto& [key, item] : value.items()) words.push_back(value.is_object() ? key : words_of(item));
   if (!value.front().is_number()) return join(words, "+");
+  if (field == "axes") return join(words, ",");
   const bool is_uniform = std::equal(words.begin() + 1, words.end(), words.begin());
   const bool is_extent = field == "input" || field == "kernel" || field == "pooled" || field == "rows" ||
                          field == "shape" || field == "output" || field == "adaptive";
@@ -87,6 +99,12 @@ std::string words_of(const Value& value, std::string_view field = {}) {
 std::string shape_name(const Problem& problem) {
   Value row = json::parse_object(problem.to_json());
   if (row.contains("offset") && row.at("offset") == row.value("index", Value())) row.erase("offset");
+  if (row.contains("shape") && row.contains("input")) {
+    // A pointwise op that pads or resizes.
+    const Value output = row.at("shape");
+    row.erase("shape");
+    row["output"] = output;
+  }
   std::vector<Part> shown(std::begin(parts), std::end(parts));
   std::deque<std::string> prefixes;
   for (auto member = row.begin(); member != row.end(); ++member) {

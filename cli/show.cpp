@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "base/json.hpp"
 #include "base/printable.hpp"
 #include "cli/options.hpp"
 #include "cli/rows.hpp"
+#include "cli/show_network.hpp"
 
 namespace kstamp::cli {
 namespace {
@@ -76,10 +78,26 @@ void print_code(const WorkloadRow& row, const Plan& plan, bool ptx) {
   }
 }
 
+/// The row as a line of a workload file.
+std::string workload_line(const WorkloadRow& row) {
+  const std::string name = row.name.empty() ? "" : text(R"("name": {}, )", json::quoted(row.name));
+  return text(R"({{{}"count": {}, {})", name, row.count, row.problem.to_json().substr(1));
+}
+
 }  // namespace
 
 Exit show(const ShowOptions& options) {
-  const std::vector<WorkloadRow> rows = read_rows(options.files);
+  if (options.rows) {
+    for (const WorkloadRow& row : read_rows(options.files, options.model)) print_line(workload_line(row));
+    return Exit::done;
+  }
+  // For its code a network is a list of rows, like any other file.
+  const bool shows_code = options.source || options.ptx;
+  std::vector<std::string> files = options.files;
+  const std::vector<Model> models =
+      shows_code ? std::vector<Model>()
+                 : take_models(files, parse_model_flags(options.model, files), options.strategy);
+  const std::vector<WorkloadRow> rows = read_rows(files, shows_code ? options.model : ModelFlags());
   const Runtime runtime({.target = target_of(options), .records = records_of(options.records)});
   const std::vector<Planned> planned =
       plan_rows(runtime, rows, {.strategy = lower_case(options.strategy)}, 0);
@@ -89,12 +107,13 @@ Exit show(const ShowOptions& options) {
     const auto& [plan, error] = planned[i];
     if (error) {
       exit = std::max(exit, tell_failure(rows[i], *error));
-    } else if (options.source || options.ptx) {
+    } else if (shows_code) {
       print_code(rows[i], plan.value(), options.ptx);
     } else {
       print_summary(rows[i], plan.value());
     }
   }
+  for (const Model& model : models) exit = std::max(exit, show_network(runtime, model));
   return exit;
 }
 

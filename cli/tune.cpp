@@ -4,6 +4,7 @@
 #include <charconv>
 #include <chrono>
 
+#include "api/network/workload.hpp"
 #include "cache/file.hpp"
 #include "cache/layers.hpp"
 #include "cache/records.hpp"
@@ -145,7 +146,9 @@ Target first_gpu() { return jit::visible_gpus().front(); }
 Exit tune(const TuneCommand& command, const std::function<Target()>& find_target) {
   const auto start = std::chrono::steady_clock::now();
   TuneOptions options = options_of(command);
-  std::vector<WorkloadRow> all = read_rows(command.files);
+  std::vector<WorkloadRow> all = read_rows(command.files, command.model);
+  // What only prepares a network's weights runs once, so its speed is of no account.
+  std::erase_if(all, [](const WorkloadRow& row) { return row.count == 0 && detail::is_onnx_path(row.file); });
   const Exit for_custom_rows = drop_custom_rows(all);
   if (all.empty() && for_custom_rows != Exit::done) return for_custom_rows;
   const std::vector<WorkloadRow> rows = shard_of(command, std::move(all));

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/models.hpp"
 #include "cli/report.hpp"
 #include "kstamp/tune.hpp"
 
@@ -12,6 +13,7 @@ namespace kstamp::cli {
 
 struct TuneCommand {
   std::vector<std::string> files{};
+  ModelFlags model{};
   /// The options that need no parsing. With no `command`, this program is the worker.
   TuneOptions tuning{};
   std::string budget{};   ///< As `60s`, or empty.

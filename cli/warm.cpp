@@ -42,7 +42,7 @@ class Warming {
       : options_(options),
         shard_(parse_shard(options.shard)),
         targets_(targets_of(options)),
-        rows_(read_rows(options.files)) {
+        rows_(read_rows(options.files, options.model)) {
     const std::size_t all = rows_.size() * targets_.size();
     problems_ = all / shard_.count + (shard_.index < all % shard_.count ? 1 : 0);
     bar_.emplace(problems_);

@@ -1,15 +1,17 @@
-// `kstamp warm`: compiles the kernels of workload files into the cache.
+// `kstamp warm`: compiles the kernels of workload files and networks into the cache.
 #pragma once
 
 #include <string>
 #include <vector>
 
+#include "cli/models.hpp"
 #include "cli/report.hpp"
 
 namespace kstamp::cli {
 
 struct WarmOptions {
   std::vector<std::string> files{};
+  ModelFlags model{};
   std::vector<std::string> targets{};  ///< None: this machine's GPU.
   std::vector<std::string> records{};
   std::string cache_dir{};
