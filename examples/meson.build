@@ -4,6 +4,7 @@ examples = [
   'conv_bn_silu_nchw',
   'custom_kernel',
   'embedding_bag',
+  'network',
   'roi',
 ]
 
