@@ -1,15 +1,10 @@
 // The C interface, called as a C program calls it.
-#include <kstamp.h>
-
 #include <cstring>
 #include <numeric>
 
-#include "api/c/boundary.hpp"
-#include "plan/access.hpp"
+#include "tests/c/calls.hpp"
 #include "tests/support/allocations.hpp"
-#include "tests/support/backends.hpp"
 #include "tests/support/temporary_folder.hpp"
-#include "tests/support/throws.hpp"
 
 namespace kstamp::test {
 namespace {
@@ -17,36 +12,6 @@ namespace {
 constexpr const char* bags =
     R"({"op": "embedding_bag", "dtype": "f32", "index": "i32", "num_embeddings": 8, "embedding_dim": 4,)"
     R"( "num_bags": 3, "total_indices": 6})";
-
-/// Whether `function(arguments..., &message)` gives `status`, and a message that holds `part`.
-template <class Function, class... Arguments>
-Thrown gives(kstamp_status status, std::string_view part, Function function, Arguments... arguments) {
-  char stale[] = "stale";
-  char* message = stale;
-  const kstamp_status given = function(arguments..., &message);
-  const std::string account = message == nullptr ? "" : message;
-  const bool as_expected = given == status && (message == nullptr) == (status == KSTAMP_OK) &&
-                           account.find(part) != std::string::npos;
-  kstamp_message_free(message);
-  return {as_expected, text("status {}: {}", given, account)};
-}
-
-template <class... Arguments>
-Thrown succeeds(Arguments... arguments) {
-  return gives(KSTAMP_OK, "", arguments...);
-}
-
-template <class... Arguments>
-Thrown is_invalid(std::string_view part, Arguments... arguments) {
-  return gives(KSTAMP_ERROR_INVALID, part, arguments...);
-}
-
-template <class Struct>
-Struct sized() {
-  Struct value{};
-  value.struct_size = sizeof value;
-  return value;
-}
 
 /// A struct as a later release might have it.
 template <class Struct>
@@ -56,22 +21,7 @@ struct Grown {
   std::int64_t added = 0;
 };
 
-using CRuntime = std::shared_ptr<kstamp_runtime>;
 using CPlan = std::shared_ptr<kstamp_plan>;
-
-CRuntime offline(kstamp_runtime_options options = sized<kstamp_runtime_options>()) {
-  options.target = "h100";
-  kstamp_runtime* runtime = nullptr;
-  REQUIRE(succeeds(kstamp_runtime_create, &options, &runtime));
-  return {runtime, kstamp_runtime_destroy};
-}
-
-CRuntime runtime_on(const Backend& backend) {
-  if (!backend.is_gpu) return std::make_shared<kstamp_runtime>(kstamp_runtime{.runtime = emulated()});
-  kstamp_runtime* runtime = nullptr;
-  REQUIRE(succeeds(kstamp_runtime_create, nullptr, &runtime));
-  return {runtime, kstamp_runtime_destroy};
-}
 
 CPlan plan_of(const CRuntime& runtime, const char* json, const kstamp_plan_options* options = nullptr) {
   kstamp_plan* plan = nullptr;
@@ -96,33 +46,6 @@ std::vector<kstamp_tensor> tensors_of(const CPlan& plan) {
   }
   return tensors;
 }
-
-/// Runs no kernel: a launch calls `on_launch`.
-struct StubDevice : jit::Device {
-  struct StubKernel : jit::Kernel {
-    explicit StubKernel(const StubDevice& device) : device(device) {}
-    void launch(jit::Dim3, const jit::LaunchShape&, void**, Stream stream) const override {
-      device.on_launch(stream);
-    }
-    const StubDevice& device;
-  };
-
-  const Target& target() const override { return h100; }
-  std::shared_ptr<const jit::Kernel> load(const jit::KernelSpec&, std::uint32_t, jit::KernelStore&) override {
-    return std::make_shared<StubKernel>(*this);
-  }
-  void attach() const override {}
-  void encode(jit::TensorMap&, const jit::TensorMapSpec&, const void*) const override {}
-  void readdress(jit::TensorMap&, const void*) const override {}
-  jit::Memory allocate(std::size_t) override { return {}; }
-  void fill(void*, std::uint8_t, std::size_t) override {}
-  void upload(void*, const void*, std::size_t) override {}
-  void download(void*, const void*, std::size_t) override {}
-  double time_graph(const std::function<void(Stream)>&) override { return 0; }
-
-  Target h100 = Target::named("h100");
-  std::function<void(Stream)> on_launch;
-};
 
 CPlan plan_on(const std::shared_ptr<StubDevice>& device) {
   const CRuntime runtime = offline();
@@ -170,7 +93,8 @@ TEST_CASE("C: the numbers and layouts that binaries rely on are as they were rel
                          KSTAMP_ERROR_BUFFER_TOO_SMALL, KSTAMP_ERROR_BAD_FILE, KSTAMP_ERROR_COMPILE_FAILED,
                          KSTAMP_ERROR_NO_COMPILER, KSTAMP_ERROR_NO_DEVICE, KSTAMP_ERROR_DRIVER,
                          KSTAMP_ERROR_CACHE, KSTAMP_ERROR_NOT_CACHED, KSTAMP_ERROR_OUT_OF_MEMORY,
-                         KSTAMP_ERROR_INTERNAL} == std::vector{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12});
+                         KSTAMP_ERROR_INTERNAL, KSTAMP_ERROR_WRONG_RESULT} ==
+        std::vector{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13});
   CHECK(std::vector<int>{KSTAMP_F16, KSTAMP_BF16, KSTAMP_F32, KSTAMP_F64, KSTAMP_I32, KSTAMP_I64} ==
         std::vector{1, 2, 3, 4, 5, 6});
   CHECK(std::vector<int>{KSTAMP_ON_MISS_DEFAULT, KSTAMP_ON_MISS_COMPILE, KSTAMP_ON_MISS_SUBSTITUTE,

@@ -70,6 +70,8 @@ TEST_CASE("rows that differ in any field of the problem have different names") {
   const std::string bag = R"("op": "embedding_bag", )" + sizes;
   const std::pair<std::string, const char*> cases[] = {
       {pool, R"("ceil_mode": true)"},
+      {R"("op": "avg_pool", "channels": 8, "input": [9, 9], "kernel": 3, "padding": 1)",
+       R"("count_include_pad": false)"},
       {bag, R"("out_of_range": "trap")"},
       {bag, R"("padding_idx": 0)"},
       {bag, R"("offset": "i32")"},
@@ -108,7 +110,26 @@ TEST_CASE("a row with no name is called by its shape") {
        "roi_align f16 NCHW n1 c8 38x50 rois=4 pooled=7x7 scale=0.25 aligned"},
       {R"("op": "embedding_bag", "num_embeddings": 90, "embedding_dim": 8, "num_bags": 4, "total_indices": 20, )"
        R"("mode": "sum")",
-       "embedding_bag f16 rows=90 dim=8 bags=4 indices=20 sum"}};
+       "embedding_bag f16 rows=90 dim=8 bags=4 indices=20 sum"},
+      {R"("op": "linear", "rows": [8, 8], "in_features": 64, "out_features": 10, "epilogue": "bias")",
+       "linear f16 n8x8 64->10 +bias"},
+      {R"("op": "conv_transpose", "in_channels": 8, "out_channels": 4, "input": [5, 5], "kernel": 3, "stride": 2, )"
+       R"("output_padding": 1)",
+       "conv_transpose f16 NHWC n1 8->4 5x5 k3x3 s2 op1"},
+      {R"("op": "pointwise", "shape": [4, 4], "output_dtype": "f32")", "pointwise f16 4x4 to=f32"},
+      {R"("op": "pointwise", "shape": [2, 8], "input": [2, 4], "offset": [0, -2], "border": "edge")",
+       "pointwise f16 2x4->2x8 border=edge offset=0x-2"},
+      {R"("op": "group_norm", "channels": 64, "input": [7, 7], "groups": 32)",
+       "group_norm f16 NHWC n1 c64 7x7 g32"},
+      {R"("op": "layer_norm", "shape": [8, 96], "rms": true, "eps": 0.001)",
+       "layer_norm f16 8x96 axes=1 rms eps=0.001"},
+      {R"("op": "reduce", "shape": [8, 7, 7, 64], "axes": [1, 2], "reduction": "max")",
+       "reduce f16 8x7x7x64 max axes=1,2"},
+      {R"("op": "softmax", "shape": [8, 10], "axes": [1], "log": true)", "softmax f16 8x10 axes=1 log"},
+      {R"("op": "avg_pool", "channels": 8, "input": [9, 9], "adaptive": [3, 3])",
+       "avg_pool f16 NHWC n1 c8 9x9->3x3"},
+      {R"("op": "resize", "channels": 8, "input": [4, 4], "output": [8, 8], "align_corners": true)",
+       "resize f16 NHWC n1 c8 4x4->8x8 align_corners"}};
   for (const auto& [fields, name] : cases) {
     const Problem problem = Problem::from_json(text(R"({{"dtype": "f16", {}}})", fields));
     CHECK(cli::shape_name(problem) == name);
