@@ -231,9 +231,10 @@ __device__ __forceinline__ void write_results(At& place, const Totals& statistic
     while (true) {
 #pragma unroll
       for (int slot = 0; slot < REPEATS * ITEMS; ++slot) {
-        Vector<f32, RESULTS> values = input.widened(slot / ITEMS, slot % ITEMS);
+        const Vector<f32, VECTOR> loaded = input.widened(slot / ITEMS, slot % ITEMS);
+        Vector<f32, RESULTS> values;
 #pragma unroll
-        for (int i = 0; i < RESULTS; ++i) values.at[i] = results[slot / ITEMS][i / SHARING](values.at[i]);
+        for (int i = 0; i < RESULTS; ++i) values.at[i] = results[slot / ITEMS][i / SHARING](loaded.at[i]);
         operands.store(place, slot / ITEMS, slot % ITEMS, values);
       }
       place.chunk -= parts * CHUNK;

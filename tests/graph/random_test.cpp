@@ -60,6 +60,17 @@ KERNEL_TEST("random networks give the same results fused and unfused") {
   }
 }
 
+// The emulator's compiler takes some code that NVRTC does not.
+TEST_CASE("NVRTC compiles the kernels of random networks") {
+  const std::uint64_t first = setting("KSTAMP_TEST_FIRST_SEED", 0);
+  for (std::uint64_t seed = first; seed < first + setting("KSTAMP_TEST_SEEDS", 6); ++seed) {
+    INFO("seed ", seed);
+    const auto [network, options] = random_network(seed, 16, 24);
+    const Runtime runtime({.target = Target::named(seed % 2 == 0 ? "h100" : "sm_75")});
+    CHECK_NOTHROW(NetworkPlan::select(runtime, network, options));
+  }
+}
+
 TEST_CASE("thousands of random networks have a schedule, and an arena near their live set") {
   double ratios = 0;
   constexpr int count = 2000;

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import pytest
+from packaging.version import Version
 
 kstamp = pytest.importorskip("kstamp")
 onnx = pytest.importorskip("onnx")
@@ -159,6 +160,8 @@ def test_each_case_is_translated_or_meets_a_restriction(tmp_path: Path) -> None:
 @pytest.mark.parametrize("name", cases_to_run())
 def test_node(name: str, runtime: Any, tmp_path: Path) -> None:
     case = CASES[name]
+    if name == "test_resize_downsample_scales_linear_align_corners" and Version(onnx.__version__) < Version("1.24"):
+        pytest.skip("before 1.24, onnx's reference aligned the corners to a fractional size")
     inputs, outputs = write_model(case, tmp_path / "model.onnx")
     network = translate(tmp_path / "model.onnx")
     if network is None:
