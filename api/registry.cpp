@@ -11,11 +11,11 @@
   OP(conv_transpose)         \
   OP(embedding_bag)          \
   OP(embedding_bag_backward) \
-  OP(fold_batch_norm)        \
   OP(group_norm)             \
   OP(layer_norm)             \
   OP(linear)                 \
   OP(max_pool)               \
+  OP(pack)                   \
   OP(pointwise)              \
   OP(reduce)                 \
   OP(resize)                 \

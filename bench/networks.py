@@ -251,3 +251,14 @@ OTHER_NETWORKS = (
         for name in ("deeplabv3_mobilenet_v3_large", "fcn_resnet50")
     }
 )
+
+UNSEEN_NETWORKS = {
+    name: Network(partial(torchvision.models.get_model, name))
+    for name in ("vgg16_bn", "resnext50_32x4d", "mobilenet_v3_large", "efficientnet_v2_s")
+} | {
+    name: Network(partial(from_timm, name))
+    for name in ("seresnet50", "hrnet_w18_small", "selecsls42b", "fbnetc_100", "convmixer_768_32", "resnetv2_50")
+}
+"""No profile of these has guided a change, so they show how general the rules are."""
+
+ALL_NETWORKS = NETWORKS | OTHER_NETWORKS | UNSEEN_NETWORKS

@@ -20,7 +20,29 @@ Dims strides_with_axis_1_innermost(const Dims& shape) {
   return strides;
 }
 
+TensorLayout given_layout(const std::string& name, const Dims& shape, const NetworkOptions& options) {
+  const auto given = options.tensors.find(name);
+  TensorLayout layout = given == options.tensors.end() ? TensorLayout{} : given->second;
+  if (options.channels_last && layout.strides.empty() && shape.size() >= 3)
+    layout.strides = strides_with_axis_1_innermost(shape);
+  return layout;
+}
+
 }  // namespace
+
+bool is_channels_last(const Node& input, const NetworkOptions& options) {
+  const Dims strides = strides_of_input(input, options);
+  const Dims wanted = strides_with_axis_1_innermost(input.shape);
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    if (input.shape[axis] > 1 && strides[axis] != wanted[axis]) return false;
+  }
+  return true;
+}
+
+Dims strides_of_input(const Node& input, const NetworkOptions& options) {
+  const Dims strides = given_layout(input.name, input.shape, options).strides;
+  return strides.size() == input.shape.size() ? strides : detail::dense_strides(input.shape);
+}
 
 detail::Signature signature_of(const Argument& argument, const TensorLayout& layout) {
   detail::Signature signature;
@@ -35,17 +57,13 @@ detail::Signature signature_of(const Argument& argument, const TensorLayout& lay
   return signature;
 }
 
-std::vector<Argument> arguments_of(const Graph& graph, const TensorLayouts& layouts, bool channels_last) {
+std::vector<Argument> arguments_of(const Graph& graph, const NetworkOptions& options) {
   if (graph.outputs.empty()) fail(ErrorKind::invalid_problem, "the network has no output");
   std::vector<Argument> arguments;
   std::set<std::string> names;
   const auto add = [&](const std::string& name, const Node& node, bool is_output) {
-    const auto given = layouts.find(name);
     const Argument plain{.name = name, .dtype = node.dtype, .shape = node.shape, .is_output = is_output};
-    TensorLayout layout = given == layouts.end() ? TensorLayout{} : given->second;
-    if (channels_last && layout.strides.empty() && node.shape.size() >= 3)
-      layout.strides = strides_with_axis_1_innermost(node.shape);
-    arguments.push_back(signature_of(plain, layout).arguments()[0]);
+    arguments.push_back(signature_of(plain, given_layout(name, node.shape, options)).arguments()[0]);
     arguments.back().name = name;
     names.insert(name);
   };
@@ -54,7 +72,7 @@ std::vector<Argument> arguments_of(const Graph& graph, const TensorLayouts& layo
   }
   for (const Output& output : graph.outputs) add(output.name, graph[output.value], true);
 
-  for (const auto& [name, layout] : layouts) {
+  for (const auto& [name, layout] : options.tensors) {
     if (names.contains(name)) continue;
     fail(ErrorKind::invalid_problem, "\"tensors\" names {}, which is no input or output of the network. {}",
          json::excerpt(name), printable(suggest(name, {names.begin(), names.end()}), 4 * longest_excerpt));

@@ -28,7 +28,7 @@ bool keeps_images_apart(const Graph& graph, const Node& node, const Batching& ba
 Batching find_batching(const Graph& graph) {
   Batching batching{.is_batched = std::vector<bool>(graph.size())};
   Id first = 0;
-  while (first < graph.size() && graph[first].as<Input>() == nullptr) ++first;
+  while (first < graph.size() && graph[first].is_constant) ++first;
   if (first == graph.size() || graph[first].shape.empty()) return batching;
   batching.batch = graph[first].shape[0];
   batching.obstacle = graph.reads_batch;
@@ -42,7 +42,7 @@ Batching find_batching(const Graph& graph) {
     } else if (node.as<Expand>() != nullptr) {
       batching.is_batched[id] = has_batch_extent && graph[node.inputs[0]].shape[0] == 1;
     } else {
-      batching.is_batched[id] = has_batch_extent && node.as<Input>() != nullptr;
+      batching.is_batched[id] = has_batch_extent && node.as<Input>() != nullptr && !node.is_constant;
     }
   }
   if (batching.obstacle) batching.is_batched.assign(graph.size(), false);

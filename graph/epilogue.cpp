@@ -4,10 +4,12 @@
 #include <bit>
 #include <cmath>
 #include <map>
+#include <set>
 #include <span>
 
 #include "base/text.hpp"
 #include "plan/functions.hpp"
+#include "plan/recipe.hpp"
 
 namespace kstamp::graph {
 namespace {
@@ -89,7 +91,7 @@ class EpilogueWriter {
     EpilogueOperand operand;
     if (usual == nullptr || usual->broadcast != broadcast_of_(id)) operand.per = broadcast_of_(id);
     const bool is_wide = usual != nullptr && usual->has_accumulator_type;
-    if (graph_[id].dtype != (is_wide ? DType::f32 : dtype_)) operand.dtype = graph_[id].dtype;
+    if (graph_[id].dtype != (is_wide ? detail::accumulator_of(dtype_) : dtype_)) operand.dtype = graph_[id].dtype;
     if (operand != EpilogueOperand{}) epilogue_.operands[name] = operand;
     epilogue_.tensors.emplace_back(id, name);
     return name;
@@ -106,9 +108,20 @@ class EpilogueWriter {
     return add_step(name == usual.name ? step : step.of(name), 1);
   }
 
+  std::size_t add_batch_norm() {
+    const std::vector<Id>& inputs = graph_[left_[0]].inputs;
+    const auto& usual = detail::find_function("batch_norm")->tensors;
+    if (inputs[0] != x_ || is_taken(usual[0].name) || std::set(inputs.begin(), inputs.end()).size() < inputs.size() ||
+        !std::all_of(&inputs[1], &inputs[5], [&](Id id) { return is_new_tensor(id); }))
+      return 0;
+    for (std::size_t i = 0; i < usual.size(); ++i) add_tensor(inputs[1 + i], &usual[i]);
+    return add_step(batch_norm(graph_[inputs[5]].as<Scalar>()->value), 1);
+  }
+
   /// Returns how many nodes a built-in step took.
   std::size_t add_builtin() {
     if (function_at(0) == Function::identity) return 1;
+    if (function_at(0) == Function::batch_norm) return add_batch_norm();
     const FunctionInfo& info = info_of(function_at(0));
     if (info.arity == 1)
       return detail::find_function(info.name) != nullptr ? add_step({std::string(info.name)}, 1) : 0;

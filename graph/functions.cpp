@@ -2,6 +2,8 @@
 
 #include <iterator>
 
+#include "base/text.hpp"
+
 namespace kstamp::graph {
 
 // A function that is also an epilogue step (plan/functions.cpp) has that step's name. Its code here serves
@@ -56,9 +58,17 @@ const FunctionInfo& info_of(Function function) {
       {"less_equal", 2, "X($0 <= $1)"},
       {"equal", 2, "X($0 == $1)"},
       {"where", 3, "($0 != X(0) ? $1 : $2)"},
+      {"batch_norm", 6, "(($0 - $3) * ($1 * X(rsqrt($4 + $5))) + $2)"},
   };
-  static_assert(std::size(table) == static_cast<std::size_t>(Function::where) + 1);
+  static_assert(std::size(table) == static_cast<std::size_t>(Function::batch_norm) + 1);
   return table[static_cast<std::size_t>(function)];
+}
+
+Function function_named(std::string_view name) {
+  for (int i = 0; i <= static_cast<int>(Function::batch_norm); ++i) {
+    if (info_of(static_cast<Function>(i)).name == name) return static_cast<Function>(i);
+  }
+  fail(ErrorKind::unsupported, "there is no function {}", name);
 }
 
 }  // namespace kstamp::graph

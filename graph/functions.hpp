@@ -17,16 +17,20 @@ enum class Function {
   add, sub, mul, div, fmod, pow, min, max, prelu, less, less_equal, equal,
   // `where(condition, a, b)` is `condition != 0 ? a : b`.
   where,
+  // `batch_norm(x, gamma, beta, mean, variance, eps)`, whose last input is a `Scalar`.
+  batch_norm,
 };
 // clang-format on
 
 struct FunctionInfo {
   std::string_view name;
   std::size_t arity;
-  /// A CUDA expression of type `X`, in which `$0`, `$1` and `$2` stand for the inputs.
+  /// A CUDA expression of type `X`, in which `$0`, `$1` and so on stand for the inputs.
   std::string_view code;
 };
 
 const FunctionInfo& info_of(Function function);
+/// Throws if there is none.
+Function function_named(std::string_view name);
 
 }  // namespace kstamp::graph

@@ -32,8 +32,8 @@ class Fuser {
     find_sources();
   }
 
-  /// From the last node back, a node joins the group that holds all its readers. So of two producers, the
-  /// later one gets the epilogue, and the other's value is ready by then.
+  /// From the last node back, a node joins the group that holds all its readers. A group runs where its last
+  /// node is, so every other value that it reads is ready by then.
   Fusion run(bool enabled) && {
     for (Id id = graph_.size(); id-- > 0;) {
       if (is_one_of<Input, Weight, Scalar, Reshape, Permute, Slice, Expand, Concat>(graph_[id])) continue;
@@ -82,7 +82,7 @@ class Fuser {
     });
   }
 
-  /// For each node, the latest producer in whose epilogue it could run.
+  /// For each node, the producer in whose epilogue it could run: that of its first input that has one.
   void find_sources() {
     sources_.resize(graph_.size());
     in_registers_.resize(graph_.size());
@@ -91,7 +91,7 @@ class Fuser {
       if (takes_epilogue(id)) sources_[id] = id;
       if (!is_step(id)) continue;
       for (const Id input : graph_[id].inputs) {
-        if (in_registers_[input]) sources_[id] = std::max(sources_[id], sources_[input]);
+        if (in_registers_[input] && !sources_[id]) sources_[id] = sources_[input];
       }
     }
   }
@@ -112,7 +112,7 @@ class Fuser {
         !std::ranges::all_of(readers_[id], [&](Id reader) { return fusion_.group_of[reader] == index; }))
       return std::nullopt;
     const Group& group = fusion_.groups[*index];
-    if (!is_step(id)) return group.producer ? std::nullopt : index;
+    if (!is_step(id)) return sources_[group.epilogue.front()] == id ? index : std::nullopt;
     // A branch that has a producer of its own runs in that one's epilogue.
     const bool has_other_source = sources_[id] && sources_[id] != sources_[group.epilogue.front()];
     const bool is_full = group.epilogue.size() == max_epilogue_nodes ||

@@ -126,6 +126,16 @@ class Inference {
     needs_float(node_.dtype);
   }
 
+  void operator()(const Pack& op) {
+    i64 count = 0;
+    for (std::size_t i = 0; i < node_.inputs.size(); ++i) {
+      const Dims& shape = in(i).shape;
+      count += shape[0] * shape[1] * round_up(shape[2], 16 / static_cast<i64>(size_of(op.dtype)));
+    }
+    node_.dtype = op.dtype;
+    shape_ = {count};
+  }
+
   void operator()(const Resample& op) {
     takes_floats(1);
     check_list("the shape", op.shape, shape_.size(), 0);
@@ -325,9 +335,7 @@ Id Graph::add(Operation operation, std::vector<Id> inputs, std::string name) {
   }
   std::visit(Inference(*this, node), node.operation);
   check_shape(node.shape);
-  if (node.dtype == DType::f64)
-    fail(ErrorKind::unsupported, "it computes in f64, but a network's types are f16, bf16 and f32");
-  node.is_constant = node.as<Input>() == nullptr &&
+  node.is_constant = (node.as<Input>() == nullptr || node.as<Input>()->is_weight) &&
                      std::ranges::all_of(node.inputs, [&](Id input) { return nodes_[input].is_constant; });
   nodes_.push_back(std::move(node));
   return nodes_.size() - 1;

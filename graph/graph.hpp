@@ -25,6 +25,7 @@ using Id = std::size_t;
 struct Input {
   DType dtype;
   Dims shape;
+  bool is_weight = false;  ///< A weight that lies in the caller's device memory.
 };
 
 struct Weight {
@@ -70,6 +71,11 @@ struct Pointwise {
   /// Of the result. By default that of the first input that is no `Scalar`; for `where`, of the second or
   /// third.
   std::optional<DType> dtype{};
+};
+
+/// The inputs, each `[filters, taps, channels]`, in one flat value as in `PackDescriptor`.
+struct Pack {
+  DType dtype;
 };
 
 /// Pad, nearest resize or reversal, as in `PointwiseDescriptor`. Each list has a value for every axis.
@@ -143,7 +149,7 @@ struct Roi {
 
 using Operation =
     std::variant<Input, Weight, Scalar, Reshape, Permute, Slice, Expand, Concat, Pointwise, Resample, Resize,
-                 Conv, ConvTranspose, Linear, Pool, GroupNorm, LayerNorm, Reduce, Softmax, Roi>;
+                 Conv, ConvTranspose, Linear, Pool, GroupNorm, LayerNorm, Reduce, Softmax, Roi, Pack>;
 
 struct Node {
   Operation operation;
@@ -151,7 +157,7 @@ struct Node {
   std::string name{};  ///< The user's. Several nodes may share one.
   DType dtype = DType::f32;
   Dims shape{};
-  bool is_constant = false;  ///< It depends on no `Input`.
+  bool is_constant = false;  ///< It depends on weights alone.
 
   template <class T>
   const T* as() const {
@@ -172,7 +178,7 @@ struct Output {
 class Graph {
  public:
   /// Works out the result's type and shape. Throws `invalid_problem` where the inputs do not fit the
-  /// operation, and `unsupported` for an empty result or f64; the message does not name the node. The inputs
+  /// operation, and `unsupported` for an empty result; the message does not name the node. The inputs
   /// of a `Pointwise` are reshaped to one rank.
   Id add(Operation operation, std::vector<Id> inputs, std::string name);
 

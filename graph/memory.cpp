@@ -40,12 +40,13 @@ MemoryPlan plan_memory(const Program& program, const std::vector<StepNeeds>& nee
   for (std::size_t i = 0; i < program.buffers.size(); ++i) {
     const Buffer& buffer = program.buffers[i];
     const Lifetime& lifetime = program.lifetimes[i];
+    const bool is_prepared = buffer.is_constant && !program.weights_change;
     if (buffer.argument) {
       plan.buffers[i] = {Region::argument, *buffer.argument};
-    } else if (buffer.is_constant && lifetime.last >= program.first_run_step) {
+    } else if (is_prepared && lifetime.last >= program.first_run_step) {
       plan.buffers[i] = keep(lifetime.bytes);
     } else {
-      (buffer.is_constant ? temporary : workspace).add(lifetime, plan.buffers[i]);
+      (is_prepared ? temporary : workspace).add(lifetime, plan.buffers[i]);
     }
   }
   for (std::size_t step = 0; step < needs.size(); ++step) {

@@ -9,8 +9,8 @@ namespace {
 class Placer {
  public:
   Placer(const Graph& graph, const Fusion& fusion, const Batching& batching,
-         const std::vector<Argument>& arguments)
-      : graph_(graph), fusion_(fusion), batching_(batching) {
+         const std::vector<Argument>& arguments, const Options& options)
+      : graph_(graph), fusion_(fusion), batching_(batching), options_(options) {
     placement_.views.resize(graph.size());
     std::map<Id, Dims> input_strides;
     const auto add_argument = [&](Id id) {
@@ -22,6 +22,7 @@ class Placer {
     for (Id id = 0; id < graph.size(); ++id) {
       if (graph[id].as<Input>() == nullptr) continue;
       placement_.views[id] = add_argument(id);
+      placement_.buffers.back().is_constant = graph[id].is_constant;
       input_strides[id] = view(id).strides;
     }
     for (const Output& output : graph.outputs) outputs_.push_back(add_argument(output.value));
@@ -80,6 +81,13 @@ class Placer {
     return parts;
   }
 
+  /// A dense convolution stages its results in shared memory, and can write whole planes from there.
+  bool writes_as_fast(const Group& group, const View& offered) const {
+    const Conv* conv = group.producer ? graph_[*group.producer].as<Conv>() : nullptr;
+    return writes_any_layout(graph_, group) || (conv != nullptr && conv->groups == 1 && !options_.shares_kernels &&
+                                                offered.strides == detail::dense_strides(offered.shape));
+  }
+
   void offer(Id id, View offered) {
     const Node& node = graph_[id];
     const Group* group = fusion_.ending_at(id);
@@ -92,7 +100,7 @@ class Placer {
     const std::size_t inner = layouts_[id].inner_axis;
     const bool has_its_layout = node.shape.empty() || node.shape[inner] == 1 || offered.strides[inner] == 1;
     const bool takes_any =
-        fusion_.reads[id] == 1 && (hands_on || (group != nullptr && writes_any_layout(graph_, *group)));
+        fusion_.reads[id] == 1 && (hands_on || (group != nullptr && writes_as_fast(*group, offered)));
     if (!has_its_layout && !takes_any) return;
     offered.is_batched = batching_.is_batched[id];
     placement_.views[id] = offered;
@@ -145,6 +153,7 @@ class Placer {
   const Graph& graph_;
   const Fusion& fusion_;
   const Batching& batching_;
+  const Options& options_;
   std::vector<ValueLayout> layouts_;
   std::vector<View> outputs_;
   Placement placement_;
@@ -153,9 +162,9 @@ class Placer {
 }  // namespace
 
 Placement place(const Graph& graph, const Fusion& fusion, const Batching& batching,
-                const std::vector<Argument>& arguments, bool in_place) {
-  Placer placer(graph, fusion, batching, arguments);
-  if (in_place) placer.offer_destinations();
+                const std::vector<Argument>& arguments, const Options& options) {
+  Placer placer(graph, fusion, batching, arguments, options);
+  if (options.fuses) placer.offer_destinations();
   return std::move(placer).list_kernels();
 }
 

@@ -3,6 +3,7 @@
 
 #include "graph/batch.hpp"
 #include "graph/fusion.hpp"
+#include "graph/options.hpp"
 #include "graph/view.hpp"
 #include "kstamp/problem.hpp"
 
@@ -31,9 +32,9 @@ struct Placement {
   std::vector<Kernel> kernels{};  ///< In the graph's order.
 };
 
-/// `arguments` are the graph's inputs and then its outputs. With `in_place`, a kernel writes straight into
+/// `arguments` are the graph's inputs and then its outputs. Where kernels fuse, one writes straight into
 /// the concatenation or the output that its value goes to.
 Placement place(const Graph& graph, const Fusion& fusion, const Batching& batching,
-                const std::vector<Argument>& arguments, bool in_place);
+                const std::vector<Argument>& arguments, const Options& options);
 
 }  // namespace kstamp::graph

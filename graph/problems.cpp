@@ -1,6 +1,7 @@
 #include "graph/problems.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "graph/epilogue.hpp"
@@ -8,10 +9,12 @@
 #include "kstamp/conv_transpose.hpp"
 #include "kstamp/linear.hpp"
 #include "kstamp/norm.hpp"
+#include "kstamp/pack.hpp"
 #include "kstamp/pool.hpp"
 #include "kstamp/resize.hpp"
 #include "kstamp/roi.hpp"
-#include "plan/signature.hpp"
+#include "plan/access.hpp"
+#include "plan/call.hpp"
 
 namespace kstamp::graph {
 namespace {
@@ -51,8 +54,8 @@ Broadcast broadcast_of(const View& view) {
 /// or the result's innermost axis last where the op has no channels of its own.
 class StepMaker {
  public:
-  StepMaker(const Graph& graph, const Placement& placement, const Kernel& kernel, Math math)
-      : graph_(graph), placement_(placement), kernel_(kernel), math_(math) {}
+  StepMaker(const Graph& graph, const Placement& placement, const Kernel& kernel, const Options& options)
+      : graph_(graph), placement_(placement), kernel_(kernel), options_(options) {}
 
   ProgramStep make() {
     const Group* group = kernel_.group;
@@ -94,7 +97,7 @@ class StepMaker {
     return finish(LinearDescriptor{.rows = extents_between(shape, 0, shape.size() - 1),
                                    .in_features = in(1).shape[1],
                                    .out_features = in(1).shape[0],
-                                   .math = math()});
+                                   .math = math(options_.linear_math)});
   }
 
   Problem operator()(const Pool& op) {
@@ -136,15 +139,28 @@ class StepMaker {
     return finish(roi(op, RoiAlignDescriptor{.sampling_ratio = op.sampling_ratio, .aligned = op.aligned}));
   }
 
+  Problem operator()(const Pack& op) {
+    PackDescriptor descriptor{.dtype = in(0).dtype};
+    if (op.dtype != descriptor.dtype) descriptor.output_dtype = op.dtype;
+    for (std::size_t i = 0; i < graph_[x_].inputs.size(); ++i) {
+      descriptor.shapes.push_back(in(i).shape);
+      views_[text("input{}", i)] = in(i);
+    }
+    views_["output"] = kernel_.result;
+    descriptor.tensors = layouts();
+    return descriptor;
+  }
+
   Problem operator()(const auto& /*view or source*/) {
     throw Error(ErrorKind::invalid_problem, "a node that computes nothing was given a kernel");
   }
 
  private:
-  bool prepares() const { return placement_.buffers[kernel_.result.buffer].is_constant; }
+  bool is_constant() const { return placement_.buffers[kernel_.result.buffer].is_constant; }
+  bool prepares() const { return is_constant() && !options_.weights_change; }
   const View& view(Id id) const { return placement_.views[id].value(); }
   const View& in(std::size_t index) const { return view(graph_[x_].inputs[index]); }
-  Math math() const { return in(0).dtype == DType::f32 && !prepares() ? math_ : Math::exact; }
+  Math math(Math allowed) const { return in(0).dtype == DType::f32 && !is_constant() ? allowed : Math::exact; }
 
   void keep_order() { order_ = order_ending_with(Dims::max_rank, kernel_.result.shape.size()); }
 
@@ -216,7 +232,7 @@ class StepMaker {
     descriptor.in_channels = in(0).shape[1];
     descriptor.out_channels = kernel_.result.shape[1];
     descriptor.groups = op.groups;
-    descriptor.math = math();
+    descriptor.math = math(options_.network.math);
     return descriptor;
   }
 
@@ -249,9 +265,12 @@ class StepMaker {
     descriptor.operands = std::move(epilogue.operands);
   }
 
+  i64 alignment_of(const View& view) const {
+    return lowest_bit(static_cast<i64>(view.byte_offset()) | placement_.buffers[view.buffer].align | 16);
+  }
+
   TensorLayout layout_of(const View& view) const {
-    TensorLayout layout{view.strides, lowest_bit(static_cast<i64>(view.byte_offset()) |
-                                                 placement_.buffers[view.buffer].align | 16)};
+    TensorLayout layout{view.strides, alignment_of(view)};
     for (i64 axis = std::ssize(view.shape), tight = 1; axis-- > 0;) {
       const auto at = static_cast<std::size_t>(axis);
       if (view.shape[at] == 1) layout.strides[at] = tight;
@@ -261,24 +280,62 @@ class StepMaker {
     return layout;
   }
 
+  TensorLayouts layouts() const {
+    TensorLayouts all;
+    for (const auto& [name, view] : views_) {
+      if (const TensorLayout layout = layout_of(view); layout != TensorLayout{}) all[name] = layout;
+    }
+    return all;
+  }
+
+  /// Whether a pointwise kernel takes its shapes at launch. Weights come in hundreds of shapes.
+  bool is_general() const {
+    constexpr i64 few_elements = 1 << 16;
+    if (!is_constant()) return options_.shares_kernels;
+    return prepares() || detail::element_count(kernel_.result.shape) <= few_elements;
+  }
+
+  /// The problem that serves every size up to the next power of two along each axis, if one takes these views.
+  template <class Descriptor>
+  std::optional<Problem> with_dynamic_extents(Descriptor descriptor) const try {
+    for (std::size_t axis = 0; axis < descriptor.input.size(); ++axis)
+      descriptor.input[axis] = static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(descriptor.input[axis])));
+    descriptor.dynamic = {"input"};
+    const Problem dense = descriptor;
+    std::array<Tensor, detail::max_slots> tensors;
+    std::array<const Tensor*, detail::max_slots> slots{};
+    const std::vector<detail::Slot>& wanted = detail::Access::op(dense).signature().slots();
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      if (!wanted[i].used) continue;
+      const View& view = views_.at(wanted[i].name);
+      tensors[i] = {reinterpret_cast<void*>(alignment_of(view)), view.dtype, view.shape, view.strides};
+      slots[i] = &tensors[i];
+    }
+    descriptor.tensors = detail::read_layouts(detail::Access::op(dense), slots);
+    return descriptor;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+
   template <class Descriptor>
   Problem finish(Descriptor descriptor) {
     descriptor.dtype = views_.at("input").dtype;
     bind("output", kernel_.result);
     if constexpr (requires { descriptor.epilogue; }) add_epilogue(descriptor);
-    // Weights come in hundreds of shapes, and this strategy compiles none of them in.
-    if (std::is_same_v<Descriptor, PointwiseDescriptor> && prepares()) descriptor.strategy = "general";
-    for (const auto& [name, view] : views_) {
-      if (const TensorLayout layout = layout_of(view); layout != TensorLayout{})
-        descriptor.tensors[name] = layout;
+    if (std::is_same_v<Descriptor, PointwiseDescriptor> && is_general()) descriptor.strategy = "general";
+    if constexpr (requires { descriptor.dynamic; }) {
+      if (options_.shares_kernels && detail::element_count(descriptor.input) > 1) {
+        if (const std::optional<Problem> shared = with_dynamic_extents(descriptor)) return *shared;
+      }
     }
+    descriptor.tensors = layouts();
     return descriptor;
   }
 
   const Graph& graph_;
   const Placement& placement_;
   const Kernel& kernel_;
-  Math math_;
+  const Options& options_;
   Id x_ = 0;  ///< The value that the epilogue starts from.
   Dims order_;
   std::map<std::string, View> views_;  ///< By argument.
@@ -286,8 +343,8 @@ class StepMaker {
 
 }  // namespace
 
-ProgramStep make_step(const Graph& graph, const Placement& placement, const Kernel& kernel, Math math) {
-  return StepMaker(graph, placement, kernel, math).make();
+ProgramStep make_step(const Graph& graph, const Placement& placement, const Kernel& kernel, const Options& options) {
+  return StepMaker(graph, placement, kernel, options).make();
 }
 
 std::vector<std::string> names_in(const Graph& graph, const Kernel& kernel) {

@@ -22,12 +22,12 @@ Graph with_options(const Graph& graph, const NetworkOptions& options) {
   return convert(graph, *options.dtype, false);
 }
 
-std::vector<ProgramStep> make_steps(const Graph& graph, const Placement& placement, Math math) {
+std::vector<ProgramStep> make_steps(const Graph& graph, const Placement& placement, const Options& options) {
   std::vector<ProgramStep> steps;
   std::vector<std::string> refusals;
   for (const Kernel& kernel : placement.kernels) {
     try {
-      steps.push_back(make_step(graph, placement, kernel, math));
+      steps.push_back(make_step(graph, placement, kernel, options));
     } catch (const Error& error) {
       refusals.push_back(text("\n  {}: {}", json::excerpt(names_in(graph, kernel)[0]), error.what()));
     }
@@ -50,10 +50,10 @@ std::vector<Lifetime> lifetimes_of(const Program& program) {
   return lifetimes;
 }
 
-Program lower(const Graph& rewritten, const NetworkOptions& options, bool optimize) {
-  Program program{.graph = prune(rewritten)};
+Program lower(const Graph& rewritten, const Options& options) {
+  Program program{.graph = prune(rewritten), .weights_change = options.weights_change};
   const Graph& graph = program.graph;
-  program.arguments = arguments_of(graph, options.tensors, options.channels_last);
+  program.arguments = arguments_of(graph, options.network);
   program.batching = find_batching(graph);
   for (Id id = 0; id < graph.size(); ++id) {
     if (graph[id].as<Input>() != nullptr)
@@ -62,9 +62,9 @@ Program lower(const Graph& rewritten, const NetworkOptions& options, bool optimi
   for (const Output& output : graph.outputs)
     program.is_batched_argument.push_back(program.batching.is_batched[output.value]);
 
-  const Fusion fusion = fuse(graph, optimize);
-  Placement placement = place(graph, fusion, program.batching, program.arguments, optimize);
-  program.steps = make_steps(graph, placement, options.math);
+  const Fusion fusion = fuse(graph, options.fuses);
+  Placement placement = place(graph, fusion, program.batching, program.arguments, options);
+  program.steps = make_steps(graph, placement, options);
   const auto run_steps = std::ranges::stable_partition(
       program.steps, [](const ProgramStep& step) { return step.launch.prepares; });
   program.first_run_step = program.steps.size() - run_steps.size();
@@ -75,16 +75,18 @@ Program lower(const Graph& rewritten, const NetworkOptions& options, bool optimi
 
 }  // namespace
 
-Program compile(const Graph& graph, const NetworkOptions& options) {
-  Graph rewritten = with_options(graph, options);
-  for (const auto pass :
-       {simplify, match_activations, match_norms, widen_squares, sink_views, legalize, copy_filters})
+Program compile(const Graph& graph, const Options& options) {
+  Graph rewritten = with_options(graph, options.network);
+  for (const auto pass : {simplify, match_activations, match_norms, widen_squares, move_casts})
     rewritten = pass(rewritten);
-  return lower(rewritten, options, true);
+  if (options.weights_change) rewritten = match_batch_norms(rewritten);
+  if (!options.shares_kernels) rewritten = fold_upsampling(rewritten);
+  rewritten = copy_images(legalize(sink_views(rewritten)), options);
+  return lower(copy_filters(pack_filters(rewritten, options)), options);
 }
 
 Program compile_unfused(const Graph& graph, const NetworkOptions& options) {
-  return lower(legalize(convert(with_options(graph, options), DType::f32, true)), {.math = options.math}, false);
+  return lower(legalize(convert(with_options(graph, options), DType::f32, true)), {.network = {.math = options.math}, .fuses = false});
 }
 
 }  // namespace kstamp::graph

@@ -21,12 +21,13 @@ struct Program {
   std::vector<Buffer> buffers{};
   std::vector<ProgramStep> steps{};  ///< Those that prepare come first.
   std::size_t first_run_step = 0;
+  bool weights_change = false;  ///< As in its `Options`.
   /// By buffer, the steps that use it. One that none uses has no bytes.
   std::vector<Lifetime> lifetimes{};
 };
 
 /// Throws, with every such node, if some have no problem that computes them.
-Program compile(const Graph& graph, const NetworkOptions& options);
+Program compile(const Graph& graph, const Options& options);
 
 /// The same network with no rewrite and no fusion, in f32 between its inputs and its outputs, all of which
 /// are dense. Its weights are rounded as `compile` rounds them.

@@ -33,14 +33,6 @@ cu::Handle context_of(const cu::Driver& api, Stream stream) {
 
 bool is_legacy_stream(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) <= 1; }
 
-bool is_capturing(Stream stream) {
-  // The legacy stream cannot be captured, and asking is an error while a blocking stream is.
-  if (is_legacy_stream(stream)) return false;
-  cu::CaptureStatus status = cu::not_capturing;
-  KSTAMP_CU(cuStreamIsCapturing, stream, &status);
-  return status != cu::not_capturing;
-}
-
 }  // namespace
 
 cu::Handle context_on(int gpu) {
@@ -71,6 +63,14 @@ int gpu_of(Stream stream) {
   int gpu = 0;
   cu::check(api.cuCtxGetDevice(&gpu), "cuCtxGetDevice");
   return gpu;
+}
+
+bool is_capturing(Stream stream) {
+  // The legacy stream cannot be captured, and asking is an error while a blocking stream is.
+  if (is_legacy_stream(stream)) return false;
+  cu::CaptureStatus status = cu::not_capturing;
+  KSTAMP_CU(cuStreamIsCapturing, stream, &status);
+  return status != cu::not_capturing;
 }
 
 void wait_for_stream(Stream consumer, Stream producer) {

@@ -29,6 +29,8 @@ inline bool is_default_stream(Stream stream) { return reinterpret_cast<std::uint
 /// The GPU that would run a launch on `stream` from the calling thread. It is safe in graph capture.
 int gpu_of(Stream stream);
 
+bool is_capturing(Stream stream);
+
 /// Makes later work on `consumer` wait for all that is queued on `producer`, without blocking the host. If
 /// `producer` is being captured, `consumer` joins the capture. If only `consumer` is, this does nothing,
 /// since a graph cannot depend on work outside it.

@@ -49,6 +49,11 @@ class Device {
   /// Points an encoded map at another address, which is quicker than encoding it.
   virtual void readdress(TensorMap& map, const void* address) const = 0;
 
+  /// Whether launches on the stream go into a graph of the caller's.
+  virtual bool is_capturing(Stream /*stream*/) const { return false; }
+  /// What `enqueue` launches, as one launch for any stream. It is empty where the device has no graphs.
+  virtual std::function<void(Stream)> record(const std::function<void(Stream)>& /*enqueue*/) const { return {}; }
+
   // For checking and timing plans; a plan itself calls none of these. All work on the default stream.
   virtual Memory allocate(std::size_t bytes) = 0;
   virtual void fill(void* memory, std::uint8_t byte, std::size_t bytes) = 0;

@@ -30,6 +30,7 @@ enum DeviceAttribute : int {
 };
 enum FunctionAttribute : int { max_dynamic_shared = 8 };
 enum CaptureMode : int { capture_thread_local = 1 };
+enum StreamFlag : unsigned { non_blocking = 1 };
 enum CaptureStatus : int { not_capturing = 0, capturing = 1 };
 enum EventFlag : unsigned { event_without_timing = 2 };
 enum MapElement : int { map_uint16 = 1, map_uint32 = 2, map_tfloat32 = 11 };

@@ -7,7 +7,7 @@
 #include "base/text.hpp"
 #include "jit/context.hpp"
 #include "jit/driver.hpp"
-#include "jit/graph_timer.hpp"
+#include "jit/cuda_graph.hpp"
 #include "jit/kernel_store.hpp"
 #include "jit/known_targets.hpp"
 
@@ -204,6 +204,12 @@ class Gpu final : public Device {
     // The current GPU may be one that has no TMA.
     const ContextScope scope(context_on(device_));
     KSTAMP_CU(cuTensorMapReplaceAddress, &map, address);
+  }
+
+  bool is_capturing(Stream stream) const override { return jit::is_capturing(stream); }
+
+  std::function<void(Stream)> record(const std::function<void(Stream)>& enqueue) const override {
+    return record_graph(enqueue);
   }
 
   Memory allocate(std::size_t bytes) override {

@@ -5,7 +5,7 @@ library_sources += files(
   'cuda_version.cpp',
   'driver.cpp',
   'gpu.cpp',
-  'graph_timer.cpp',
+  'cuda_graph.cpp',
   'interface.cpp',
   'kernel_store.cpp',
   'nvrtc.cpp',

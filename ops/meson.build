@@ -1,9 +1,9 @@
 families = [
-  'batch_norm',
   'conv',
   'conv_gradient',
   'custom',
   'embedding_bag',
+  'pack',
   'pointwise',
   'pool',
   'reduce',

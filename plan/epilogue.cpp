@@ -98,6 +98,8 @@ void check_step(const EpilogueStep& step) {
   }
   if (step.name == "clamp" && step.constants[0] > step.constants[1])
     reject_field("epilogue", "has {}, but the lower bound must come first", to_string(step));
+  if (step.name == "batch_norm" && step.constants[0] < 0)
+    reject_field("epilogue", "has {}, but its eps cannot be negative", to_string(step));
   if (!step.tensor.empty()) {
     if (is_expr || function->tensors.size() != 1)
       reject_field("epilogue", "has {}, but only a step that reads one tensor can name it", to_string(step));

@@ -44,13 +44,17 @@ class Expression {
   const std::vector<ExpressionOperand>& operands() const { return operands_; }
   std::size_t channel_operands() const { return channel_operands_; }
   std::size_t pixel_operands() const { return operands_.size() - channel_operands_; }
+  /// What a convolution holds for each channel: the channel operands that it needs with each result, and what
+  /// it works out from the others as it loads them.
+  std::size_t channel_value_count() const { return channel_value_count_; }
   /// The values that a kernel has room for, for each channel: `ChannelValues::LANES` on the device.
   std::size_t channel_lanes() const;
   /// Where an operand starts among the kernel's `OperandWord`s. For `operands().size()`, their number.
   std::size_t first_word(std::size_t operand) const;
 
   // For cost models.
-  std::size_t node_count() const { return nodes_.size(); }
+  /// Of those that run for each result.
+  std::size_t node_count() const;
   std::size_t transcendental_nodes() const;
   int transcendental_cost() const;
 
@@ -65,13 +69,20 @@ class Expression {
   struct Node {
     jit::Expression code;
     std::vector<Value> arguments;
-    int transcendental_cost;
+    int transcendental_cost = 0;
+    bool is_per_channel = false;  ///< It reads channel operands alone.
   };
 
   Value add(Node node);
+  std::vector<Value> channel_values() const;
+  Value result_of(std::size_t node) const { return 1 + operands_.size() + node; }
+  /// Appends each node's code, and PREFIX, which takes `given` after `x` and computes the other nodes.
+  void stamp_nodes(std::string_view prefix, const std::vector<Value>& given,
+                   std::vector<jit::Constant>& constants) const;
 
   std::vector<ExpressionOperand> operands_;
   std::size_t channel_operands_ = 0;
+  std::size_t channel_value_count_ = 0;
   std::vector<Node> nodes_;
 };
 

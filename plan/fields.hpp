@@ -78,6 +78,8 @@ class Fields {
   virtual void words(std::string_view name, std::vector<std::string>& value) = 0;
   /// A bare number stands for a list of `least_rank` equal values.
   virtual void per_axis(std::string_view name, Dims& value, Need need, std::size_t least_rank) = 0;
+  /// A list of lists, which is required.
+  virtual void shapes(std::string_view name, std::vector<Dims>& value) = 0;
   /// `value` is empty where an optional field is absent.
   virtual void choice(std::string_view name, std::optional<int>& value, std::span<const Spelling> spellings,
                       Need need) = 0;

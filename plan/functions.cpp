@@ -8,6 +8,13 @@ std::span<const Function> functions() {
   static const std::vector<Function> table{
       {"bias", "x + a", 0, {{"bias", channel}}},
       {"scale_shift", "x * a + b", 0, {{"scale", channel, true}, {"shift", channel, true}}},
+      {.name = "batch_norm",
+       .code = "x * a + b",
+       .tensors = {{"gamma", channel}, {"beta", channel}, {"mean", channel}, {"variance", channel}},
+       .constants = 1,
+       .default_constant = 1e-5,
+       .derived = {"gamma * expression::inverse_root(variance + c)",
+                   "beta - mean * (gamma * expression::inverse_root(variance + c))"}},
       {"residual", "x + a", 0, {{"residual", element}}},
       {"gate", "x * a", 0, {{"gate", image_channel}}},
       {"prelu", "x < X(0) ? x * a : x", 0, {{"slope", channel}}},

@@ -28,6 +28,8 @@ struct Function {
   std::vector<DefaultTensor> tensors{};
   std::size_t constants = 0;
   std::optional<double> default_constant{};  ///< What the bare name means in a workload row.
+  /// If set, `a` and `b` are these expressions, in the tensors' default names and the constant `c`.
+  std::vector<std::string_view> derived{};
 };
 
 std::span<const Function> functions();

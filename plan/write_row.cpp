@@ -66,6 +66,10 @@ class RowWriter final : public Fields {
     if ((!value.empty() || need == required) && !take_sizes(name, value)) row_.raw(name, to_string(value));
   }
 
+  void shapes(std::string_view name, std::vector<Dims>& value) override {
+    add_list(name, value, [](const Dims& shape) { return to_string(shape); });
+  }
+
   void choice(std::string_view name, std::optional<int>& value, std::span<const Spelling> spellings,
               Need /*need*/) override {
     if (!value) return;

@@ -39,8 +39,10 @@ nanobind_library = static_library(
 bindings_library = static_library(
   'kstamp_bindings',
   'extension/custom.cpp',
+  'extension/graph.cpp',
   'extension/module.cpp',
   'extension/networks.cpp',
+  'extension/parts.cpp',
   'extension/plans.cpp',
   'extension/torch_calls.cpp',
   'extension/tuning.cpp',
@@ -79,6 +81,6 @@ executable(
 install_subdir(
   'kstamp',
   install_dir: host_python.get_install_dir(pure: false),
-  exclude_directories: ['__pycache__', 'torch/__pycache__'],
+  exclude_directories: ['__pycache__', 'torch/__pycache__', 'torch/_rules/__pycache__'],
   install_tag: 'python-runtime',
 )

@@ -35,6 +35,18 @@ struct NetworkLauncher {
              {tensors.data(), views.size()});
   }
 
+  /// Launches a step's work on weights alone, and returns the plan with which it then runs.
+  Plan prepare(std::size_t step, Stream stream) {
+    const Plan& plan = compiled.plans[step];
+    if (step < compiled.program.first_run_step) launch(plan, step, stream);
+    if (!compiled.prepares_weights[step]) return plan;
+    std::vector<Tensor> constants;
+    for (std::size_t i = 0; i < plan.arguments().size(); ++i) {
+      if (plan.arguments()[i].is_constant) constants.push_back(tensor(compiled.program.steps[step].views[i]));
+    }
+    return plan.prepare(stream, {address(compiled.memory.prepared[step]), plan.prepared_size()}, constants);
+  }
+
   std::array<Tensor, max_slots> tensors{};
 };
 

@@ -1,4 +1,5 @@
 library_sources += files(
+  'executor.cpp',
   'options.cpp',
   'prepare.cpp',
   'run.cpp',

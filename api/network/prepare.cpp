@@ -65,17 +65,6 @@ void upload_weights(jit::Device& device, const NetworkLauncher& launcher, std::s
   }
 }
 
-Plan prepare_step(const NetworkLauncher& launcher, std::size_t step) {
-  const Plan& plan = launcher.compiled.plans[step];
-  std::vector<Tensor> constants;
-  for (std::size_t i = 0; i < plan.arguments().size(); ++i) {
-    if (plan.arguments()[i].is_constant)
-      constants.push_back(launcher.tensor(launcher.compiled.program.steps[step].views[i]));
-  }
-  return plan.prepare(
-      nullptr, {launcher.address(launcher.compiled.memory.prepared[step]), plan.prepared_size()}, constants);
-}
-
 }  // namespace
 }  // namespace detail
 
@@ -95,8 +84,7 @@ NetworkPlan NetworkPlan::prepare(Workspace memory, const Weights& replacements) 
   std::vector<Plan> plans = compiled.plans;
   for (std::size_t step = 0; step < plans.size(); ++step) {
     detail::upload_weights(device, launcher, step, replacements);
-    if (step < compiled.program.first_run_step) launcher.launch(plans[step], step, nullptr);
-    if (compiled.prepares_weights[step]) plans[step] = detail::prepare_step(launcher, step);
+    plans[step] = launcher.prepare(step, nullptr);
   }
   device.download(nullptr, nullptr, 0);
   return detail::NetworkPlanAccess::plan({state_->compiled, std::move(plans), prepared});

@@ -57,7 +57,7 @@ bool has_constant_weights(const graph::Program& program, const graph::ProgramSte
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].is_constant && !program.buffers[step.views[i].buffer].is_constant) return false;
   }
-  return !step.launch.prepares;
+  return !step.launch.prepares && !program.weights_change;
 }
 
 void plan_network_memory(CompiledNetwork& compiled) {
@@ -90,10 +90,23 @@ std::vector<Argument> replaceable_weights(const graph::Graph& graph) {
 }
 
 }  // namespace
+
+CompiledNetwork compile_network(const Runtime& runtime, const graph::Graph& source,
+                                const graph::Options& options, const Preference& preference) {
+  CompiledNetwork compiled{Access::state(runtime), source, options.network, graph::compile(source, options)};
+  compiled.schedule = schedule_of(compiled.program);
+  compiled.plans = select_launches(runtime, compiled.schedule.launches, preference);
+  plan_network_memory(compiled);
+  for (const Argument& argument : compiled.program.arguments)
+    compiled.signatures.push_back(graph::signature_of(argument, {argument.strides, argument.align}));
+  compiled.weights = replaceable_weights(compiled.program.graph);
+  return compiled;
+}
+
 }  // namespace detail
 
 NetworkSchedule schedule(const Network& network, const NetworkOptions& options) {
-  return detail::schedule_of(graph::compile(detail::NetworkAccess::graph(network), options));
+  return detail::schedule_of(graph::compile(detail::NetworkAccess::graph(network), {options}));
 }
 
 NetworkPlan NetworkPlan::select(const Runtime& runtime, const Network& network, const NetworkOptions& options,
@@ -103,15 +116,8 @@ NetworkPlan NetworkPlan::select(const Runtime& runtime, const Network& network, 
          "the strategy {} cannot be forced on a network, whose ops have different ones",
          json::excerpt(preference.strategy));
   }
-  const graph::Graph& source = detail::NetworkAccess::graph(network);
-  const auto compiled = std::make_shared<detail::CompiledNetwork>(detail::CompiledNetwork{
-      detail::Access::state(runtime), source, options, graph::compile(source, options)});
-  compiled->schedule = detail::schedule_of(compiled->program);
-  compiled->plans = detail::select_launches(runtime, compiled->schedule.launches, preference);
-  detail::plan_network_memory(*compiled);
-  for (const Argument& argument : compiled->program.arguments)
-    compiled->signatures.push_back(graph::signature_of(argument, {argument.strides, argument.align}));
-  compiled->weights = detail::replaceable_weights(compiled->program.graph);
+  const auto compiled = std::make_shared<const detail::CompiledNetwork>(
+      detail::compile_network(runtime, detail::NetworkAccess::graph(network), {options}, preference));
   return detail::NetworkPlanAccess::plan({compiled, compiled->plans});
 }
 

@@ -22,6 +22,10 @@ struct CompiledNetwork {
   std::vector<Argument> weights{};
 };
 
+/// Selects a plan for each launch, on all cores.
+CompiledNetwork compile_network(const Runtime& runtime, const graph::Graph& source,
+                                const graph::Options& options, const Preference& preference = {});
+
 struct NetworkPlanState {
   std::shared_ptr<const CompiledNetwork> compiled;
   std::vector<Plan> plans;        ///< By step, prepared where they can be.

@@ -120,6 +120,12 @@ class RowReader final : public Fields {
     while (value.size() < least_rank) value.push_back(value[0]);
   }
 
+  void shapes(std::string_view name, std::vector<Dims>& value) override {
+    const auto field = take(name, required);
+    if (!field) return;
+    for (const Field& shape : field->items()) value.push_back(shape.dims());
+  }
+
   void choice(std::string_view name, std::optional<int>& value, std::span<const Spelling> spellings,
               Need need) override {
     if (const auto field = take(name, need)) value = read_choice(*field, spellings);

@@ -143,7 +143,9 @@ Numbers Builder::extents(const Value& value) const {
 Id Builder::add_node(Operation operation, std::vector<Id> inputs, std::string_view name) {
   if (std::ssize(graph_) >= max_graph_nodes)
     refuse("the network needs more than {} operations, which is the limit", max_graph_nodes);
-  return graph_.add(std::move(operation), std::move(inputs), std::string(name));
+  const Id id = graph_.add(std::move(operation), std::move(inputs), std::string(name));
+  if (graph_[id].dtype == DType::f64) refuse("it computes in f64, but a network's types are f16, bf16 and f32");
+  return id;
 }
 
 Id Builder::node_of(const Value& value) {

@@ -58,6 +58,7 @@ Real exact_result(Function function, Real x, Real y, Real z) {
   case less_equal: return x <= y ? 1 : 0;
   case equal: return x == y ? 1 : 0;
   case where: return x != 0 ? y : z;
+  case Function::batch_norm: break;  // No operator is spelled with it.
   }
   return x;
 }

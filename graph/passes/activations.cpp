@@ -91,6 +91,7 @@ class ActivationMatcher : Matcher {
 Graph match_activations(const Graph& graph) {
   return rebuild(graph, [](Graph& to, const Node& node, Id) {
     const Id plain = copy_node(to, node);
+    if (node.dtype == DType::f64) return plain;  // Its constants would have to match in every digit.
     const auto found = ActivationMatcher(to).match(plain);
     if (!found || to[found->x].as<Scalar>() != nullptr) return plain;
     merge_names(to, node, found->x);

@@ -13,9 +13,30 @@ class NormRewriter : Matcher {
 
   Id rewrite(const Node& node) {
     const Id plain = copy_node(graph_, node);
+    if (node.dtype == DType::f64) return plain;  // No norm computes in it.
     Found found = node.as<Reshape>() != nullptr ? group_norm(node) : layer_norm(plain, node);
     if (!found) found = merge_affine(plain, node);
     return found.value_or(plain);
+  }
+
+  /// `x * scale + (beta - mean * scale)`, with `scale = gamma / sqrt(variance + eps)`.
+  Id rewrite_batch_norm(const Node& node) {
+    const Id plain = copy_node(graph_, node);
+    const Found x = before_constant(before_constant(plain, Function::add), Function::mul);
+    if (!x || graph_[*x].is_constant) return plain;
+    const auto scale = over_root(scale_of(plain));
+    const auto variance = scale ? with_number(scale->second, Function::add) : std::nullopt;
+    const Found beta = argument(shift_of(plain), Function::sub, 0);
+    const Found product = argument(shift_of(plain), Function::sub, 1);
+    const Found mean = argument(product, Function::mul, 0);
+    if (!scale || !variance || !beta || !mean || argument(product, Function::mul, 1) != scale_of(plain) ||
+        !std::isfinite(variance->number) || variance->number < 0) {
+      return plain;
+    }
+    if (graph_[scale->first].as<Scalar>() != nullptr || graph_[*beta].as<Scalar>() != nullptr) return plain;
+    const Id eps = graph_.add(Scalar{variance->number, DType::f64}, {}, node.name);
+    return graph_.add(Pointwise{Function::batch_norm, node.dtype},
+                      {*x, scale->first, *beta, *mean, variance->value, eps}, node.name);
   }
 
  private:
@@ -155,6 +176,11 @@ class NormRewriter : Matcher {
 
 Graph match_norms(const Graph& graph) {
   return rebuild(graph, [](Graph& to, const Node& node, Id) { return NormRewriter(to).rewrite(node); });
+}
+
+Graph match_batch_norms(const Graph& graph) {
+  return rebuild(graph,
+                 [](Graph& to, const Node& node, Id) { return NormRewriter(to).rewrite_batch_norm(node); });
 }
 
 }  // namespace kstamp::graph

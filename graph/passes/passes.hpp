@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "graph/graph.hpp"
+#include "graph/options.hpp"
 
 namespace kstamp::graph {
 
@@ -36,13 +37,30 @@ Graph simplify(const Graph& graph);
 Graph match_activations(const Graph& graph);
 Graph match_norms(const Graph& graph);
 
+/// Finds the batch-norms that are spelled as a scale and a shift, which each run would have to work out.
+Graph match_batch_norms(const Graph& graph);
+
+/// Moves casts to where a kernel does them for nothing, and drops those of an epilogue's constants.
+Graph move_casts(const Graph& graph);
+/// What a cast reads, or the value itself if it is no cast.
+Id before_cast(const Graph& graph, Id value);
+
+/// Turns nearest upsampling by 2, and a 3x3 convolution after it, into a transposed convolution.
+Graph fold_upsampling(const Graph& graph);
+
 /// Moves permutes and reshapes after pointwise nodes, which can then fuse into their producers.
 Graph sink_views(const Graph& graph);
 
 /// Keeps sums of squares in f32, since they overflow 16 bits where their roots do not.
 Graph widen_squares(const Graph& graph);
 
-/// Gives each constant filter a copy of its own, which can be laid out as the kernel reads it.
+/// Copies an image to channels-last for a kernel that is slow on other layouts, or compiles in their strides.
+Graph copy_images(const Graph& graph, const Options& options);
+
+/// Casts and lays out the filters that are inputs, many in one launch.
+Graph pack_filters(const Graph& graph, const Options& options);
+
+/// Gives each other constant filter a copy of its own, which can be laid out as the kernel reads it.
 Graph copy_filters(const Graph& graph);
 
 }  // namespace kstamp::graph

@@ -50,7 +50,7 @@ Graph convert(const Graph& graph, DType dtype, bool keep_inputs) {
 
 Graph widen_squares(const Graph& graph) {
   return rebuild(graph, [](Graph& to, const Node& node, Id) {
-    if (node.as<Reduce>() == nullptr || node.dtype == DType::f32) return copy_node(to, node);
+    if (node.as<Reduce>() == nullptr || size_of(node.dtype) > 2) return copy_node(to, node);
     const Node term = to[node.inputs[0]];
     const auto* product = term.as<Pointwise>();
     if (product == nullptr || product->function != Function::mul || term.inputs[0] != term.inputs[1])

@@ -34,7 +34,7 @@ using EpilogueOperands = std::map<std::string, EpilogueOperand>;
 
 struct EpilogueStep {
   std::string name{};               ///< As in a workload row: `relu`.
-  std::vector<double> constants{};  ///< The slope of `leaky_relu`, or the bounds of `clamp`.
+  std::vector<double> constants{};  ///< The slope of `leaky_relu`, the bounds of `clamp`, or an `eps`.
   std::string tensor{};             ///< Renames the tensor of a step that reads one.
   std::string expression{};         ///< The code of `expr`.
 
@@ -63,6 +63,8 @@ inline const EpilogueStep sigmoid{"sigmoid"};
 inline const EpilogueStep hardswish{"hardswish"};
 inline const EpilogueStep mish{"mish"};
 
+/// An inference batch-norm, of the tensors `gamma`, `beta`, `mean` and `variance`.
+inline EpilogueStep batch_norm(double eps = 1e-5) { return {"batch_norm", {eps}}; }
 inline EpilogueStep leaky_relu(double slope = 0.01) { return {"leaky_relu", {slope}}; }
 inline EpilogueStep clamp(double low, double high) { return {"clamp", {low, high}}; }
 

@@ -1,7 +1,6 @@
 // The whole public interface.
 #pragma once
 
-#include "kstamp/batch_norm.hpp"
 #include "kstamp/conv.hpp"
 #include "kstamp/conv_backward.hpp"
 #include "kstamp/conv_transpose.hpp"
@@ -13,6 +12,7 @@
 #include "kstamp/network.hpp"
 #include "kstamp/network_plan.hpp"
 #include "kstamp/norm.hpp"
+#include "kstamp/pack.hpp"
 #include "kstamp/plan.hpp"
 #include "kstamp/pointwise.hpp"
 #include "kstamp/pool.hpp"

@@ -226,7 +226,7 @@ class DepthwisePlanes final : public Strategy {
     b.registers = 24 + (g_.dynamic ? 16 + 2 * b.lines : 0) + in_flight + (words() - 1) * 32 +
                   (filter_rows() > 7 ? 24 : 0) +
                   words() * (filter_rows() * g_.kernel[2] + rows * columns + b.window) +
-                  8 * std::ssize(g_.pixel_operands()) + words() * std::max<i64>(g_.channel_operands() - 3, 0);
+                  8 * std::ssize(g_.pixel_operands()) + words() * std::max<i64>(g_.channel_values() - 3, 0);
     const i64 warps = std::min<i64>(4 * (512 / round_up(b.registers, 8)), 32);
     const i64 reserved = target_.shared_per_sm - target_.shared_per_block;
     b.blocks_per_sm = std::clamp<i64>(

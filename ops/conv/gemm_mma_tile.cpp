@@ -68,7 +68,7 @@ i64 MmaTile::shared_bytes() const {
 i64 MmaTile::registers() const {
   // Each operand beyond a bias, a scale, a shift and a residual needs more.
   const i64 for_epilogue = 88 + 16 * std::max<i64>(g.live_pixel_operands() - 1, 0) +
-                           8 * std::clamp<i64>(g.channel_operands() - 3, 0, 4);
+                           8 * std::clamp<i64>(g.channel_values() - 3, 0, 4);
   const i64 sums = warp_m() * warp_n() / 32;
   i64 loop = (warp_m() + warp_n()) / 2 + 36;  // Two slices' fragments, counters and addresses.
   if (policy.loader != MmaLoader::tma) {

@@ -99,7 +99,7 @@ struct Geometry {
   }
 
   i64 epilogue_nodes() const { return static_cast<i64>(epilogue.node_count()); }
-  i64 channel_operands() const { return static_cast<i64>(epilogue.channel_operands()); }
+  i64 channel_values() const { return static_cast<i64>(epilogue.channel_value_count()); }
   i64 channel_lanes() const { return static_cast<i64>(epilogue.channel_lanes()); }
   /// The epilogue's tensors that are loaded with each result: those of an image and channel, then those of an
   /// element.

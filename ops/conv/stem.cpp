@@ -225,7 +225,7 @@ class Stem final : public Strategy {
     const i64 for_results =
         (operands > 0 ? (1 + operands) * (t.block_n / 4 + 4) : 16) + (is_widened ? t.block_n / 2 : 0);
     const i64 for_strides = g_.dynamic || (g_.output.vector_width() == 1 && !has_pixel_pairs()) ? 16 : 0;
-    return t.block_n / 2 + g_.channel_operands() * t.block_n / 4 + reading.offsets +
+    return t.block_n / 2 + g_.channel_values() * t.block_n / 4 + reading.offsets +
            std::max(4 * burst(reading), for_results) + for_strides + 28;
   }
 

@@ -61,8 +61,8 @@ bool SwappedStrategy::is_sound(const WgmmaTile& t) const {
   if (t.block_m % (64 * t.consumers) != 0 || t.block_m > 128 * t.consumers) return false;
   // A thread that stages the output keeps the channel operands of two channels of each 64.
   const i64 needed = staged_output_
-                         ? 40 + t.block_m / t.consumers / 32 * std::max<i64>(g_.channel_operands() - 3, 0)
-                         : 64 + 4 * std::clamp<i64>(g_.channel_operands() - 3, 0, 8) +
+                         ? 40 + t.block_m / t.consumers / 32 * std::max<i64>(g_.channel_values() - 3, 0)
+                         : 64 + 4 * std::clamp<i64>(g_.channel_values() - 3, 0, 8) +
                                16 * std::max<i64>(g_.live_pixel_operands() - 1, 0);
   if (t.spare_registers() < needed) return false;
   if (t.split_k > 1)

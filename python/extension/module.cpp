@@ -4,6 +4,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
+#include "base/json.hpp"
 #include "base/text.hpp"
 #include "jit/nvrtc_search.hpp"
 #include "kstamp/version.h"
@@ -125,6 +128,21 @@ nb::object to_python(const Error& error) {
       .attr("Error")(to_python(error.what()), to_python(to_string(error.kind())));
 }
 
+DType dtype_named(const std::string& name) {
+  std::vector<std::string> names;
+  for (const DTypeInfo& info : dtype_table) {
+    if (!name.empty() && std::ranges::count(info.names, name) > 0) return info.dtype;
+    names.emplace_back(info.names[0]);
+  }
+  fail(ErrorKind::invalid_problem, "there is no dtype {}. {}", json::excerpt(name), suggest(name, names));
+}
+
+Dims to_dims(const std::vector<std::int64_t>& values) {
+  Dims dims;
+  for (const std::int64_t value : values) dims.push_back(value);
+  return dims;
+}
+
 void check_signals() {
   const nb::gil_scoped_acquire acquired;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
@@ -160,5 +178,7 @@ NB_MODULE(_core, module) {
   bind_plans(module);
   bind_networks(module);
   bind_torch_calls(module);
+  bind_graph(module);
+  bind_parts(module);
   bind_tuning(module);
 }

@@ -22,7 +22,9 @@ struct NetworkPlanOnGpu {
 };
 
 void bind_custom(nb::module_& module);
+void bind_graph(nb::module_& module);
 void bind_networks(nb::module_& module);
+void bind_parts(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_torch_calls(nb::module_& module);
 void bind_tuning(nb::module_& module);
@@ -33,6 +35,10 @@ nb::dict to_python(const KernelInfo& info);
 nb::list to_python(const std::vector<Argument>& arguments);
 nb::tuple to_python(const CheckResult& result);
 nb::tuple to_python(const Timing& timing);
+/// Throws for a name that is no type's.
+DType dtype_named(const std::string& name);
+Dims to_dims(const std::vector<std::int64_t>& values);
+
 /// A `kstamp.Error`.
 nb::object to_python(const Error& error);
 

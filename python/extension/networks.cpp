@@ -6,8 +6,6 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-
 #include "api/network/options.hpp"
 #include "base/json.hpp"
 #include "base/text.hpp"
@@ -31,9 +29,11 @@ HostTensor to_host_tensor(const std::string& name, nb::handle object) {
                              .c_str());
   }
   const nb::dlpack::dtype type = array.dtype();
-  const View view = to_view({.ndim = static_cast<std::int32_t>(array.ndim()),
-                             .dtype = {type.code, type.bits, type.lanes},
-                             .shape = const_cast<std::int64_t*>(array.shape_ptr())});
+  DLTensor described{};
+  described.ndim = static_cast<std::int32_t>(array.ndim());
+  described.dtype = {type.code, type.bits, type.lanes};
+  described.shape = const_cast<std::int64_t*>(array.shape_ptr());
+  const View view = to_view(described);
   if (!view.has_dtype)
     fail(ErrorKind::invalid_problem, "{} must be of a float type, i32 or i64", json::excerpt(name));
   const auto* bytes = static_cast<const std::byte*>(array.data());
@@ -46,20 +46,9 @@ HostTensors to_host_tensors(const Arrays& arrays) {
   return tensors;
 }
 
-DType dtype_named(const std::string& name) {
-  std::vector<std::string> names;
-  for (const DTypeInfo& info : dtype_table) {
-    if (!name.empty() && std::ranges::count(info.names, name) > 0) return info.dtype;
-    names.emplace_back(info.names[0]);
-  }
-  fail(ErrorKind::invalid_problem, "there is no dtype {}. {}", json::excerpt(name), suggest(name, names));
-}
-
 void add_input(Network& self, const std::string& name, const std::string& dtype,
                const std::vector<i64>& extents) {
-  Dims shape;
-  for (const i64 extent : extents) shape.push_back(extent);
-  self.input(name, dtype_named(dtype), shape);
+  self.input(name, dtype_named(dtype), to_dims(extents));
 }
 
 void add_weight(Network& self, const std::string& name, nb::handle array) {

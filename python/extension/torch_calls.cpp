@@ -1,6 +1,6 @@
 // The work of one `kstamp.torch` call: reading the tensors, finding the plan, allocating and launching.
 // Python checks a call of a new kind and makes its plan; a table then serves every call of that kind from
-// here. PyTorch is reached only through Python objects, so one build serves all of its releases.
+// here.
 #include <nanobind/stl/vector.h>
 
 #include <bit>
@@ -10,8 +10,7 @@
 #include "base/text.hpp"
 #include "plan/signature.hpp"
 #include "python/extension/gpu.hpp"
-#include "python/extension/module.hpp"
-#include "python/extension/views.hpp"
+#include "python/extension/torch.hpp"
 
 namespace kstamp::python {
 namespace {
@@ -20,69 +19,6 @@ namespace {
 constexpr std::size_t max_call_tensors = 8;
 
 using Views = std::array<View, max_call_tensors>;
-
-/// Its references are never dropped, since tables live as long as the process.
-class Torch {
- public:
-  /// `describe(tensor)` stands in where the tensor type has no C functions, as before PyTorch 2.10.
-  Torch(nb::object tensor, nb::object parameter, nb::object current_stream, nb::object describe,
-        bool use_exchange)
-      : tensor_(tensor.release()),
-        parameter_(parameter.release()),
-        current_stream_(current_stream.release()),
-        describe_(describe.release()),
-        exchange_(use_exchange ? exchange_of(tensor_) : nullptr) {}
-
-  /// Whether the object's memory alone says what it is.
-  bool is_plain(nb::handle object, bool minds_gradient) const {
-    if (!object.type().is(tensor_) && !object.type().is(parameter_)) return false;
-    if (minds_gradient && nb::getattr(object, requires_grad_).ptr() == Py_True) return false;
-    return call_method(is_neg_, {object.ptr()}).ptr() == Py_False;
-  }
-
-  /// For a tensor of PyTorch's, of any subclass.
-  View read(nb::handle object) const {
-    DLTensor tensor{};
-    if (exchange_ != nullptr) {
-      if (exchange_->dltensor_from_py_object_no_sync(object.ptr(), &tensor) != 0) throw nb::python_error();
-      return to_view(tensor);
-    }
-    const nb::object fields = describe_(object);
-    const auto number = [&](int index) { return nb::cast<std::int64_t>(fields[index]); };
-    auto shape = nb::cast<std::vector<std::int64_t>>(fields[5]);
-    auto strides = nb::cast<std::vector<std::int64_t>>(fields[6]);
-    return to_view({reinterpret_cast<void*>(number(0)),
-                    {static_cast<DLDeviceType>(number(1)), static_cast<std::int32_t>(number(2))},
-                    static_cast<std::int32_t>(shape.size()),
-                    {static_cast<std::uint8_t>(number(3)), static_cast<std::uint8_t>(number(4)), 1},
-                    shape.data(),
-                    strides.data(),
-                    0});
-  }
-
-  /// On the device of `like`, and of its type where `dtype` is None.
-  nb::object allocate(nb::handle like, const Dims& shape, nb::handle strides,
-                      nb::handle dtype = nb::none()) const {
-    if (!dtype.is_none())
-      return like.attr(new_empty_strided_)(to_python(shape), strides, nb::arg("dtype") = dtype);
-    return call_method(new_empty_strided_, {like.ptr(), to_python(shape).ptr(), strides.ptr()});
-  }
-
-  Stream stream(int gpu) const { return to_stream(nb::cast<std::uintptr_t>(current_stream_(gpu))); }
-
- private:
-  static nb::object call_method(nb::handle name, std::initializer_list<PyObject*> arguments) {
-    PyObject* result = PyObject_VectorcallMethod(name.ptr(), arguments.begin(), arguments.size(), nullptr);
-    if (result == nullptr) throw nb::python_error();
-    return nb::steal(result);
-  }
-
-  nb::handle tensor_, parameter_, current_stream_, describe_;
-  const DLPackExchangeAPI* exchange_;
-  nb::handle requires_grad_ = PyUnicode_InternFromString("requires_grad");
-  nb::handle is_neg_ = PyUnicode_InternFromString("is_neg");
-  nb::handle new_empty_strided_ = PyUnicode_InternFromString("new_empty_strided");
-};
 
 /// A tensor that each launch allocates.
 struct Output {

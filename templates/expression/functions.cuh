@@ -19,6 +19,9 @@ __device__ __forceinline__ A logistic(A x) {
   }
 }
 
+__device__ __forceinline__ f32 inverse_root(f32 x) { return rsqrtf(x); }
+__device__ __forceinline__ f64 inverse_root(f64 x) { return 1.0 / sqrt(x); }
+
 // max(x, 0), which keeps NaN.
 __device__ __forceinline__ f32 positive_part(f32 x) { return at_least(x, 0.0f); }
 __device__ __forceinline__ f64 positive_part(f64 x) { return x < 0 ? 0 : x; }

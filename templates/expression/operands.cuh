@@ -26,10 +26,26 @@ struct Operand {
   static __device__ __forceinline__ const Type* address(const OperandWord* words) {
     return static_cast<const Type*>(words[WORD].address);
   }
+  // A channel operand's value.
+  static __device__ __forceinline__ Type fetch(const OperandWord* words, int channel) {
+    return address(words)[channel * Layout::C];
+  }
   // A pixel operand's stride. AXIS is 0 for the image, and 4 for the channel.
   template <int AXIS, i64 STAMPED>
   static __device__ __forceinline__ i64 stride(const OperandWord* words) {
     return STAMPED < 0 ? words[WORD + 1 + AXIS].stride : STAMPED;
+  }
+};
+
+// Takes the place of a channel operand: `Code` of the channel operands `Sources`, worked out as they are
+// loaded.
+template <int INDEX_, class A, class Code, class... Sources>
+struct Derived {
+  using Type = A;
+  static constexpr int INDEX = INDEX_;
+
+  static __device__ __forceinline__ A fetch(const OperandWord* words, int channel) {
+    return Code::template apply<A, false>(0, widen(Sources::fetch(words, channel))...);
   }
 };
 
@@ -50,7 +66,7 @@ struct ChannelValues {
 
   __device__ __forceinline__ void load([[maybe_unused]] const OperandWord* words,
                                        [[maybe_unused]] int channel) {
-    ((lanes[FIRST + Operands::INDEX] = widen(Operands::address(words)[channel * Operands::Layout::C])), ...);
+    ((lanes[FIRST + Operands::INDEX] = widen(Operands::fetch(words, channel))), ...);
   }
 };
 
@@ -94,7 +110,7 @@ struct LoadedChannel<ChannelValues<A, Operands...>> : Access<Operands, 1, 1>... 
 
   __device__ __forceinline__ LoadedChannel([[maybe_unused]] const OperandWord* words,
                                            [[maybe_unused]] int channel)
-      : Access<Operands, 1, 1>{{{Operands::address(words)[channel * Operands::Layout::C]}}}... {}
+      : Access<Operands, 1, 1>{{{Operands::fetch(words, channel)}}}... {}
 
   __device__ __forceinline__ Values widened() const {
     Values values{};

@@ -92,6 +92,11 @@ __device__ inline Expected apply_steps(const ReferenceEpilogue& e, const f64* op
     } else if (step.tag == tag("scale_shift") || step.tag == tag("gate")) {
       before *= a;
       y = {step.tag == tag("gate") ? before : before + b, y.error * finite_size(a)};
+    } else if (step.tag == tag("batch_norm")) {
+      const f64 mean = operands[step.operands[2]];
+      const f64 slope = a / sqrt(operands[step.operands[3]] + step.constants[0]);
+      before = (fabs(before) + fabs(mean)) * slope;
+      y = {(y.value - mean) * slope + b, y.error * finite_size(slope)};
     } else {
       const auto f = [&](f64 x) { return activate(step.tag, x, a, b, expr_index, operands); };
       const f64 value = f(before);

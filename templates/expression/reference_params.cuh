@@ -13,7 +13,7 @@ struct ReferenceEpilogue {
     unsigned long long tag;  // The first eight characters of its name, the first in the lowest byte.
     double constants[2];
     unsigned operand_mask;      // Bit i says whether it reads operand i.
-    unsigned char operands[2];  // The first two that it reads, in the order of its arguments.
+    unsigned char operands[4];  // The first four that it reads, in the order of its arguments.
   };
 
   static constexpr int max_operands = 16;

@@ -79,7 +79,7 @@ TEST_CASE("rows that differ in any field of the problem have different names") {
       {R"("op": "embedding_bag_backward", "mode": "sum", "per_sample_weights": true, "grad_per_sample_weights": true, )" +
            sizes,
        R"("grad_table": false)"},
-      {R"("op": "fold_batch_norm", "channels": 8)", R"("eps": 0.001)"}};
+      {R"("op": "group_norm", "channels": 8, "input": [4])", R"("eps": 0.001)"}};
   const auto name = [](const std::string& fields) {
     return cli::shape_name(Problem::from_json(text(R"({{"dtype": "f16", {}}})", fields)));
   };

@@ -138,6 +138,9 @@ void randomise_expression(Random& random, Descriptor& d) {
     } else if (choice == 4 && !d.operands.contains("scale")) {
       d.epilogue.push_back(scale_shift);
       for (const char* name : {"scale", "shift"}) declare(name, false);
+    } else if (choice <= 5 && !d.operands.contains("gamma")) {
+      d.epilogue.push_back(batch_norm(0.125));
+      for (const char* name : {"gamma", "beta", "mean", "variance"}) declare(name, false);
     } else if (choice < 8) {
       d.epilogue.push_back(
           random.among({relu, silu, gelu, hardswish, mish, clamp(-1, 1.5), leaky_relu(0.2)}));

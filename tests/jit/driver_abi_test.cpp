@@ -19,6 +19,7 @@ TEST_CASE("the driver's declarations match cuda.h") {
   CHECK(same(shared_per_multiprocessor, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR));
   CHECK(same(shared_per_block_optin, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
   CHECK(same(max_dynamic_shared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES));
+  CHECK(same(non_blocking, CU_STREAM_NON_BLOCKING));
   CHECK(same(capture_thread_local, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
   CHECK(same(not_capturing, CU_STREAM_CAPTURE_STATUS_NONE));
   CHECK(same(capturing, CU_STREAM_CAPTURE_STATUS_ACTIVE));

@@ -1,11 +1,12 @@
 """What the tests of `optimize` and of the `torch.compile` back end share."""
 
 import contextlib
+import json
 
 import pytest
 from torch_support import DEVICE, assert_close, kt, nn, torch
 
-NORM, RELU, ADD = "scale_shift", "relu", "residual"
+NORM, RELU, ADD, EXPR = "scale_shift", "relu", "residual", "expr"
 
 
 def unsettle(model):
@@ -65,6 +66,33 @@ def pytorch_ops():
     names += [event.name.removeprefix("aten::") for event in profile.events()]
 
 
+@contextlib.contextmanager
+def launches():
+    """Gathers the row of each launch of each part's new plans."""
+    from kstamp.torch._part import Part  # noqa: PLC0415 - loading Dynamo takes a second
+
+    rows, translate = [], Part._translate
+
+    def spy(part, sizes, layouts, freezes):
+        graph, options = translate(part, sizes, layouts, freezes)
+        if learning:
+            rows.extend(json.loads(row) for row, _ in graph.schedule(options))
+        return graph, options
+
+    def learn(*arguments, learn=Part._learn):
+        learning.append(True)
+        try:
+            return learn(*arguments)
+        finally:
+            learning.pop()
+
+    learning = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Part, "_translate", spy)
+        patch.setattr(Part, "_learn", learn)
+        yield rows
+
+
 def assert_alike(optimized, model, *args, **kwargs):
     for seed in range(2):
         with torch.no_grad():
@@ -72,12 +100,15 @@ def assert_alike(optimized, model, *args, **kwargs):
             got = optimized(*args, **kwargs)
             torch.manual_seed(seed)
             wanted = model(*args, **kwargs)
-        assert got.dtype == wanted.dtype and got.stride() == wanted.stride()
-        assert_close(got, wanted, 2e-5)
+        pairs = zip(got, wanted, strict=True) if isinstance(wanted, list | tuple) else [(got, wanted)]
+        for ours, theirs in pairs:
+            assert (ours.dtype, ours.stride()) == (theirs.dtype, theirs.stride()), (ours.stride(), theirs.stride())
+            assert_close(ours, theirs, 2e-5)
 
 
 def assert_fused(model, x, **steps):
     optimized = kt.optimize(model)
     assert_alike(optimized, model, x)
-    assert {name: kt.fusions(optimized)[name] for name in steps} == steps
+    fused = {name: kt.fusions(optimized)[name] for name in steps}
+    assert fused == steps, f"{fused}\n{kt.explain(optimized)}"
     return optimized

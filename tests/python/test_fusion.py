@@ -3,6 +3,7 @@
 import pytest
 from model_support import (
     ADD,
+    EXPR,
     NORM,
     RELU,
     assert_alike,
@@ -11,7 +12,7 @@ from model_support import (
     build,
     compiled,
     fresh_dynamo,  # noqa: F401
-    pytorch_ops,
+    launches,
     unsettle,
 )
 from torch_support import (
@@ -103,42 +104,42 @@ MODELS = {
     "basic block": (basic_block, (NORM, ADD, RELU)),
     "residual last": (lambda self, x: x + F.silu(self.bn(self.a(x))), (NORM, "silu", ADD)),
     "norm last": (lambda self, x: self.bn(self.a(x) + x).relu(), (ADD, NORM, RELU)),
-    "two norms": (lambda self, x: self.bn(self.bn(self.a(x))), (NORM,)),
+    "two norms": (lambda self, x: self.bn(self.bn(self.a(x))), (NORM, EXPR)),
     "slope": (lambda self, x: F.leaky_relu(self.a(x), 0.3), ("leaky_relu",)),
     "activations": (
         lambda self, x: F.gelu(F.relu6(self.a(x) + x), approximate="tanh"),
         (ADD, "relu6", "gelu_tanh"),
     ),
-    "other clamp": (lambda self, x: F.hardtanh(self.a(x), 0, 0.1), ()),
+    "other clamp": (lambda self, x: F.hardtanh(self.a(x), 0, 0.1), (RELU, EXPR)),
     "dropout": (lambda self, x: F.dropout(self.a(x), training=False).relu(), (RELU,)),
     "shared": (lambda self, x: self.a(self.bn(self.a(x))).relu(), (NORM,)),
-    "other user": (other_user, ()),
-    "added to itself": (lambda self, x: (y := self.a(x)) + y, ()),
-    "scaled sum": (lambda self, x: torch.add(self.a(x), x, alpha=2), ()),
+    "other user": (other_user, (EXPR,)),
+    "added to itself": (lambda self, x: (y := self.a(x)) + y, (EXPR,)),
+    "scaled sum": (lambda self, x: torch.add(self.a(x), x, alpha=2), (EXPR,)),
     "small residual": (lambda self, x: self.a(x) + x.mean((2, 3), keepdim=True), (ADD,)),
     "large residual": (lambda self, x: (self.a(x[:1]) + x).relu(), ()),
     "wide residual": (lambda self, x: self.a(x) + x.double(), ()),
-    "number": (lambda self, x: self.a(x) + x.size(0), ()),
-    "number on the host": (lambda self, x: self.a(x) + torch.tensor(2.0), () if ON_GPU else (ADD,)),
-    "residual's layout": (lambda self, x: x + self.a(channels_last(x)), ()),
+    "number": (lambda self, x: self.a(x) + x.size(0), (EXPR,)),
+    "number on the host": (lambda self, x: self.a(x) + torch.tensor(2.0), () if ON_GPU else ("bias",)),
+    "residual's layout": (lambda self, x: x + self.a(channels_last(x)), (ADD,)),
     "transposed residual": (lambda self, x: x.mT + self.a(x), ()),
-    "input changed": (input_changed_on_the_way, (NORM,)),
-    "alias changed": (alias_changed, (NORM,)),
-    "unused result": (unused_in_place_result, ()),
-    "sizes in place": (sizes_in_place, (RELU,)),
+    "input changed": (input_changed_on_the_way, (NORM, EXPR)),
+    "alias changed": (alias_changed, (NORM, ADD)),
+    "unused result": (unused_in_place_result, (RELU,)),
+    "sizes in place": (sizes_in_place, (RELU, EXPR, EXPR)),
     "frozen norm": (frozen_norm, (NORM, RELU)),
     "almost a frozen norm": (almost_a_frozen_norm, (NORM,)),
     "frozen norm changed": (frozen_norm_changed_on_the_way, (NORM,)),
     "reshaped in place": (reshaped_in_place, (RELU,)),
-    "even filter": (lambda self, x: F.conv2d(x, self.a.weight.repeat(1, 1, 2, 2), padding="same").relu(), ()),
+    "even filter": (lambda self, x: F.conv2d(x, self.a.weight.repeat(1, 1, 2, 2), padding="same").relu(), (RELU,)),
     "checkpoint": (lambda self, x: checkpoint(self.a, x, use_reentrant=False), ()),
     "inference mode inside": (torch.inference_mode()(basic_block), (NORM, ADD, RELU)),
     "no_grad inside": (torch.no_grad()(basic_block), (NORM, ADD, RELU)),
     "functional norm": (functional_norm, (NORM,)),
-    "layer scale": (lambda self, x: self.bn.weight[:, None, None] * self.a(x) + x, (NORM, ADD)),
-    "scale along a row": (lambda self, x: self.a(x[..., :4]) * self.bn.weight, ()),
+    "layer scale": (lambda self, x: self.bn.weight[:, None, None] * self.a(x) + x, ("gate", ADD)),
+    "scale along a row": (lambda self, x: self.a(x[..., :4]) * self.bn.weight, ("gate",)),
     "functional call": (lambda self, x: F.conv2d(x, self.a.weight * 2).sigmoid(), ("sigmoid",)),
-    "no batch axis": (lambda self, x: self.a(x[0]).relu(), ()),
+    "no batch axis": (lambda self, x: self.a(x[0]).relu(), (RELU,)),
     "no images": (lambda self, x: self.a(x[:0]), ()),
 }
 
@@ -149,18 +150,11 @@ def test_ways_to_write_a_model(name, x):
     assert_fused(build(forward), x, a=steps)
 
 
-def test_all_norms_are_folded_in_one_launch_for_each_eps(x, monkeypatch):
-    folded, infer = [], kt._graph_ops._FOLD.infer
-    monkeypatch.setattr(
-        kt._graph_ops._FOLD, "infer", lambda *call: folded.append(len(call[0])) or infer(*call)
-    )
-    norms = [nn.BatchNorm2d(4), nn.BatchNorm2d(4, eps=0.1), nn.BatchNorm2d(4, affine=False)]
-    layers = [layer for norm in norms for layer in (nn.Conv2d(4, 4, 1, bias=False), norm)]
-    optimized = assert_fused(unsettle(nn.Sequential(*layers, build(frozen_norm))), x)
-    folded.clear()
-    with pytorch_ops() as ops, torch.no_grad():
-        optimized(x)
-    assert folded == [8, 8] and not {"rsqrt", "native_batch_norm", "cudnn_batch_norm"} & set(ops)
+def test_a_norm_costs_no_launch(x):
+    layers = [layer for eps in (1e-5, 0.1) for layer in (nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4, eps=eps))]
+    with launches() as rows:
+        optimized = assert_fused(unsettle(nn.Sequential(*layers, build(frozen_norm))), x)
+    assert [row["op"] for row in rows] == ["conv"] * 3 and kt.explain(optimized) == ""
 
 
 def test_a_subclass_and_a_filter_with_no_module(x):
@@ -177,7 +171,7 @@ def test_a_subclass_and_a_filter_with_no_module(x):
 
 def test_transposed_convolutions(x):
     model = unsettle(nn.Sequential(nn.ConvTranspose2d(4, 2, 3, 2, 1, output_padding=1), nn.ReLU()))
-    assert_fused(model, x, **{"0": ("bias",)})
+    assert_fused(model, x, **{"0": ("bias", RELU)})
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -199,7 +193,7 @@ def test_autocast_does_not_narrow_a_residual(x):
     optimized = kt.optimize(model)
     with torch.autocast(DEVICE, torch.float16), torch.no_grad():
         got, wanted = optimized(x), model(x)
-    assert got.dtype == wanted.dtype == torch.float32 and kt.fusions(optimized)["a"] == (NORM, RELU)
+    assert got.dtype == wanted.dtype == torch.float32 and kt.fusions(optimized)["a"] == (NORM, RELU, EXPR)
     assert_close(got, wanted, 2e-3)
 
 
@@ -260,10 +254,10 @@ def test_a_pool_whose_indices_are_needed(x):
     pool = nn.MaxPool2d(2, return_indices=True).eval()
     optimized = kt.optimize(pool)
     assert all(map(torch.equal, optimized(x), pool(x)))
-    assert kt.explain(optimized) == "MaxPool2d: max_pool2d: its indices are needed"
+    assert kt.explain(optimized).endswith("more than kstamp computes, such as a pool's indices")
 
 
-def test_cudnns_batch_norm_is_identified():
+def test_cudnns_batch_norm_is_translated():
     """`F.batch_norm` takes this way on a GPU."""
     shapes, graph = pytest.importorskip("torch.fx.experimental.symbolic_shapes"), torch.fx.Graph()
     inputs = [graph.placeholder(name) for name in ("x", "gamma", "beta", "mean", "variance")]
@@ -273,5 +267,7 @@ def test_cudnns_batch_norm_is_identified():
     norm = graph.call_function(
         lambda *tensors: torch.cudnn_batch_norm(*tensors, False, 0.1, 1e-5)[0], tuple(inputs)
     )
-    call = pytest.importorskip("kstamp.torch._aten").trace_calls(graph)[norm]
-    assert "batch_norm" in str(call.op) and call.arguments["running_var"] is inputs[4] and not call.is_barrier
+    graph.output(norm)
+    trace = pytest.importorskip("kstamp.torch._aten").Trace(graph)
+    partition = pytest.importorskip("kstamp.torch._partition")
+    assert partition.Partition(trace, False).reasons == {norm: partition.NO_IMAGE_OP}

@@ -8,7 +8,9 @@ from model_support import (
     NORM,
     RELU,
     assert_alike,
+    build,
     fresh_dynamo,  # noqa: F401
+    launches,
     unsettle,
 )
 from torch_support import (
@@ -65,11 +67,36 @@ def test_a_model(rows):
     ]
     model = unsettle(nn.Sequential(*layers, nn.ConvTranspose2d(10, 2, 2, 2)))
     optimized = kt.optimize(model)
-    for side in range(19, 32, 1 if ON_GPU else 4):
-        assert_alike(optimized, model, uniform(2, 3, side, 50 - side))
+    kernels = []
+    for side in range(20, 32, 1 if ON_GPU else 2):
+        with launches() as launched:
+            assert_alike(optimized, model, uniform(2, 3, side, 51 - side))
+        plans = kt._plans.runtime_of(0).plans(launched)
+        kernels.append({plan.source(i) for plan in plans for i in range(len(plan.kernels))})
     assert kt.fusions(optimized) == {"0": ("bias", NORM, RELU), "4": ("bias",)}
-    assert sorted(row["op"] for row in rows if "dynamic" in row) == ["conv", "conv_backward_data", "max_pool"]
-    assert len(rows) <= 7
+    assert {row["op"] for row in rows if "dynamic" in row} == {"conv", "conv_backward_data", "max_pool"}
+    # The first size has a graph of its own, and so has each parity of the pool's input.
+    assert len(set(map(frozenset, kernels))) <= len(kernels) // 2
+
+
+def test_batches_share_kernels_and_old_plans_are_dropped(monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("kstamp.torch._part"), "MOST_PLANS", 2)
+    model = unsettle(nn.Sequential(nn.Conv2d(3, 4, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3)))
+    optimized = kt.optimize(model)
+    with launches() as launched:
+        for batch in (2, 3, 4, 3, 4, 5, 3):
+            assert_alike(optimized, model, uniform(batch, 3, 4, 4))
+    assert [row["batch"] for row in launched if row["op"] == "conv"] == [2, 3, 4, 5, 3]
+    assert kt.explain(optimized) == "" and not any("dynamic" in row for row in launched)
+
+
+def test_a_size_at_which_pytorch_rounds_otherwise_runs_there():
+    model = build(lambda self, x, size: F.interpolate(self.a(x), size=(size, 2)))
+    optimized, reasons = kt.optimize(model), set()
+    for source, target in [(3, 7), (4, 9), (14, 46), (5, 11)]:
+        assert_alike(optimized, model, uniform(1, 4, source, 2), target)
+        reasons.add((source, "interpolate" in kt.explain(optimized)))
+    assert reasons == {(3, False), (4, False), (14, True), (5, False)}
 
 
 def roi_results(function, x, rois):

@@ -87,7 +87,7 @@ def test_optional_arguments(x):
     model = build(lambda self, x, mask=None: self.a(x).relu() if mask is None else self.b(x) * mask)
     optimized = assert_fused(model, x, a=(RELU,), b=None)
     assert_alike(optimized, model, x, mask=x)
-    assert kt.fusions(optimized) == {"a": None, "b": ()}
+    assert kt.fusions(optimized) == {"a": None, "b": ("gate",)}
 
 
 def test_blocks_are_fused_inside_and_around_what_cannot_be_captured(x):
@@ -173,28 +173,28 @@ def test_torch_compile_around_it(backend, x):
 def test_a_graphs_kernels_compile_together(monkeypatch):
     batches, select = [], kt._plans._select
     monkeypatch.setattr(kt._plans, "_select", lambda keys: batches.append(keys) or select(keys))
-    layers = [nn.Conv2d(4, 7, 1), nn.BatchNorm2d(7, eps=0.125), nn.MaxPool2d(2), nn.Conv2d(7, 4, 1)]
+    # The graph has two parts, with an op of PyTorch's between them.
+    layers = [nn.Conv2d(4, 7, 1), nn.MaxPool2d(2), nn.Softshrink(), nn.Conv2d(7, 4, 1)]
     optimized = kt.optimize(unsettle(nn.Sequential(*layers)))
     # The second size makes the graph's extents symbolic, and the third needs no new graph.
     for width in (4, 6, 8):
         optimized(uniform(2, 4, 4, width))
     optimized(uniform(2, 4, 4, 10).requires_grad_())
-    assert list(map(len, batches)) == [4, 3, 3, 2]
+    assert list(map(len, batches)) == [4, 4, 4, 2]
 
 
 def test_explain_gives_each_op_its_reason(x):
     def forward(self, x):
         y = self.a(x)
-        return self.pool(self.bn(y) * y).relu().flatten(1)
+        return self.pool(self.bn(y) * y).cumsum(1).relu().flatten(1)
 
-    optimized = kt.optimize(build(forward, pool=nn.AvgPool2d(2)))
+    optimized = kt.optimize(build(forward, pool=nn.AvgPool2d(2, divisor_override=3)))
     assert kt.explain(optimized) == "The model has not run through kstamp yet."
     optimized(x)
     assert kt.explain(optimized).splitlines() == [
-        "bn: batch_norm: the convolution's result is needed elsewhere too",
-        "Model: mul: the convolution's result is needed elsewhere too",
-        "pool: avg_pool2d: kstamp has no kernel for it",
-        "Model: relu: it does not follow a convolution",
+        "pool: avg_pool2d: kstamp has no divisor_override",
+        "Model: cumsum: kstamp has no kernel for it",
+        "Model: relu: it is in no run of ops that has a convolution, a pool or a group norm",
     ]
     optimized(x.requires_grad_())
     assert "bn: batch_norm: a gradient is recorded" in kt.explain(optimized)
@@ -220,9 +220,11 @@ def test_a_failure_of_dynamo_warns_once(x, monkeypatch):
     assert "Dynamo failed" in message and "not one graph" in kt.explain(optimized)
 
 
-def test_a_mode_is_refused(x):
+def test_a_mode_and_a_wrong_option_are_refused(x):
     with pytest.raises(RuntimeError, match="takes no mode"):
         compiled(build(basic_block), mode="reduce-overhead")(x)
+    with pytest.raises(RuntimeError, match='one option is "freeze".*freezing'):
+        compiled(build(basic_block), options={"freezing": True})(x)
 
 
 def test_models_that_share_a_graph_have_their_own_reports(x):

@@ -1,18 +1,20 @@
-"""Traces the calls of Dynamo's graph to ATen: which op each is, what it returns, and what it writes.
+"""Traces the calls of Dynamo's graph to ATen: which ops each runs, on which tensors, and what it writes.
 
 The graph itself stays as it is, since AOTAutograd's functional one would not do just what the model does.
 """
 
+import collections
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
 from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.source import UnspecializedParamBufferSource
 from torch._subclasses import FakeTensor
-from torch.fx.node import map_arg
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -20,164 +22,213 @@ from kstamp.torch._op import is_transformed
 
 aten = torch.ops.aten
 
-# What a call may do around its one op: autocast's casts, and the axis that a 1-D or unbatched op gains.
-_AROUND_AN_OP = (aten._to_copy, aten.unsqueeze, aten.squeeze, aten.detach, aten.alias)
-# A batch-norm makes empty statistics to save. An op that reads such a tensor is not identified.
-_ALLOCATIONS = (aten.empty, aten.new_empty, aten.zeros, aten.new_zeros)
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+# ATen takes these apart into ops that hide what they are. Each has its arguments' names and defaults.
+_WHOLE_CALLS: dict[Any, dict[str, Any]] = {
+    functional.linear: dict.fromkeys(("input", "weight", "bias")),
+    functional.interpolate: dict.fromkeys(("input", "size", "scale_factor"))
+    | {"mode": "nearest", "align_corners": None, "recompute_scale_factor": None, "antialias": False},
+    functional.instance_norm: dict.fromkeys(("input", "running_mean", "running_var", "weight", "bias"))
+    | {"use_input_stats": True, "momentum": 0.1, "eps": 1e-5},
+}
 
 
-def _traced_size(size: int | torch.SymInt) -> Any:
+def traced_size(size: int | torch.SymInt) -> Any:
+    """In the call that was traced. None for a size that depends on data."""
     return size if isinstance(size, int) else size.node.hint
 
 
+def _is_plain(tensor: Any) -> bool:
+    is_dense = type(tensor) is FakeTensor and tensor.layout == torch.strided and not tensor.is_nested
+    return is_dense and not tensor.is_neg() and not is_transformed()
+
+
 class Value:
-    """A tensor of the graph, as it was when its node returned it."""
+    """A tensor of the graph, for as long as it keeps its memory, shape and strides. Sizes may be symbolic."""
 
-    def __init__(self, tensor: Tensor) -> None:
-        self.dtype, self.device = tensor.dtype, tensor.device
-        self.has_gradient = tensor.requires_grad
-        self.storage = StorageWeakRef(tensor.untyped_storage())
-        self._symbolic = (tensor.shape, tensor.stride(), tensor.storage_offset())
-        self.shape: list[int] = list(map(_traced_size, tensor.shape))
-        """In the call that was traced; Dynamo guards which axes broadcast. None for a data-dependent size."""
-        self.strides: list[int] = list(map(_traced_size, tensor.stride()))
+    def __init__(self, tensor: Tensor, born: int) -> None:
+        self.dtype, self.device, self.is_plain = tensor.dtype, tensor.device, _is_plain(tensor)
+        self.storage = StorageWeakRef(tensor.untyped_storage()) if self.is_plain else None
+        self.shape: list[Any] = list(tensor.shape) if self.is_plain else []
+        self.strides: list[Any] = list(tensor.stride()) if self.is_plain else []
+        self.offset = tensor.storage_offset() if self.is_plain else 0
+        self.born = self.last_read = born
+        """The places in the graph of the node that made it, and of the last that takes it."""
+        self.node: fx.Node | None = None
+        """The first that returns it. None for a tensor that one node makes and drops."""
+        self.view: AtenOp | None = None
+        """The op that made it, if it is a view."""
+        self.is_weight = False
+        """It is a parameter or a buffer, or is computed from such alone."""
+        self.is_rewritten = False
+        """The graph writes to its memory, or changes its shape in place."""
 
-    def stand_in(self, symbols: Mapping[Any, int]) -> Tensor:
-        """A meta tensor like this one in another call, whose sizes `symbols` has."""
-        shape, strides, offset = tree_map_only(
-            torch.SymInt,
-            lambda size: int(size.node.expr.xreplace(symbols)),
-            (list(self._symbolic[0]), *self._symbolic[1:]),
-        )
-        return torch.empty_strided(shape, strides, dtype=self.dtype, device="meta").as_strided(
-            shape, strides, offset
-        )
+    def describes(self, other: "Value") -> bool:
+        def place(value: Value) -> Any:
+            return value.storage, [traced_size(size) for size in (*value.shape, *value.strides, value.offset)]
+
+        return bool(place(self) == place(other))
+
+
+class AtenOp(NamedTuple):
+    """With a `Value` for each tensor."""
+
+    op: Any
+    """An overload, or the function of a call that is kept whole."""
+    arguments: dict[str, Any]
+    result: Any
+    written: list[Value]
+
+    @property
+    def name(self) -> str:
+        return str(self.op.__name__).partition(".")[0]
+
+    @property
+    def is_view(self) -> bool:
+        return getattr(self.op, "is_view", False) or self.op is aten._unsafe_view.default
 
 
 @dataclass
 class Call:
     """What one node of the graph does."""
 
-    value: Value | None = None
-    """None for any result but a plain, strided tensor."""
-    op: Any = None
-    """The one ATen op that makes its result, or `alias` if it only hands its operand on; else None."""
-    arguments: dict[str, Any] = field(default_factory=dict)
-    """The op's, by name, with the graph's nodes for tensors."""
-    dtypes: set[torch.dtype] = field(default_factory=set)
-    """Of the op's tensors as it gets them, after any casts by autocast."""
-    writes: set[StorageWeakRef] = field(default_factory=set)
+    result: Any = None
+    """With a `Value` for each tensor."""
+    ops: list[AtenOp] = field(default_factory=list)
+    has_gradient: bool = False
     is_barrier: bool = False
-    """It may write to an input of the graph, or change how or where later calls run."""
-    launches: bool = True
+    """It may write to anything, or change how or where later calls run."""
+
+    @property
+    def launches(self) -> bool:
+        return self.is_barrier or not all(op.is_view for op in self.ops)
+
+    @property
+    def written(self) -> list[Value]:
+        return [value for op in self.ops for value in op.written]
 
 
-class _Recorder(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self) -> None:
+def values_in(tree: Any) -> list[Value]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Value)]
+
+
+def _written_by(op: Any, arguments: Mapping[str, Any]) -> list[Value]:
+    names = [a.name for a in op._schema.arguments if a.alias_info is not None and a.alias_info.is_write]
+    # A batch-norm in training mode does not declare that it updates these.
+    names += ["running_mean", "running_var"] if arguments.get("training") else []
+    return values_in([arguments.get(name) for name in names])
+
+
+def _is_weight(placeholder: fx.Node) -> bool:
+    source = getattr(placeholder.meta.get("grapharg"), "source", None)
+    return isinstance(getattr(source, "base", None), UnspecializedParamBufferSource)
+
+
+class Trace(TorchDispatchMode):  # type: ignore[misc]
+    """Runs a graph again on the fake tensors that Dynamo gave its inputs."""
+
+    def __init__(self, graph: fx.Graph) -> None:
         super().__init__()
-        self.ops: list[tuple[Any, dict[str, Any], Any]] = []
+        self.calls: dict[fx.Node, Call] = {}
+        self.aliases: dict[Any, list[Value]] = collections.defaultdict(list)
+        """By storage."""
+        self._results: dict[fx.Node, Any] = {}
+        self._known: dict[int, tuple[Tensor, Value]] = {}
+        self._ops: list[AtenOp] = []
+        examples = tree_leaves([node.meta.get("example_value") for node in graph.nodes])
+        mode = next(value.fake_mode for value in examples if isinstance(value, FakeTensor))
+        with mode, enable_python_dispatcher(), mode.shape_env.ignore_fresh_unbacked_symbols():
+            for node in graph.nodes:
+                self.calls[node] = self._trace(node)
+        for storage in {value.storage for call in self.calls.values() for value in call.written}:
+            for value in self.aliases[storage]:
+                value.is_rewritten = True
+        self._results.clear()
+        self._known.clear()
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op.namespace == "aten":
             with self:  # In inference mode, an op that is made of others arrives whole.
                 if (result := op.decompose(*args, **(kwargs or {}))) is not NotImplemented:
                     return result
-        result = op(*args, **(kwargs or {}))
         declared = op._schema.arguments
         given = dict(zip((argument.name for argument in declared), args, strict=False)) | (kwargs or {})
+        if op.namespace == "prim":
+            return op(*args, **(kwargs or {}))
+        arguments = self._values({a.name: given.get(a.name, a.default_value) for a in declared})
+        result = op(*args, **(kwargs or {}))
         if any(isinstance(leaf, Tensor) for leaf in tree_leaves(result)) or op._schema.is_mutable:
-            self.ops.append((op, {a.name: given.get(a.name, a.default_value) for a in declared}, result))
+            traced = AtenOp(op, arguments, self._values(result, True), _written_by(op, arguments))
+            for value in values_in(traced.result) if traced.is_view else ():
+                value.view = traced
+            self._ops.append(traced)
         return result
 
+    def _values(self, tree: Any, may_have_changed: bool = False) -> Any:
+        def value_of(tensor: Tensor) -> Value:
+            _, known = self._known.get(id(tensor), (None, None))
+            if known is not None and not may_have_changed:
+                return known
+            value = Value(tensor, len(self.calls))
+            if known is not None and known.describes(value):
+                return known
+            if known is not None:
+                known.is_rewritten = True
+            self._known[id(tensor)] = tensor, value
+            self.aliases[value.storage].append(value)
+            return value
 
-def _is_plain(value: Any) -> bool:
-    return type(value) is FakeTensor and value.layout == torch.strided and not value.is_nested
+        return tree_map_only(Tensor, value_of, tree)
 
+    def _trace(self, node: fx.Node) -> Call:
+        operands = []
+        for operand in node.all_input_nodes:
+            found = self._values(self._results[operand], True)
+            if isinstance(found, Value):
+                found.node = found.node or operand
+            operands += values_in(found)
+        for value in operands:
+            value.last_read = len(self.calls)
 
-def _written_by(op: Any, arguments: Mapping[str, Any]) -> list[Tensor]:
-    names = [a.name for a in op._schema.arguments if a.alias_info is not None and a.alias_info.is_write]
-    # A batch-norm in training mode does not declare that it updates these.
-    names += ["running_mean", "running_var"] if arguments.get("training") else []
-    return [leaf for leaf in tree_leaves([arguments.get(name) for name in names]) if isinstance(leaf, Tensor)]
-
-
-def _identify(call: Call, recorder: _Recorder, operands: Mapping[fx.Node, Any], result: Tensor) -> None:
-    """Sets `call.op` if the result is that of one op on the node's own operands."""
-    origins: dict[int, Any] = {id(value): node for node, value in operands.items()}
-    found: tuple[Any, dict[str, Any]] | None = None
-    for op, arguments, output in recorder.ops:
-        if op.overloadpacket in _AROUND_AN_OP:
-            origins[id(output)] = origins.get(id(arguments["self"]))
-        elif op.overloadpacket not in _ALLOCATIONS:
-            if found or any(
-                origins.get(id(t)) is None for t in tree_leaves(arguments) if isinstance(t, Tensor)
-            ):
-                return
-            found = op, tree_map_only(Tensor, lambda tensor: origins[id(tensor)], arguments)
-            origins[id(tree_leaves(output)[0])] = call
-            call.dtypes = {leaf.dtype for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)}
-    origin = origins.get(id(result))
-    if found and origin is call:
-        call.op, call.arguments = found
-    elif not found and origin is not None:
-        call.op, call.arguments = aten.alias.default, {"self": origin}
-
-
-class _Tracer:
-    def __init__(self) -> None:
-        self.results: dict[fx.Node, Any] = {}
-        self._own_storages: set[StorageWeakRef] = set()
-        """Those that the graph's ops allocated. Any other may be an input's."""
-
-    def trace(self, node: fx.Node) -> Call:
-        self.results[node] = node.meta.get("example_value")
-        call = Call(launches=False)
+        self._results[node] = node.meta.get("example_value")
+        call = Call()
         if node.op in ("call_function", "call_method", "call_module"):
             try:
                 call = self._run(node)
             except Exception:  # Nothing is known of it, so nothing moves across it.
                 call = Call(is_barrier=True)
-        if _is_plain(self.results[node]) and not is_transformed():
-            call.value = Value(self.results[node])
+        for value in operands if call.is_barrier else ():
+            for alias in self.aliases[value.storage]:
+                alias.is_rewritten = True
+
+        result = self._results[node]
+        call.result = self._values(result, True)
+        call.has_gradient = any(isinstance(t, Tensor) and t.requires_grad for t in tree_leaves(result))
+        if isinstance(call.result, Value):
+            call.result.node = call.result.node or node
+        from_weights = bool(operands) and all(operand.is_weight for operand in operands)
+        for value in (value for value in values_in(call.result) if value.born == len(self.calls)):
+            value.is_weight = _is_weight(node) if node.op == "placeholder" else from_weights
         return call
 
     def _run(self, node: fx.Node) -> Call:
         if isinstance(node.target, torch._ops.HigherOrderOperator):
             return Call(is_barrier=True)
-        args, kwargs = map_arg((node.args, node.kwargs), self.results.__getitem__)
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._results.__getitem__)
         torch.clear_autocast_cache()  # Or a weight's cast would not be seen.
-        with _Recorder() as recorder:
+        self._ops = []
+        with self:
             if node.op == "call_method":
                 result = getattr(args[0], node.target)(*args[1:], **kwargs)
             else:
                 result = node.target(*args, **kwargs)
-        operands = {operand: self.results[operand] for operand in node.all_input_nodes}
-        self.results[node] = result
-
-        call = Call(launches=any(not op.is_view for op, _, _ in recorder.ops))
-        for op, arguments, output in recorder.ops:
-            call.writes |= {StorageWeakRef(tensor.untyped_storage()) for tensor in _written_by(op, arguments)}
-            if (
-                op.namespace == "aten"
-                and not op.is_view
-                and not op._schema.is_mutable
-                and op is not aten._unsafe_view.default
-            ):
-                self._own_storages |= {
-                    StorageWeakRef(t.untyped_storage()) for t in tree_leaves(output) if _is_plain(t)
-                }
+        self._results[node] = result
+        call = Call(ops=self._ops)
+        defaults = _WHOLE_CALLS.get(node.target) if node.op == "call_function" else None
+        if defaults and all(value.node is None for value in call.written):
+            given = defaults | dict(zip(defaults, args, strict=False)) | kwargs
+            given["autocast"] = torch.is_autocast_enabled(result.device.type)
+            call.ops = [AtenOp(node.target, self._values(given), self._values(result, True), [])]
         is_value = all(isinstance(leaf, (Tensor, *_NUMBERS)) for leaf in tree_leaves(result))
-        call.is_barrier = not (is_value or recorder.ops) or not call.writes <= self._own_storages
-        if _is_plain(result) and not is_transformed():
-            _identify(call, recorder, operands, result)
+        call.is_barrier = not (is_value or call.ops)
         return call
-
-
-def trace_calls(graph: fx.Graph) -> dict[fx.Node, Call]:
-    """Runs the graph again on the fake tensors that Dynamo gave its inputs."""
-    values = tree_leaves([node.meta.get("example_value") for node in graph.nodes])
-    mode = next(value.fake_mode for value in values if isinstance(value, FakeTensor))
-    tracer = _Tracer()
-    with mode, enable_python_dispatcher(), mode.shape_env.ignore_fresh_unbacked_symbols():
-        return {node: tracer.trace(node) for node in graph.nodes}

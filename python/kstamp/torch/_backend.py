@@ -1,25 +1,28 @@
 """The `torch.compile` back end: from a graph that Dynamo captured to a function that runs it."""
 
 import functools
-import operator
 import re
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import fx
 from torch._dynamo.exc import TensorifyScalarRestartAnalysis
-from torch.fx._lazy_graph_module import _LazyGraphModule
-from torch.fx.node import map_arg
 from torch.nn import functional
 
+from kstamp._error import Error
+from kstamp.torch import _sizes
+from kstamp.torch._aten import Trace
 from kstamp.torch._dynamo import finish_capture_exactly, guard_methods
-from kstamp.torch._lower import OFF_THE_GPU, Lowering, name_of
-from kstamp.torch._plans import compiling_together, thread_state
+from kstamp.torch._lower import Convolution, Lowering, is_size_input, name_of, swap_inner_convolutions
+from kstamp.torch._partition import IMAGE_OPS, Partition
+from kstamp.torch._plans import thread_state
 from kstamp.torch._report import ConvolutionRun, GraphRun, LeftOp, record
+from kstamp.torch._translate import OFF_THE_GPU, Refusal, Sizes
+
+_MOST_SIZES = 4096
 
 
 def _module_path(node: fx.Node) -> str:
@@ -28,73 +31,94 @@ def _module_path(node: fx.Node) -> str:
     return re.sub(r"^\w\['\w+'\]\.?", "", path)  # It begins as "L['self'].layer1".
 
 
-def _left_ops(lowering: Lowering) -> list[LeftOp]:
-    """Those that launch something: no views, and no arithmetic on sizes."""
-    return [
-        LeftOp(_module_path(node), name_of(node), lowering.reason_for(node))
-        for node in lowering.graph.nodes
-        if node.op in ("call_function", "call_method")
-        and node not in lowering.added
-        and isinstance(node.meta.get("example_value"), Tensor | tuple | list)
-        and (lowering.calls[node].launches if node in lowering.calls else node.target is not operator.getitem)
-    ]
+class _Runner:
+    """Runs one lowering of a graph, and says that it did."""
 
-
-class _LoweredGraph:
-    """Runs a graph, says that it did, and compiles all of its kernels together when the first is missing."""
-
-    def __init__(self, module: fx.GraphModule, lowering: Lowering) -> None:
-        module.recompile()
-        # Or `forward` would call the module, and with that any global hooks.
-        _LazyGraphModule.force_recompile(module)
-        self._forward = module.forward
-        self._lowering = lowering
-        self._inputs = [
-            node.meta.get("example_value") for node in module.graph.nodes if node.op == "placeholder"
-        ]
-        self._left = _left_ops(lowering)
-        self._frame = torch._guards.CompileContext.current_compile_id().frame_id
-
-        places = {id(value): place for place, value in enumerate(self._inputs)}
-        known = [convolution for convolution in lowering.convolutions if id(convolution.weight) in places]
+    def __init__(
+        self, lowering: Lowering, inputs: Sequence[Any], inner: Sequence[Convolution], frame: object
+    ) -> None:
+        self.lowering = lowering
+        self.left = [LeftOp(_module_path(node), name_of(node), reason) for node, reason in lowering.left()]
+        self._frame = frame
+        places = {id(value): place for place, value in enumerate(inputs)}
+        known = [each for each in (*lowering.convolutions, *inner) if id(each.weight) in places]
         self._convolutions = [ConvolutionRun(_module_path(node), steps) for node, _, steps in known]
         # A graph with no convolution is told from another model's by any parameter.
-        parameters = [value for value in self._inputs if isinstance(value, torch.nn.Parameter)]
-        self._watched = [
-            places[id(weight)] for weight in [weight for _, weight, _ in known] or parameters[:1]
-        ]
+        parameters = [value for value in inputs if isinstance(value, torch.nn.Parameter)]
+        self._watched = [places[id(weight)] for weight in [weight for _, weight, _ in known] or parameters[:1]]
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, arguments: Sequence[Any], sizes: Callable[[], Sizes]) -> Any:
         weights = [weakref.ref(arguments[place]) for place in self._watched]
         model = id(arguments[self._watched[0]]) if weights else None
-        record(GraphRun(self._convolutions, weights, self._left), (self._frame, model))
+        record(GraphRun(self._convolutions, weights, self.left), (self._frame, model))
         outer = thread_state.before_compiling
-        thread_state.before_compiling = functools.partial(self._compile, arguments)
+        thread_state.before_compiling = lambda: self.lowering.compile_drop_ins(sizes())
         try:
-            return self._forward(*arguments)
+            return self.lowering.forward(*arguments)
         finally:
             thread_state.before_compiling = outer
 
-    def _compile(self, arguments: Sequence[Any]) -> None:
-        """Makes kstamp's calls, and no other, on meta tensors of this call's shapes."""
-        pairs = zip(self._inputs, arguments, strict=True)
-        symbols = {size.node.expr: argument for size, argument in pairs if isinstance(size, torch.SymInt)}
-        lowering = self._lowering
-        results: dict[fx.Node, Any] = {}
 
-        def stand_in(node: fx.Node) -> Any:
-            if node in results:
-                return results[node]
-            value = lowering.calls[node].value
-            return value and value.stand_in(symbols)
+class _CompiledGraph:
+    """Has kernels of their own for its first few image sizes, and kernels that the others share."""
 
-        for gpu in set(lowering.added.values()):
-            with compiling_together(gpu), torch.no_grad():
-                for node in (node for node in lowering.graph.nodes if lowering.added.get(node) == gpu):
-                    # A call that fails here compiles alone when it runs, or raises there.
-                    with suppress(Exception):
-                        args, kwargs = map_arg((node.args, node.kwargs), stand_in)
-                        results[node] = node.target(*args, **kwargs)
+    def __init__(self, module: fx.GraphModule, freezes: bool) -> None:
+        nodes = list(module.graph.nodes)
+        self._module, self._freezes = module, freezes
+        self._frame = torch._guards.CompileContext.current_compile_id().frame_id
+        self._inputs = [node.meta.get("example_value") for node in nodes if node.op == "placeholder"]
+        self._size_places = [place for place, node in enumerate(nodes) if is_size_input(node)]
+        self._inner = swap_inner_convolutions(module)
+        names = [name_of(node) for node in nodes if node.op == "call_function"]
+        self._trace = Trace(module.graph) if any(word in name for name in names for word in IMAGE_OPS) else None
+        self._runners: dict[bool | None, _Runner] = {}
+        self._by_numbers: dict[tuple[int, ...], _Runner] = {}
+        self._image_sizes: set[tuple[int, ...]] = set()
+        self.usual = self._runner(False)
+
+    def __call__(self, *arguments: Any) -> Any:
+        numbers = tuple(arguments[place] for place in self._size_places)
+        runner = self._by_numbers.get(numbers) or self._choose(numbers)
+        return runner(arguments, functools.partial(self._sizes, numbers))
+
+    def _sizes(self, numbers: Sequence[int]) -> Sizes:
+        return Sizes([(self._inputs[place], value) for place, value in zip(self._size_places, numbers, strict=True)])
+
+    def _runner(self, shares_kernels: bool | None) -> _Runner:
+        """None stands for a graph with no parts."""
+        if shares_kernels not in self._runners:
+            has_parts = self._trace is not None and shares_kernels is not None
+            partition = Partition(self._trace, bool(shares_kernels)) if self._trace and has_parts else None
+            lowering = Lowering(self._module, self._trace, partition, self._freezes)
+            self._runners[shares_kernels] = _Runner(lowering, self._inputs, self._inner, self._frame)
+        return self._runners[shares_kernels]
+
+    def _choose(self, numbers: tuple[int, ...]) -> _Runner:
+        """Compiles all of the graph's parts together, before any of it runs."""
+        extents = [extent for part in self.usual.lowering.parts.values() for extent in part.image_extents()]
+        image_size = tuple(self._sizes(numbers)(extents))
+        if len(self._image_sizes) < _sizes.MOST_FIXED_SIZES:
+            self._image_sizes.add(image_size)
+        is_shared = image_size not in self._image_sizes
+        missing = None
+        # The process that warmed the cache may have met the sizes in another order.
+        for shares_kernels in (is_shared, not is_shared, None):
+            if shares_kernels is None and missing:
+                raise missing
+            runner = self._runner(shares_kernels)
+            try:
+                runner.lowering.compile_parts(numbers)
+                break
+            except Refusal:
+                continue
+            except Error as error:
+                if error.kind not in ("not_cached", "no_compiler", "unsupported"):
+                    raise
+                missing = missing or (error if error.kind != "unsupported" else None)
+        if len(self._by_numbers) == _MOST_SIZES:
+            self._by_numbers.clear()
+        self._by_numbers[numbers] = runner
+        return runner
 
 
 def _is_training_norm(node: fx.Node) -> bool:
@@ -106,13 +130,18 @@ def _is_training_norm(node: fx.Node) -> bool:
 
 
 def compile_graph(
-    module: fx.GraphModule, example_inputs: Sequence[Any], **settings: Any
+    module: fx.GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None, **settings: Any
 ) -> Callable[..., Any]:
     """What `torch.compile(model, backend="kstamp")` calls for each graph."""
     if settings:
         raise ValueError(
             f"the kstamp back end takes no {' or '.join(settings)}; leave that out of torch.compile"
         )
+    options = dict(options or {})
+    freezes = options.pop("freeze", False)
+    if options or not isinstance(freezes, bool):
+        given = options or {"freeze": freezes}
+        raise ValueError(f'the kstamp back end\'s one option is "freeze", True or False, but it got {given}')
     nodes = list(module.graph.nodes)
     if finish_capture_exactly() and any(name_of(node) == "autograd_function_apply" for node in nodes):
         # The one exception by which a back end can ask for a new capture.
@@ -122,7 +151,8 @@ def compile_graph(
         warnings.warn(
             "kstamp: batch-norms in training mode run in PyTorch. Call eval() to infer.", stacklevel=1
         )
-    lowering = Lowering(module)
-    if not lowering.added and OFF_THE_GPU in lowering.reasons.values():
+    compiled = _CompiledGraph(module, freezes)
+    lowering = compiled.usual.lowering
+    if not lowering.parts and not lowering.drop_ins and any(op.reason == OFF_THE_GPU for op in compiled.usual.left):
         warnings.warn("kstamp: the model is not on a GPU, so it runs in PyTorch", stacklevel=1)
-    return _LoweredGraph(module, lowering)
+    return compiled

@@ -17,8 +17,8 @@ from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrate
 from torch.overrides import TorchFunctionMode
 
 from kstamp.torch._backend import compile_graph
+from kstamp.torch._drop_ins import DROP_INS
 from kstamp.torch._dynamo import exact_capture
-from kstamp.torch._graph_ops import DROP_INS
 from kstamp.torch._launch import DEVICE, FLOATS
 from kstamp.torch._op import is_eager, is_transformed
 from kstamp.torch._report import ConvolutionRun, GraphRun, PlainRun, current, new_call, record
@@ -99,23 +99,29 @@ class _FrameCompiler:
 
 
 @functools.cache
-def _dynamo() -> Any:
-    context = torch._dynamo.optimize(compile_graph)
+def _dynamo(freezes: bool) -> Any:
+    context = torch._dynamo.optimize(functools.partial(compile_graph, options={"freeze": freezes}))
     if hasattr(context, "callback"):  # It has none where the user has switched Dynamo off.
         context.callback = _FrameCompiler(context.callback)
     return context
 
 
-class _OwnCode:
-    """`_call`, compiled for one module and its replicas.
+class OwnCode:
+    """`_call`, compiled for one module and its replicas. A copy starts afresh.
 
     Dynamo keeps graphs, counts recompiles and learns which sizes vary by code object and name.
     """
 
+    def __init__(self, freezes: bool) -> None:
+        self._freezes = freezes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OwnCode, (self._freezes,)
+
     @functools.cached_property
     def call(self) -> Callable[..., Any]:
         code = _call.__code__.replace(co_name=f"call_{next(_serials)}")
-        compiled: Callable[..., Any] = _dynamo()(types.FunctionType(code, globals()))
+        compiled: Callable[..., Any] = _dynamo(self._freezes)(types.FunctionType(code, globals()))
         return compiled
 
 
@@ -143,9 +149,9 @@ def _kernels_can_read(tensor: Tensor) -> bool:
 class CapturedCall:
     """A module's `_compiled_call_impl`, as `Module.compile` sets one: what calling the module runs."""
 
-    def __init__(self, module: nn.Module | None, troubles: Troubles, code: _OwnCode | None = None) -> None:
+    def __init__(self, module: nn.Module | None, troubles: Troubles, code: OwnCode) -> None:
         self._troubles = troubles
-        self._code = code or _OwnCode()
+        self._code = code
         self._module: Callable[[], Any] = type(None)
         if module is not None:
             self._module = weakref.ref(module)  # So that dropping a model frees its memory at once.
@@ -153,7 +159,7 @@ class CapturedCall:
             vars(module).update(_compiled_call_impl=self, _kstamp_call=self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CapturedCall, (self._module(), self._troubles)
+        return CapturedCall, (self._module(), self._troubles, self._code)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module = self._module()

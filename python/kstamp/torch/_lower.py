@@ -1,23 +1,24 @@
-"""Puts kstamp's calls into Dynamo's graph."""
+"""Makes a graph like Dynamo's, with kstamp's parts and convolutions in it."""
 
+import json
 import operator
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
 from torch._subclasses import FakeTensor
+from torch.fx._lazy_graph_module import _LazyGraphModule
 
-from kstamp.torch import _graph_ops
-from kstamp.torch._aten import Call, Value, trace_calls
+from kstamp._error import Error
+from kstamp.torch._aten import Call, Trace, Value
+from kstamp.torch._drop_ins import DROP_INS
 from kstamp.torch._launch import DEVICE, FLOATS
-from kstamp.torch._match import NEEDS_GRADIENT, Affine, Chain, Matcher, Norm, is_step
-
-aten = torch.ops.aten
-
-OFF_THE_GPU = "its tensors are not on a GPU"
-
-_POOLS = (aten.max_pool2d_with_indices.default, aten.max_pool3d_with_indices.default)
+from kstamp.torch._part import Part
+from kstamp.torch._partition import NO_IMAGE_OP, Partition, Segment
+from kstamp.torch._plans import PlanKey, compiling_together, make_plans
+from kstamp.torch._translate import OFF_THE_GPU, Refusal, Sizes
 
 
 class Convolution(NamedTuple):
@@ -52,216 +53,185 @@ def _why_no_kernel_takes(node: fx.Node) -> str | None:
     return None
 
 
-def _is_constant(*values: Any) -> bool:
-    return all(
-        isinstance(item, int) for value in values for item in (value if isinstance(value, list) else [value])
-    )
+def _is_convolution(node: fx.Node) -> bool:
+    return node.op == "call_function" and node.target in DROP_INS
 
 
-def _per_axis(values: list[int], rank: int) -> list[int]:
-    """A 1-D op may reach ATen as a 2-D one, with an axis in front."""
-    return (values * rank)[-rank:]
+def _as_drop_in(node: fx.Node) -> Convolution:
+    """The drop-in function has a gradient, but here no epilogue."""
+    given = dict(zip(("input", "weight", "bias"), node.args, strict=False)) | node.kwargs
+    steps = None if _why_no_kernel_takes(node) else ("bias",) * (given.get("bias") is not None)
+    return Convolution(node, _nearest_input(given["weight"]), steps)
+
+
+def swap_inner_convolutions(module: fx.GraphModule) -> list[Convolution]:
+    """In the bodies of `checkpoint`, `cond` and their like, in place."""
+    convolutions = []
+    for inner in module.modules():
+        if inner is not module and isinstance(inner, fx.GraphModule):
+            for node in filter(_is_convolution, inner.graph.nodes):
+                convolutions.append(_as_drop_in(node))
+                if convolutions[-1].steps is not None:
+                    node.target = DROP_INS[node.target]
+            inner.recompile()
+    return convolutions
+
+
+def _fused_convolutions(segment: Segment, launches: Sequence[tuple[str, list[str]]]) -> Iterator[Convolution]:
+    rows = [(json.loads(row), nodes) for row, nodes in launches]
+    steps_by_node = {}
+    for row, nodes in rows:
+        if row["op"] in ("conv", "conv_transpose"):
+            names = [step if isinstance(step, str) else next(iter(step)) for step in row.get("epilogue", [])]
+            steps = tuple("scale_shift" if name == "batch_norm" else name for name in names)
+            steps_by_node |= dict.fromkeys(nodes, steps)
+    for node, call in segment.calls.items():
+        if node.name in steps_by_node and any(op.name == "convolution" for op in call.ops):
+            weight = node.args[1] if len(node.args) > 1 else node.kwargs["weight"]
+            yield Convolution(node, _nearest_input(weight), steps_by_node[node.name])
+
+
+def _is_pure_view(node: fx.Node, call: Call) -> bool:
+    return not call.launches and (bool(call.ops) or node.target is operator.getitem)
 
 
 class Lowering:
-    """Rewrites a graph, and keeps what it did. Every node that is not kstamp's stays as it was written."""
+    """One way to run a graph. With no `partition`, it has no parts."""
 
-    def __init__(self, module: fx.GraphModule) -> None:
-        self.graph = module.graph
-        self.added: dict[fx.Node, int] = {}
-        """The nodes that are kstamp's, each with its GPU."""
+    def __init__(
+        self, module: fx.GraphModule, trace: Trace | None, partition: Partition | None, freezes: bool
+    ) -> None:
+        self.parts: dict[Segment, Part] = {}
         self.convolutions: list[Convolution] = []
-        self.reasons: dict[fx.Node, str] = {}
-        names = [name_of(node) for node in self.graph.nodes if node.op == "call_function"]
-        is_worth_tracing = any("conv" in name or "max_pool" in name for name in names)
-        self.calls = trace_calls(self.graph) if is_worth_tracing else {}
+        self._source = module.graph
+        self._calls: Mapping[fx.Node, Call] = trace.calls if trace else {}
+        self._reasons = dict(partition.reasons) if partition else {}
+        self._sizes = [node for node in module.graph.nodes if is_size_input(node)]
+        self._outputs: dict[Segment, list[Value]] = {}
+        self._kept: set[fx.Node] = set()
+        """The nodes that run as they were written, or as a drop-in function."""
+        self._choose_nodes(partition, freezes)
+        self.drop_ins = [node for node in self._source.nodes if node in self._kept and _is_convolution(node)]
+        self.convolutions += map(_as_drop_in, self.drop_ins)
+        self.convolutions.sort(key=lambda convolution: convolution.node)
+        self.drop_ins = [node for node in self.drop_ins if not _why_no_kernel_takes(node)]
 
-        self._replacements: dict[fx.Node, fx.Node] = {}
-        self._norms: dict[Any, list[tuple[Norm, fx.Node]]] = {}
-        self._lower()
-        # The bodies of `checkpoint`, `cond` and their like.
-        for inner in module.modules():
-            if inner is not module and isinstance(inner, fx.GraphModule):
-                for node in inner.graph.nodes:
-                    self._swap_convolution(node)
-                inner.recompile()
+        lowered = fx.GraphModule(module, self._build())
+        _LazyGraphModule.force_recompile(lowered)
+        self.forward = lowered.forward  # Calling the module would run any global hooks.
 
-    def reason_for(self, node: fx.Node) -> str:
-        """Why a node stays with PyTorch."""
-        if node in self.reasons:
-            return self.reasons[node]
-        return (
-            "it does not follow a convolution"
-            if is_step(self.calls.get(node, Call()))
-            else "kstamp has no kernel for it"
-        )
+    def left(self) -> Iterator[tuple[fx.Node, str]]:
+        """Each call that launches something of PyTorch's, with the reason."""
+        for node in self._source.nodes:
+            call = self._calls.get(node)
+            if (
+                node in self._kept
+                and node not in self.drop_ins
+                and node.op in ("call_function", "call_method")
+                and isinstance(node.meta.get("example_value"), Tensor | tuple | list)
+                and (call.launches if call else node.target is not operator.getitem)
+            ):
+                yield node, self._reasons.get(node, NO_IMAGE_OP)
 
-    def _lower(self) -> None:
-        matcher = Matcher(self.calls)
-        chains: list[tuple[Chain, int]] = []
-        pools = []
-        barriers: dict[fx.Node, int] = {}
-        count = 0
-        for node, call in self.calls.items():
-            barriers[node] = count = count + call.is_barrier
-        for node, call in self.calls.items():
-            if call.op is aten.convolution.default and not self._why_not_fused(node):
-                chain = matcher.match(node)
-                chain.steps[:0] = ["bias"] * (call.arguments["bias"] is not None)
-                chains.append((chain, barriers[chain.nodes[-1]]))
-                weight = _nearest_input(call.arguments["weight"])
-                self.convolutions.append(Convolution(node, weight, tuple(chain.steps)))
-            elif call.op in _POOLS or "max_pool" in name_of(node):
-                pools.append(node)
+    def compile_parts(self, numbers: tuple[int, ...]) -> None:
+        """All their kernels at once. It raises a `Refusal` or an `Error` if a part cannot run these sizes."""
+        keys: dict[int, list[PlanKey]] = {}
+        for part in self.parts.values():
+            gpu = part.device.index or 0
+            keys.setdefault(gpu, []).extend(PlanKey(gpu, False, row) for row, _ in part.schedule(numbers))
+        for error in [error for of_gpu in keys.values() for error in make_plans(of_gpu)]:
+            raise error
+
+    def compile_drop_ins(self, sizes: Sizes) -> None:
+        """Calls them on meta tensors of these sizes, and makes all their plans at once."""
+
+        def stand_in(node: fx.Node) -> Any:
+            value = self._calls[node].result
+            if not isinstance(value, Value):
+                return sizes(value)
+            shape, strides = sizes(value.shape), sizes(value.strides)
+            whole = torch.empty_strided(shape, strides, dtype=value.dtype, device="meta")
+            return whole.as_strided(shape, strides, sizes(value.offset))
+
+        gpus = {node: node.meta["example_value"].device.index or 0 for node in self.drop_ins}
+        for gpu in set(gpus.values()):
+            with compiling_together(gpu), torch.no_grad():
+                for node in (node for node in self.drop_ins if gpus[node] == gpu):
+                    # A call that fails here compiles alone when it runs, or raises there.
+                    with suppress(Exception):
+                        args, kwargs = fx.node.map_arg((node.args, node.kwargs), stand_in)
+                        DROP_INS[node.target](*args, **kwargs)
+
+    def _choose_nodes(self, partition: Partition | None, freezes: bool) -> None:
+        """From the last node back, finds what must be returned by a part, and what PyTorch still runs."""
+        segments = partition.segments if partition else []
+        closed_by = {segment.before: segment for segment in segments}
+        segment_of = {node: segment for segment in segments for node in segment.calls}
+        wanted: set[fx.Node] = set()
+        for node in reversed(self._source.nodes):
+            call, segment = self._calls.get(node, Call(is_barrier=True)), segment_of.get(node)
+            if segment in self.parts or (segment is not None and segment not in self._outputs):
+                is_kept = node in wanted and not self._is_returned(segment, node)
             else:
-                self._swap_convolution(node)
-        self.reasons |= matcher.reasons
+                is_kept = node in wanted or not (node.users and _is_pure_view(node, call))
+            if is_kept:
+                self._kept.add(node)
+                wanted.update(node.all_input_nodes)
+            if (closed := closed_by.get(node)) and partition:
+                self._add_part(closed, wanted, partition.shares_kernels, freezes)
 
-        for chain, epoch in chains:
-            self._replace_chain(chain, epoch)
-        for node in pools:
-            self._lower_pool(node)
-        for members in self._norms.values():
-            self._fold(members)
-        for old, new in self._replacements.items():
-            old.replace_all_uses_with(new)
-        unused = {
-            *self._replacements,
-            *(node for chain, _ in chains for node in (*chain.nodes, *chain.spare)),
-        }
-        for node in reversed(self.graph.nodes):
-            if node in unused and not node.users:
-                self.graph.erase_node(node)
+    def _is_returned(self, segment: Segment, node: fx.Node) -> bool:
+        result = self._calls[node].result
+        return isinstance(result, Value) and result in segment.own
 
-    def _why_not_fused(self, node: fx.Node) -> str | None:
-        """For a convolution or a pool."""
-        call = self.calls[node]
-        operands = [
-            self.calls[value].value for value in call.arguments.values() if isinstance(value, fx.Node)
-        ]
-        options = [
-            value for value in call.arguments.values() if value is not None and not isinstance(value, fx.Node)
-        ]
-        if reason := _why_no_kernel_takes(node):
-            return reason
-        if call.value is not None and call.value.has_gradient:
-            return NEEDS_GRADIENT
-        if len(call.dtypes) > 1:  # The trace lets this pass, but a real call must raise.
-            return "its operands differ in type"
-        if call.arguments.get("transposed"):
-            return "a transposed convolution has no epilogue"
-        if any(
-            v is None or None in v.shape or 0 in v.shape for v in (call.value, *operands)
-        ) or not _is_constant(*options):
-            return "a tensor is empty, or a size or an option is not known before the call"
-        ranks = {len(value.shape) for value in (call.value, *operands[:2]) if value}
-        if call.op in _POOLS and "1d" not in name_of(node):
-            ranks.add(4 + _POOLS.index(call.op))
-        return "it has no batch axis" if len(ranks) > 1 or min(ranks) < 3 else None
-
-    def _swap_convolution(self, node: fx.Node) -> None:
-        """Any other convolution becomes the drop-in function, which has a gradient but no epilogue here."""
-        if node.op != "call_function" or node.target not in _graph_ops.DROP_INS:
+    def _add_part(self, segment: Segment, wanted: set[fx.Node], shares_kernels: bool, freezes: bool) -> None:
+        needed = wanted & segment.calls.keys()
+        for node in reversed(segment.calls):
+            if node in needed and not self._is_returned(segment, node):
+                needed.update(node.all_input_nodes)
+        outputs = [self._calls[n].result for n in segment.calls if n in needed and self._is_returned(segment, n)]
+        if not outputs:
             return
-        given = dict(zip(("input", "weight", "bias"), node.args, strict=False)) | node.kwargs
-        reason = _why_no_kernel_takes(node)
-        steps = None if reason else ("bias",) * (given.get("bias") is not None)
-        self.convolutions.append(Convolution(node, _nearest_input(given["weight"]), steps))
-        if reason:
-            self.reasons[node] = reason
+        self._outputs[segment] = list(dict.fromkeys(outputs))
+        symbols = [node.meta["example_value"] for node in self._sizes]
+        part = Part(segment, self._outputs[segment], symbols, shares_kernels, freezes)
+        try:
+            self.convolutions += _fused_convolutions(segment, part.schedule(None))
+        except (Refusal, Error) as error:
+            self._reasons |= dict.fromkeys(segment.calls, f"its part cannot be compiled: {' '.join(str(error).split())}")
             return
-        if node in self.calls:
-            unfused = (
-                self.calls[node].op and self._why_not_fused(node) or "the convolution pads its input first"
-            )
-            self.reasons |= {user: unfused for user in node.users if is_step(self.calls[user])}
-        node.target = _graph_ops.DROP_INS[node.target]
-        self.added[node] = node.meta["example_value"].device.index or 0
+        self.parts[segment] = part
+        wanted.update(value.node for value in segment.inputs)
 
-    def _add(self, before: fx.Node, like: Value, function: Callable[..., Any], *arguments: Any) -> fx.Node:
-        """Inserts a call that works on the GPU of `like`."""
-        with self.graph.inserting_before(before):
-            node = self.graph.call_function(function, arguments)
-        self.added[node] = like.device.index or 0
-        return node
+    def _build(self) -> fx.Graph:
+        graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
+        closed_by = {segment.before: segment for segment in self.parts}
+        in_parts = {node for segment in self.parts for node in segment.calls}
 
-    def _value(self, node: fx.Node) -> Value:
-        value = self.calls[node].value
-        assert value is not None
-        return value
+        def copy(node: fx.Node) -> None:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+            if node in drop_ins:
+                copies[node].target = DROP_INS[node.target]
 
-    def _autocast(self, operand: fx.Node | None, node: fx.Node) -> fx.Node | None:
-        """The operand in the type of the node's result, as autocast hands it to the op."""
-        result = self._value(node)
-        if operand is None or self._value(operand).dtype == result.dtype:
-            return operand
-        return self._add(node, result, _graph_ops.cast, operand, result.dtype)
+        drop_ins = set(self.drop_ins)
+        for node in self._source.nodes:
+            if segment := closed_by.get(node):
+                numbers = tuple(copies[size] for size in self._sizes)
+                tensors = tuple(copies[value.node] for value in segment.inputs)
+                results = graph.call_function(self.parts[segment].run, (numbers, tensors))
+                outputs = {
+                    value: graph.call_function(operator.getitem, (results, place))
+                    for place, value in enumerate(self._outputs[segment])
+                }
+                for member, call in segment.calls.items():
+                    if member in self._kept:
+                        copy(member)
+                    elif self._is_returned(segment, member) and call.result in outputs:
+                        copies[member] = outputs[call.result]
+            if node in self._kept and node not in in_parts:
+                copy(node)
+        return graph
 
-    def _replace_chain(self, chain: Chain, epoch: int) -> None:
-        """`epoch` counts the barriers before it."""
-        given, last = self.calls[chain.nodes[0]].arguments, chain.nodes[-1]
-        result = self._value(last)
 
-        def add(function: Callable[..., Any], *arguments: Any) -> fx.Node:
-            return self._add(last, result, function, *arguments)
-
-        input, weight, bias = (self._autocast(given[name], last) for name in ("input", "weight", "bias"))
-        stride, padding, dilation = (
-            _per_axis(given[name], len(result.shape) - 2) for name in ("stride", "padding", "dilation")
-        )
-        geometry = (stride, padding, padding, dilation)
-        scale = shift = None
-        if isinstance(affine := chain.scale_shift, Affine):
-            scale = add(_graph_ops.channel_operand, affine.scale)
-            shift = (
-                add(_graph_ops.channel_operand, affine.shift)
-                if affine.shift
-                else add(torch.zeros_like, scale)
-            )
-        residual = chain.residual
-        if residual is not None and self._value(residual).shape != result.shape:
-            residual = add(_graph_ops.broadcast_residual, residual, input, weight, *geometry)
-
-        options = (*geometry, given["groups"], " ".join(chain.steps), chain.slope)
-        call = self._replacements[last] = add(
-            _graph_ops.convolve, input, weight, bias, scale, shift, residual, *options
-        )
-        if isinstance(norm := chain.scale_shift, Norm):
-            # Vectors that the graph takes as inputs stay as they are from one barrier to the next.
-            are_inputs = all(vector is None or vector.op == "placeholder" for vector in norm[:4])
-            group = (self._value(norm.mean).dtype, result.device, norm.eps, epoch) if are_inputs else call
-            self._norms.setdefault(group, []).append((norm, call))
-
-    def _fold(self, members: list[tuple[Norm, fx.Node]]) -> None:
-        """Folds several norms in one launch, and gives each convolution's call its scale and shift."""
-        norms = [norm for norm, _ in members]
-        first, like = min(call for _, call in members), self._value(norms[0].mean)
-        vectors = [norm.gamma or self._add(first, like, torch.ones_like, norm.mean) for norm in norms]
-        vectors += [norm.beta or self._add(first, like, torch.zeros_like, norm.mean) for norm in norms]
-        vectors += [norm.mean for norm in norms] + [norm.variance for norm in norms]
-        folded = self._add(first, like, _graph_ops.fold_batch_norms, vectors, norms[0].eps)
-        for index, (_, call) in enumerate(members):
-            call.update_arg(3, self._add(call, like, operator.getitem, folded, index))
-            call.update_arg(4, self._add(call, like, operator.getitem, folded, len(members) + index))
-
-    def _lower_pool(self, node: fx.Node) -> None:
-        call = self.calls[node]
-        if call.op not in _POOLS:
-            if isinstance(node.meta.get("example_value"), tuple):
-                self.reasons[node] = "its indices are needed"
-            return
-        if reason := self._why_not_fused(node):
-            self.reasons[node] = reason
-            return
-        given, result = call.arguments, self._value(node)
-        window = (
-            given["kernel_size"],
-            given["stride"] or given["kernel_size"],
-            given["padding"],
-            given["dilation"],
-        )
-        options = [_per_axis(values, len(result.shape) - 2) for values in window]
-        input = self._autocast(given["self"], node)
-        self._replacements[node] = self._add(
-            node, result, _graph_ops.max_pool, input, *options, given["ceil_mode"]
-        )
+def is_size_input(node: fx.Node) -> bool:
+    return node.op == "placeholder" and isinstance(node.meta.get("example_value"), torch.SymInt)

@@ -209,12 +209,6 @@ class Op:
             return KstampFunction.apply(*tensors, options, self)
         return self._launch(tensors, options, call_key) if call_key else self._kernel(*tensors, *options)
 
-    def infer(self, *arguments: Any) -> Any:
-        """Runs a checked call of a compiled graph, which records no gradient: tensors, then options."""
-        output = self._checked_calls.call(False, *arguments, self._setting())
-        count = len(self._tensors)
-        return self.call(arguments[:count], arguments[count:]) if output is None else output
-
     def _kernel(self, *arguments: Any) -> Any:
         key = (*arguments, self._setting())
         output = self._checked_calls.call(False, *key)

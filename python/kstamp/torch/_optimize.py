@@ -39,13 +39,13 @@ def _may_convolve(module: nn.Module) -> bool:
     return any(nn.parameter.is_lazy(t) or t.dim() > 2 for t in (*module.parameters(), *module.buffers()))
 
 
-def optimize(model: Model) -> Model:
-    """A copy of `model` for inference, whose convolutions are kstamp's.
+def optimize(model: Model, *, freeze: bool = False) -> Model:
+    """A copy of `model` for inference, whose convolutional parts are compiled by kstamp. Call `eval()` first.
 
-    Each runs as one kernel with the batch-norm, residual and activation that follow it. The first call on new
-    shapes captures the model and compiles the kernels in parallel. Call `eval()` first.
+    The first call on new shapes captures the model and compiles the kernels in parallel. `freeze` promises
+    that no parameter or buffer changes after that call, so that work on them alone is done once.
     """
-    from kstamp.torch._capture import CapturedCall, Troubles  # noqa: PLC0415 - loading Dynamo takes a second
+    from kstamp.torch._capture import CapturedCall, OwnCode, Troubles  # noqa: PLC0415 - Dynamo loads slowly
 
     if not isinstance(model, nn.Module):
         raise TypeError(f"optimize takes a torch.nn.Module, but got {type(model).__name__}")
@@ -57,5 +57,5 @@ def optimize(model: Model) -> Model:
     troubles = Troubles()
     for module in optimized.modules():
         if (module is optimized or _may_convolve(module)) and not isinstance(module, torch.jit.ScriptModule):
-            CapturedCall(module, troubles)
+            CapturedCall(module, troubles, OwnCode(freeze))
     return optimized

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -46,6 +46,12 @@ def _select(keys: Sequence[PlanKey]) -> list[_core.Plan | Error]:
     return plans
 
 
+def make_plans(keys: Iterable[PlanKey]) -> list[Error]:
+    """Makes those that are new, as `_select` does, and returns the errors."""
+    new = [key for key in dict.fromkeys(keys) if key not in _plans]
+    return [plan for plan in _select(new) if isinstance(plan, Error)] if new else []
+
+
 @contextmanager
 def compiling_together(gpu: int) -> Iterator[None]:
     """Calls inside launch nothing new, and may take meta tensors. At the end all their plans are made."""
@@ -56,8 +62,7 @@ def compiling_together(gpu: int) -> Iterator[None]:
     finally:
         thread_state.collected = None
     for deterministic in (False, True):
-        if keys := [key for key in collected if key.deterministic == deterministic and key not in _plans]:
-            _select(keys)
+        make_plans(key for key in collected if key.deterministic == deterministic)
 
 
 def plan_for(key: PlanKey) -> _core.Plan | None:

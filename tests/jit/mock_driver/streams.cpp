@@ -1,4 +1,4 @@
-// The mock driver's streams and events, for one thread. It keeps a list of which stream waited for which, and
+// The mock driver's streams, events and graphs, for one thread. It keeps a list of which stream waited for which, and
 // holds callers to cuda.h's rules on graph capture.
 #include <list>
 #include <utility>
@@ -26,6 +26,8 @@ struct Event {
 std::list<StreamState> streams;
 std::vector<std::pair<Stream, Stream>> waits;
 int live_events = 0;
+int live_graphs = 0;
+int graph_launches = 0;
 
 /// Null for a default stream.
 StreamState* state_of(Stream stream) {
@@ -50,6 +52,8 @@ int mock_waits(Stream consumer, Stream producer) {
 }
 
 int mock_live_events() { return live_events; }
+int mock_live_graphs() { return live_graphs; }
+int mock_graph_launches() { return graph_launches; }
 
 /// As the stream of a green context is under CUDA 12.
 Result mock_make_green(Stream stream) { return give(&state_of(stream)->is_green, true); }
@@ -71,6 +75,19 @@ Result cuStreamGetCtx(Stream stream, Handle* context) {
 Result cuStreamBeginCapture_v2(Stream stream, CaptureMode /*mode*/) {
   return give(&state_of(stream)->is_capturing, true);
 }
+
+Result cuStreamEndCapture(Stream stream, Handle* graph) {
+  state_of(stream)->is_capturing = false;
+  return give(graph, stream);
+}
+
+Result cuGraphInstantiateWithFlags(Handle* executable, Handle graph, unsigned long long /*flags*/) {
+  ++live_graphs;
+  return give(executable, graph);
+}
+
+Result cuGraphLaunch(Handle /*executable*/, Stream /*stream*/) { return give(&graph_launches, graph_launches + 1); }
+Result cuGraphExecDestroy(Handle /*executable*/) { return give(&live_graphs, live_graphs - 1); }
 
 Result cuStreamIsCapturing(Stream stream, CaptureStatus* status) {
   return give(status, is_capturing(stream) ? capturing : not_capturing);

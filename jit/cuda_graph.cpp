@@ -1,4 +1,4 @@
-#include "jit/graph_timer.hpp"
+#include "jit/cuda_graph.hpp"
 
 #include <algorithm>
 #include <memory>
@@ -28,16 +28,29 @@ Owned capture(Stream stream, const std::function<void(Stream)>& enqueue) {
   return {executable, api.cuGraphExecDestroy};
 }
 
+using OwnedStream = std::unique_ptr<CUstream_st, cu::Result (*)(Stream)>;
+
+OwnedStream new_stream(unsigned flags) {
+  Stream stream = nullptr;
+  KSTAMP_CU(cuStreamCreate, &stream, flags);
+  return {stream, cu::driver().cuStreamDestroy_v2};
+}
+
 }  // namespace
+
+std::function<void(Stream)> record_graph(const std::function<void(Stream)>& enqueue) {
+  // Capturing a blocking stream would make every other thread's use of the default stream an error.
+  const std::shared_ptr<void> graph = capture(new_stream(cu::non_blocking).get(), enqueue);
+  return [graph](Stream stream) { KSTAMP_CU(cuGraphLaunch, graph.get(), stream); };
+}
 
 double time_as_graph(const std::function<void(Stream)>& enqueue) {
   constexpr std::size_t warm_ups = 3;
   constexpr std::size_t replays = 11;
   const cu::Driver& api = cu::driver();
 
-  Stream stream = nullptr;
-  KSTAMP_CU(cuStreamCreate, &stream, 0);
-  const std::unique_ptr<CUstream_st, cu::Result (*)(Stream)> owned_stream(stream, api.cuStreamDestroy_v2);
+  const OwnedStream owned_stream = new_stream(0);
+  const Stream stream = owned_stream.get();
   const Owned graph = capture(stream, enqueue);
 
   std::vector<Owned> marks;
