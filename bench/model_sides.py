@@ -1,6 +1,6 @@
 """The ways to run a whole network that bench/models.py compares, and what is measured of each."""
 
-import copy
+import gc
 import statistics
 import tempfile
 import time
@@ -81,40 +81,43 @@ def plain_microseconds(call: Callable[[], object], rounds: int = 5, seconds: flo
 
 
 class Side:
-    """Making one compiles. It holds `gpu` whenever it works there, since cuDNN times its engines."""
+    """One way to run one network."""
 
-    def __init__(self, network: Network, batch: int, name: str, gpu: AbstractContextManager[Any]) -> None:
-        self._name = name
-        with gpu:
-            exact = network.build("cuda")
-            x = network.example(batch, "cuda").half()
-            with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
-                wanted = flat(exact(x.float())).cpu()
-        self._x = x = x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x
+    def __init__(self, network: Network, batch: int, name: str) -> None:
+        self._network, self._name = network, name
+        self._model = network.build("cuda")
+        x = network.example(batch, "cuda").half()
+        with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+            self._wanted = flat(self._model(x.float())).cpu()
+        self._x = x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x
+        self.figures: dict[str, Any] = {}
+        torch.cuda.empty_cache()
+
+    def compile(self, gpu: AbstractContextManager[Any]) -> None:
+        """PyTorch's sides hold `gpu` in their first run, in which cuDNN times its engines."""
         torch.backends.cudnn.benchmark = True
-        prepare = SIDES[name]
-        model = copy.deepcopy(exact).to(torch.float16, memory_format=torch.channels_last)
-
+        model, self._model = self._model, None
+        prepare = SIDES[self._name]
+        if prepare:
+            model.to(torch.float16, memory_format=torch.channels_last)
         start = time.perf_counter()
-        self._forward = prepare(model) if prepare else OnnxRun(network, exact, x)
+        self._forward = prepare(model) if prepare else OnnxRun(self._network, model, self._x)
         with ExitStack() as held:
-            if name not in OURS:  # PyTorch's first run follows its compile.
-                callback_handler.register_end_callback(lambda _: held.enter_context(gpu))
-            if name == "eager":
+            if self._name == "eager":
                 held.enter_context(gpu)
-            output = flat(self._forward(x)).cpu()
-        self.figures: dict[str, Any] = {
-            "first_call_seconds": time.perf_counter() - start,
-            "error": float((output - wanted).norm() / wanted.norm()),
-        }
-        if name == "kstamp":
+            elif self._name not in OURS:
+                callback_handler.register_end_callback(lambda _: held.enter_context(gpu))
+            output = flat(self._forward(self._x)).cpu()
+        self.figures["first_call_seconds"] = time.perf_counter() - start
+        self.figures["error"] = float((output - self._wanted).norm() / self._wanted.norm())
+        if self._name == "kstamp":
             self.figures["left_to_pytorch"] = kstamp.torch.explain(self._forward).splitlines()
-        del exact, model
         torch.cuda.empty_cache()
 
     def measure(self, with_launches: bool) -> None:
         """It needs the GPU and a core to itself."""
         call = partial(self._forward, self._x)
+        gc.collect()
         torch.cuda.reset_peak_memory_stats()
         self.figures["plain_microseconds"] = plain_microseconds(call)
         self.figures["peak_bytes"] = torch.cuda.max_memory_allocated()

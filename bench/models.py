@@ -16,6 +16,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+# The usual check for a GPU would start CUDA, after which no fork can use it.
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+
 import torch
 
 import kstamp
@@ -42,8 +45,9 @@ def work(job: Job, pipe: Connection, cores: Any, gpu: Any, with_launches: bool, 
         for variable in ("KSTAMP_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
             os.environ[variable] = os.path.join(caches, variable)
         try:
+            side = Side(ALL_NETWORKS[job.network], job.batch, job.side)
             with cores:
-                side = Side(ALL_NETWORKS[job.network], job.batch, job.side, gpu)
+                side.compile(gpu)
             pipe.send(None)
             pipe.recv()
             side.measure(with_launches)

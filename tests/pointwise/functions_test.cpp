@@ -67,6 +67,7 @@ double by_definition(Function function, double x, double b, double c) {
   case Function::less: return x < b ? 1 : 0;
   case Function::less_equal: return x <= b ? 1 : 0;
   case Function::equal: return x == b ? 1 : 0;
+  case Function::batch_norm: break;  // It has more inputs, and tests of its own.
   case Function::where: return x != 0 ? b : c;
   }
   return not_a_number;

@@ -118,6 +118,21 @@ def test_writes_and_views(forward, x):
     assert kt.fusions(optimized)["a"] is not None
 
 
+@pytest.mark.parametrize("prepare", [kt.optimize, compiled])
+@pytest.mark.parametrize("change", [nn.Module.double, nn.Module.requires_grad_])
+def test_a_weight_that_changes_in_place_after_many_calls_is_noticed(prepare, change, x):
+    def forward(self, x):
+        y = self.a(x.to(self.a.weight.dtype))
+        return y * 2 if self.b.weight.requires_grad or self.b.weight.dtype == torch.float64 else y
+
+    model = build(forward).requires_grad_(False)
+    optimized = prepare(copy.deepcopy(model))
+    for _ in range(3):
+        assert_alike(optimized, model, x)
+    change(model.b), change(optimized.b)
+    assert_alike(optimized, model, x)
+
+
 def test_an_input_of_any_strides_and_alignment(x):
     model = build(lambda self, x: self.bn(self.a(x)).relu() + x)
     optimized = kt.optimize(model)

@@ -73,6 +73,7 @@ OPS = {
         F.instance_norm(y, bias=self.bn.bias, eps=0.1),
         F.layer_norm(y.permute(0, 2, 3, 1), (4,), self.bn.weight, self.bn.bias),
         F.layer_norm(y, (5, 6)),
+        F.batch_norm(self.a.weight.reshape(1, 4, -1), None, None, self.bn.weight, training=True, eps=0.1),
         F.rms_norm(y.permute(0, 2, 3, 1), (4,), self.bn.weight, 1e-3),
     ],
     "reductions": lambda _, y: [

@@ -214,6 +214,8 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
     def _run(self, node: fx.Node) -> Call:
         if isinstance(node.target, torch._ops.HigherOrderOperator):
             return Call(is_barrier=True)
+        if node.target is torch._C._log_api_usage_once:  # torchvision's functions begin with it.
+            return Call()
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._results.__getitem__)
         torch.clear_autocast_cache()  # Or a weight's cast would not be seen.
         self._ops = []

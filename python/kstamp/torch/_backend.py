@@ -15,7 +15,7 @@ from torch.nn import functional
 from kstamp._error import Error
 from kstamp.torch import _sizes
 from kstamp.torch._aten import Trace
-from kstamp.torch._dynamo import finish_capture_exactly, guard_methods
+from kstamp.torch._dynamo import finish_capture_exactly, guard_methods, guard_tensors_at_once
 from kstamp.torch._lower import Convolution, Lowering, is_size_input, name_of, swap_inner_convolutions
 from kstamp.torch._partition import IMAGE_OPS, Partition
 from kstamp.torch._plans import thread_state
@@ -147,6 +147,7 @@ def compile_graph(
         # The one exception by which a back end can ask for a new capture.
         raise TensorifyScalarRestartAnalysis(restart_reason="kstamp does not capture an autograd.Function")
     guard_methods()
+    guard_tensors_at_once()
     if any(map(_is_training_norm, nodes)):
         warnings.warn(
             "kstamp: batch-norms in training mode run in PyTorch. Call eval() to infer.", stacklevel=1

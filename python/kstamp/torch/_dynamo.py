@@ -1,19 +1,22 @@
 """The settings and guards without which Dynamo would let a compiled model differ from the plain one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from types import FunctionType
 from typing import Any
 from unittest import mock
 
+from torch import Tensor, strided
+from torch._C._dynamo.guards import TensorGuards
 from torch._dynamo import callback_handler, config
 from torch._dynamo.convert_frame import compile_lock
 from torch._dynamo.exc import unimplemented
-from torch._dynamo.guards import install_guard
-from torch._dynamo.source import GlobalStateSource
+from torch._dynamo.guards import _get_closure_vars, install_guard
+from torch._dynamo.source import GlobalStateSource, is_constant_source
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import UnspecializedNNModuleVariable
 from torch._dynamo.variables.higher_order_ops import AutogradFunctionApplyVariable
+from torch._subclasses import FakeTensor
 
 _SETTINGS = {
     # It would overlook a hook that is added later, and a parameter's new type or `requires_grad`.
@@ -75,3 +78,33 @@ def guard_methods() -> None:
         builder.guard_manager.root.add_lambda_guard(are_unchanged, ["no module's method was replaced"], None)
 
     install_guard(GlobalStateSource().make_guard(add_guard))
+
+
+def guard_tensors_at_once() -> None:
+    """Lets Dynamo skip the guards of modules whose dictionaries are unchanged, which is most of a call's time.
+
+    It then misses a tensor that changes its type, shape or `requires_grad` in place, so one guard checks all.
+    """
+    tracked = InstructionTranslator.current_tx().output.tracked_fakes
+    fakes = {each.source: each.fake for each in tracked if isinstance(each.fake, Tensor)}
+    if not all(type(fake) is FakeTensor and fake.layout == strided and not fake.is_nested for fake in fakes.values()):
+        return
+
+    def fixed(sizes: Sequence[Any]) -> list[int | None]:
+        return [size if isinstance(size, int) else None for size in sizes]
+
+    def add_guard(builder: Any, guard: Any) -> None:
+        named = (source for source in fakes if not source.is_ephemeral() and not is_constant_source(source))
+        sources = {id(builder.get(source)): source for source in named}.values()  # It takes no tensor twice.
+        tensors = TensorGuards(
+            *map(builder.get, sources),
+            dynamic_dims_sizes=[fixed(fakes[source].shape) for source in sources],
+            dynamic_dims_strides=[fixed(fakes[source].stride()) for source in sources],
+        )
+        code = f"___tensors_match({', '.join(source.name for source in sources)})"
+        names = _get_closure_vars() | {"___tensors_match": tensors.check}
+        builder.add_python_lambda_leaf_guard_to_root([code], ["no tensor changed in place"], names)
+
+    if fakes:
+        install_guard(GlobalStateSource().make_guard(add_guard))
+        config.skip_tensor_guards_with_matching_dict_tags = True  # Until `exact_capture` ends.

@@ -114,6 +114,11 @@ def _eps(op: AtenOp) -> float:
 def _batch_norm(t: Translator, op: AtenOp) -> int:
     given, x = op.arguments, op.arguments["input"]
     vectors = [given.get(name) for name in ("weight", "bias", "running_mean", "running_var")]
+    # As timm standardises a filter.
+    if given.get("training") and vectors[2:] == [None, None] and x.is_weight and t.shape(x)[:-2] == [1]:
+        _need_f32_arithmetic(x)
+        _need_one_type(op)
+        return _channel_affine(t, op, t.graph.layer_norm(t[x], 1, _eps(op), False))
     if given.get("training") or None in vectors[2:]:
         raise Refusal("it is not an inference batch-norm with running statistics")
     wide = accumulator_of(x.dtype)
