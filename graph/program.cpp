@@ -77,11 +77,12 @@ Program lower(const Graph& rewritten, const Options& options) {
 
 Program compile(const Graph& graph, const Options& options) {
   Graph rewritten = with_options(graph, options.network);
-  for (const auto pass : {simplify, match_activations, match_norms, widen_squares, move_casts})
+  for (const auto pass : {simplify, match_activations, match_norms, match_sums_of_squares, move_casts})
     rewritten = pass(rewritten);
   if (options.weights_change) rewritten = match_batch_norms(rewritten);
   if (!options.shares_kernels) rewritten = fold_upsampling(rewritten);
-  rewritten = copy_images(legalize(sink_views(rewritten)), options);
+  for (const auto pass : {sink_views, hoist_over_concats, invert_leaky_relus, legalize}) rewritten = pass(rewritten);
+  rewritten = copy_images(rewritten, options);
   return lower(copy_filters(pack_filters(rewritten, options)), options);
 }
 

@@ -17,12 +17,7 @@ Id uncast_constant(Graph& graph, Id value) {
 
 class CastMover {
  public:
-  explicit CastMover(const Graph& old) : old_(old), reads_(old.size()) {
-    for (Id id = 0; id < old.size(); ++id) {
-      for (const Id input : old[id].inputs) ++reads_[input];
-    }
-    for (const Output& output : old.outputs) ++reads_[output.value];
-  }
+  explicit CastMover(const Graph& old) : old_(old), reads_(count_reads(old)) {}
 
   Id operator()(Graph& graph, Node node, Id old_id) const {
     if (node.is_constant || node.inputs.empty()) return copy_node(graph, node);
@@ -80,8 +75,9 @@ Id before_cast(const Graph& graph, Id value) {
 }
 
 Graph move_casts(const Graph& graph) {
-  const CastMover mover(graph);
-  return rebuild(graph, std::cref(mover));
+  const Graph needed = prune(graph);
+  const CastMover mover(needed);
+  return rebuild(needed, std::cref(mover));
 }
 
 }  // namespace kstamp::graph

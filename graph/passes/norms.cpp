@@ -178,6 +178,23 @@ Graph match_norms(const Graph& graph) {
   return rebuild(graph, [](Graph& to, const Node& node, Id) { return NormRewriter(to).rewrite(node); });
 }
 
+Graph match_sums_of_squares(const Graph& graph) {
+  return rebuild(graph, [](Graph& to, const Node& node, Id) {
+    const auto* op = node.as<Reduce>();
+    if (op == nullptr || (op->reduction != Reduction::sum && op->reduction != Reduction::mean))
+      return copy_node(to, node);
+    const Matcher matcher(to);
+    const Matcher::Found x = matcher.argument(node.inputs[0], Function::mul, 0);
+    if (!x || x != matcher.argument(node.inputs[0], Function::mul, 1)) return copy_node(to, node);
+    to.merged_names[node.name].push_back(to[node.inputs[0]].name);
+    const double count = real(detail::element_count(to[*x].shape) / detail::element_count(node.shape));
+    const Id sum = to.add(Reduce{op->axes, Reduction::sum_of_squares}, {*x}, node.name);
+    if (op->reduction == Reduction::sum) return cast(to, sum, node.dtype, node.name);
+    const Id share = to.add(Scalar{1 / count, DType::f32}, {}, node.name);
+    return to.add(Pointwise{Function::mul, node.dtype}, {sum, share}, node.name);
+  });
+}
+
 Graph match_batch_norms(const Graph& graph) {
   return rebuild(graph,
                  [](Graph& to, const Node& node, Id) { return NormRewriter(to).rewrite_batch_norm(node); });

@@ -18,6 +18,9 @@ Graph rebuild(const Graph& old, const Rule& rule);
 Id copy_node(Graph& graph, const Node& node, Id old_id = 0);
 Graph prune(const Graph& graph);
 
+/// By node, how often other nodes and the outputs read it.
+std::vector<std::size_t> count_reads(const Graph& graph);
+
 /// `value` in another type; itself if it has that type.
 Id cast(Graph& graph, Id value, DType dtype, const std::string& name);
 
@@ -51,8 +54,14 @@ Graph fold_upsampling(const Graph& graph);
 /// Moves permutes and reshapes after pointwise nodes, which can then fuse into their producers.
 Graph sink_views(const Graph& graph);
 
-/// Keeps sums of squares in f32, since they overflow 16 bits where their roots do not.
-Graph widen_squares(const Graph& graph);
+/// Squares within the reduction, which also keeps the squares in f32: they overflow 16 bits long before their root.
+Graph match_sums_of_squares(const Graph& graph);
+
+/// Where a value and its leaky ReLU are both needed, stores only the second, from which the first follows.
+Graph invert_leaky_relus(const Graph& graph);
+
+/// Moves pointwise nodes before a concatenation, where they can fuse into the producers of its parts.
+Graph hoist_over_concats(const Graph& graph);
 
 /// Copies an image to channels-last for a kernel that is slow on other layouts, or compiles in their strides.
 Graph copy_images(const Graph& graph, const Options& options);

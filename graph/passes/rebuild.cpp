@@ -33,6 +33,15 @@ Id copy_node(Graph& graph, const Node& node, Id /*old_id*/) {
 
 Graph prune(const Graph& graph) { return rebuild(graph, copy_node); }
 
+std::vector<std::size_t> count_reads(const Graph& graph) {
+  std::vector<std::size_t> reads(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) {
+    for (const Id input : graph[id].inputs) ++reads[input];
+  }
+  for (const Output& output : graph.outputs) ++reads[output.value];
+  return reads;
+}
+
 Id cast(Graph& graph, Id value, DType dtype, const std::string& name) {
   return graph[value].dtype == dtype ? value : graph.add(Pointwise{Function::identity, dtype}, {value}, name);
 }

@@ -1,4 +1,3 @@
-// The passes that decide types.
 #include "graph/passes/passes.hpp"
 
 namespace kstamp::graph {
@@ -46,18 +45,6 @@ Graph convert(const Graph& graph, DType dtype, bool keep_inputs) {
       output.value = cast(converted, output.value, dtype, output.name);
   }
   return converted;
-}
-
-Graph widen_squares(const Graph& graph) {
-  return rebuild(graph, [](Graph& to, const Node& node, Id) {
-    if (node.as<Reduce>() == nullptr || size_of(node.dtype) > 2) return copy_node(to, node);
-    const Node term = to[node.inputs[0]];
-    const auto* product = term.as<Pointwise>();
-    if (product == nullptr || product->function != Function::mul || term.inputs[0] != term.inputs[1])
-      return copy_node(to, node);
-    const Id square = to.add(Pointwise{Function::mul, DType::f32}, term.inputs, term.name);
-    return cast(to, to.add(node.operation, {square}, node.name), node.dtype, node.name);
-  });
 }
 
 }  // namespace kstamp::graph

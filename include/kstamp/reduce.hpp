@@ -11,7 +11,7 @@
 
 namespace kstamp {
 
-enum class Reduction { sum, mean, max, min };
+enum class Reduction { sum, mean, max, min, sum_of_squares };
 
 /// The output has the input's rank, with an extent of 1 on each of `axes`. The epilogue's channels are the
 /// last axis, and its images the first.

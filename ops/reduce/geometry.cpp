@@ -107,8 +107,9 @@ std::string statistic_type(const Definition& d) {
   case ReduceKind::mean: return text("Sum<{}>", d.kind == ReduceKind::mean);
   case ReduceKind::max:
   case ReduceKind::min: return text("Extreme<{}>", d.kind == ReduceKind::max);
+  case ReduceKind::sum_of_squares: return "Squares<false>";
   case ReduceKind::norm: return "Moments";
-  case ReduceKind::rms_norm: return "Squares";
+  case ReduceKind::rms_norm: return "Squares<true>";
   default: return text("Exponentials<{}, {}>", d.kind == ReduceKind::log_softmax, size_of(d.dtype) == 2);
   }
 }

@@ -16,7 +16,7 @@ struct ReduceParamsWith {
 };
 
 // What reference.cu computes.
-enum class ReduceKind { sum, mean, max, min, softmax, log_softmax, norm, rms_norm };
+enum class ReduceKind { sum, mean, max, min, sum_of_squares, softmax, log_softmax, norm, rms_norm };
 
 // Axes past the rank have an extent of 1.
 struct ReduceReference {

@@ -82,6 +82,9 @@ struct Summary {
       const f64 divisor = kind == ReduceKind::mean ? count : 1;
       reduced.value = window.sum([](f64 x) { return x; }) / divisor;
       reduced.error = drift * window.sum([](f64 x) { return fabs(x); }) / divisor;
+    } else if (kind == ReduceKind::sum_of_squares) {
+      reduced.value = window.sum([](f64 x) { return x * x; });
+      reduced.error = drift * reduced.value;
     } else if (kind == ReduceKind::softmax || kind == ReduceKind::log_softmax) {
       centre = window.largest(1);
       sum = window.sum([this](f64 x) { return exp(x - centre); });

@@ -87,7 +87,8 @@ struct Extreme {
   __device__ __forceinline__ f32 finished(f32 /*count*/, f32 /*eps*/) const { return value; }
 };
 
-// For an RMS norm.
+// For an RMS norm, or else for the sum itself.
+template <bool NORM>
 struct Squares {
   f32 sum;
 
@@ -109,8 +110,12 @@ struct Squares {
     f32 scale;
     __device__ __forceinline__ f32 operator()(f32 x) const { return x * scale; }
   };
-  __device__ __forceinline__ Result finished(f32 count, f32 eps) const {
-    return {rsqrtf(sum * (1 / count) + eps)};
+  __device__ __forceinline__ auto finished([[maybe_unused]] f32 count, [[maybe_unused]] f32 eps) const {
+    if constexpr (NORM) {
+      return Result{rsqrtf(sum * (1 / count) + eps)};
+    } else {
+      return sum;
+    }
   }
 };
 

@@ -81,6 +81,34 @@ TEST_CASE("the growing concatenations of a dense block share one buffer") {
   CHECK(launches_to(net, net.concat(features)) == Launches(5, "conv+bias"));
 }
 
+TEST_CASE("pointwise nodes after a concatenation run in the epilogues of its parts") {
+  Builder net;
+  const Name x = net.input({2, 8, 6, 6});
+  const Name both = net.concat({net.conv(x, 16), net.conv(x, 8, 3)});
+  CHECK(launches_to(net, net.silu(net.batch_norm(both))) == Launches(2, "conv+bias+scale_shift+silu"));
+}
+
+TEST_CASE("a leaky ReLU at the start of a residual block costs no launch, unless its slope is tiny") {
+  for (const double slope : {0.1, 0.01}) {
+    Builder net;
+    const Name x = net.conv(net.input({2, 8, 6, 6}), 8);
+    const Name y = net.add("Add", {net.conv(net.add("LeakyRelu", {x}, {{"alpha", slope}}), 8), x});
+    CHECK(launches_to(net, y) == (slope == 0.1 ? Launches{"conv+bias+leaky_relu", "conv+bias+expr"}
+                                               : Launches{"conv+bias", "pointwise+leaky_relu", "conv+bias+residual"}));
+  }
+}
+
+TEST_CASE("upsampling folds into the filter of a large convolution") {
+  for (const std::int64_t side : {8, 64}) {
+    Builder net;
+    const Name x = net.conv(net.input({2, 8, side, side}), 256);
+    const Name large = net.add("Resize", {x, "", "", net.ints({2, 256, 2 * side, 2 * side})},
+                               {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}});
+    CHECK(launches_to(net, net.conv(large, 256, 3)) == (side == 8 ? Launches{"conv+bias", "pointwise", "conv+bias"}
+                                                                  : Launches{"conv+bias", "conv_transpose+bias"}));
+  }
+}
+
 TEST_CASE("zero padding folds into a convolution, and other padding does not") {
   for (const std::string mode : {"constant", "reflect"}) {
     Builder net;
@@ -126,8 +154,8 @@ TEST_CASE("the arena of a residual network is within 1.2 times its largest live 
   }
   net.network.output(net.mean(x, {2, 3}));
   const NetworkSchedule found = schedule(net.network);
-  // The first block's input, its last convolution's result, and its output.
-  constexpr std::size_t first_stage = std::size_t{4} * 16 * 16 * (32 + 64 + 64) * sizeof(float);
+  // A block's input and output, and the narrow tensor between them.
+  constexpr std::size_t first_stage = std::size_t{4} * 16 * 16 * (64 + 64 + 16) * sizeof(float);
   CHECK(found.live_bytes == first_stage);
   CHECK(found.arena_bytes >= found.live_bytes);
   CHECK(found.arena_bytes <= first_stage * 12 / 10);

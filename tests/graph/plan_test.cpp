@@ -122,6 +122,33 @@ KERNEL_TEST("a sum of squares that overflows f16 still has its root") {
   CHECK(y.data == std::vector{std::byte{0}, std::byte{0x64}});  // 1024 in f16.
 }
 
+KERNEL_TEST("rewritten leaky ReLUs, concatenations and sums of squares give the unfused results") {
+  Builder net;
+  const Name x = net.conv(net.input({2, 8, 4, 4}), 8);
+  const auto block = [&](const Name& in) {
+    return net.add("Add", {net.conv(net.add("LeakyRelu", {in}, {{"alpha", 0.2}}), 8), in});
+  };
+  const Name both = net.concat({block(block(x)), net.add("Sub", {net.conv(block(x), 8), x})});
+  const Name y = net.silu(net.batch_norm(both));
+  net.network.output(net.add("Add", {y, net.mean(net.add("Mul", {y, y}), {2, 3})}));
+  for (const DType dtype : {DType::f32, DType::f16}) {
+    const CheckResult result = check(NetworkPlan::select(backend.runtime(), net.network, {.dtype = dtype}));
+    CHECK_MESSAGE(result.passed, result.message);
+  }
+}
+
+GPU_TEST("upsampling that is folded into a filter gives the unfused results") {
+  Builder net;
+  const Name large = net.add("Resize", {net.input({1, 256, 64, 66}), "", "", net.ints({1, 256, 128, 132})},
+                             {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}});
+  net.network.output(net.conv(large, 256, 3));
+  CHECK(std::ranges::count(launches_of(net.network), "conv_transpose+bias") == 1);
+  for (const DType dtype : {DType::f32, DType::f16}) {
+    const CheckResult result = check(NetworkPlan::select(gpu(), net.network, {.dtype = dtype}));
+    CHECK_MESSAGE(result.passed, result.message);
+  }
+}
+
 KERNEL_TEST("a cast to 16 bits and back rounds") {
   Builder net;
   const Name x = net.input({1, 2});

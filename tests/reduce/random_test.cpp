@@ -91,7 +91,7 @@ KERNEL_TEST("random reductions are right") {
     ReduceDescriptor d{
         .dtype = random_dtype(random),
         .shape = random_shape(random, 1, 6, most),
-        .reduction = random.among({Reduction::sum, Reduction::mean, Reduction::max, Reduction::min})};
+        .reduction = random.among({Reduction::sum, Reduction::mean, Reduction::max, Reduction::min, Reduction::sum_of_squares})};
     d.axes = random_axes(random, d.shape);
     add_random_epilogue(random, d, d.shape.size() > 1);
     return scrambled(random, d, target);
