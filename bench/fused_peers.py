@@ -20,6 +20,7 @@ ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "gelu": functional.gelu,
     "sigmoid": torch.sigmoid,
     "hardswish": functional.hardswish,
+    "tanh(x)": torch.tanh,
 }
 STEP_TENSORS = {
     "bias": {"bias": "channel"},
@@ -30,9 +31,10 @@ STEP_TENSORS = {
 
 
 def steps_of(problem: Problem) -> list[tuple[str, Any]]:
-    """Each step's name, and its number or its tensor's name."""
+    """Each step's name or code, and its number or its tensor's name."""
     steps = problem.get("epilogue", [])
-    return [(step, step) if isinstance(step, str) else next(iter(step.items())) for step in steps]
+    pairs = [(step, step) if isinstance(step, str) else next(iter(step.items())) for step in steps]
+    return [(argument if name == "expr" else name, argument) for name, argument in pairs]
 
 
 def is_image(problem: Problem) -> bool:

@@ -1,4 +1,4 @@
-// Mean, sum, max, min and softmax over axes. docs/reduce.md is the reference.
+// Mean, sum, max, min, sum of squares and softmax over axes. docs/reduce.md is the reference.
 #pragma once
 
 #include <array>
