@@ -126,7 +126,8 @@ class Side:
         if with_launches and isinstance(self._forward, OnnxRun):
             plan = self._forward.plan
             self.figures["launches"] = [
-                {"row": launch.plan.problem, "strategy": launch.plan.strategy, "tile": launch.plan.tile} | vars(each)
+                {"row": launch.plan.problem, "strategy": launch.plan.strategy, "tile": launch.plan.tile}
+                | vars(each)
                 for launch, each in zip(plan.launches, plan.measure_launches(), strict=True)
                 if not launch.prepares
             ]

@@ -70,7 +70,9 @@ def run_group(jobs: Sequence[Job], arguments: argparse.Namespace) -> Iterator[di
     workers = []
     for job in jobs:
         ours, theirs = context.Pipe()
-        process = context.Process(target=work, args=(job, theirs, cores, gpu, arguments.launches, arguments.jobs))
+        process = context.Process(
+            target=work, args=(job, theirs, cores, gpu, arguments.launches, arguments.jobs)
+        )
         process.start()
         theirs.close()
         workers.append((job, ours, process))
@@ -95,7 +97,9 @@ def describe(result: dict[str, Any]) -> str:
 
 
 def print_means(results: Sequence[dict[str, Any]]) -> None:
-    times = {Job(r["network"], r["batch"], r["side"]): r["microseconds"] for r in results if "microseconds" in r}
+    times = {
+        Job(r["network"], r["batch"], r["side"]): r["microseconds"] for r in results if "microseconds" in r
+    }
     for set_name, networks in SETS.items():
         for side, is_single in ((side, is_single) for side in OURS for is_single in (False, True)):
             ratios = [
@@ -121,9 +125,15 @@ def parse_arguments() -> argparse.Namespace:
         help=f"a network of bench/networks.py, or one of the sets {', '.join(SETS)}; batches such as large,1 (the "
         f"default); and sides among {', '.join(SIDES)} (default: kstamp,compile)",
     )
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), metavar="N", help="sides that compile at once")
-    parser.add_argument("--group", type=int, default=32, metavar="N", help="sides on the GPU at once (default: 32)")
-    parser.add_argument("--launches", action="store_true", help="save the time of each launch of the onnx side")
+    parser.add_argument(
+        "--jobs", type=int, default=os.cpu_count(), metavar="N", help="sides that compile at once"
+    )
+    parser.add_argument(
+        "--group", type=int, default=32, metavar="N", help="sides on the GPU at once (default: 32)"
+    )
+    parser.add_argument(
+        "--launches", action="store_true", help="save the time of each launch of the onnx side"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="save every figure, again after each side")
     arguments = parser.parse_args()
     arguments.all = []
@@ -134,7 +144,9 @@ def parse_arguments() -> argparse.Namespace:
         for side in (sides or "kstamp,compile").split(","):
             for batch in (batches or "large,1").split(","):
                 if side not in SIDES or not (batch == "large" or batch.isdecimal()):
-                    parser.error(f"{run} names an unknown side, or a batch that is neither a number nor large")
+                    parser.error(
+                        f"{run} names an unknown side, or a batch that is neither a number nor large"
+                    )
                 for network in SETS.get(name, [name]):
                     size = ALL_NETWORKS[network].batch if batch == "large" else int(batch)
                     arguments.all.append(Job(network, size, side))

@@ -42,7 +42,9 @@ def main() -> None:
         network.export(network.make().eval(), path, dynamo=False)
         for state in ("cold", "warm"):
             with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-                print(state, pool.submit(start, path, network.batch, Path(folder, "cache")).result(), flush=True)
+                print(
+                    state, pool.submit(start, path, network.batch, Path(folder, "cache")).result(), flush=True
+                )
 
 
 if __name__ == "__main__":

@@ -257,7 +257,14 @@ UNSEEN_NETWORKS = {
     for name in ("vgg16_bn", "resnext50_32x4d", "mobilenet_v3_large", "efficientnet_v2_s")
 } | {
     name: Network(partial(from_timm, name))
-    for name in ("seresnet50", "hrnet_w18_small", "selecsls42b", "fbnetc_100", "convmixer_768_32", "resnetv2_50")
+    for name in (
+        "seresnet50",
+        "hrnet_w18_small",
+        "selecsls42b",
+        "fbnetc_100",
+        "convmixer_768_32",
+        "resnetv2_50",
+    )
 }
 """No profile of these has guided a change, so they show how general the rules are."""
 

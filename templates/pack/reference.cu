@@ -11,8 +11,8 @@ extern "C" __global__ void pack_reference(const __grid_constant__ PackParams par
     const i64 pitch = i64{input.row_vectors} * width;
     const i64 end = i64{input.end} * width;
     for (i64 i = grid_thread(); start + i < end; i += grid_threads()) {
-      const i64 at = i / pitch / input.taps * input.filter_stride + i / pitch % input.taps * input.tap_stride +
-                     i % pitch * input.channel_stride;
+      const i64 at = i / pitch / input.taps * input.filter_stride +
+                     i / pitch % input.taps * input.tap_stride + i % pitch * input.channel_stride;
       const f64 value = i % pitch < input.channels ? read_value(input.data, dtype, at) : 0;
       static_cast<Expected*>(params.output)[start + i] =
           dtype == output_dtype ? Expected{value, 0} : rounded_once(output_dtype, value, 0);

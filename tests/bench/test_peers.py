@@ -123,7 +123,14 @@ def test_boxes_lie_in_the_image_with_log_uniform_sides():
 
 
 def test_a_fused_peer_applies_its_epilogue_after_the_ops_own_affine_step():
-    row = {"op": "group_norm", "dtype": "f32", "layout": "channels_last", "batch": 2, "channels": 4, "input": [3, 3]}
+    row = {
+        "op": "group_norm",
+        "dtype": "f32",
+        "layout": "channels_last",
+        "batch": 2,
+        "channels": 4,
+        "input": [3, 3],
+    }
     case = peers.make_case(row | {"groups": 2, "epilogue": ["scale_shift", "silu", "residual"]}, "cpu")
     x, scale, shift, residual = case.inputs
     wanted = torch.nn.functional.silu(torch.nn.functional.group_norm(x, 2) * scale + shift) + residual
@@ -135,4 +142,8 @@ def test_a_pointwise_peer_pads_and_moves_to_the_outputs_strides():
     row = {"op": "pointwise", "dtype": "f32", "shape": [1, 2, 4], "input": [1, 2, 3], "offset": [0, 0, -1]}
     case = peers.make_case(row | {"tensors": {"output": {"strides": [8, 1, 2]}}}, "cpu")
     [output] = case.peer()
-    assert output.stride() == (8, 1, 2) and torch.equal(output[..., 1:], case.inputs[0]) and not output[..., 0].any()
+    assert (
+        output.stride() == (8, 1, 2)
+        and torch.equal(output[..., 1:], case.inputs[0])
+        and not output[..., 0].any()
+    )
