@@ -31,6 +31,8 @@ from torch_support import (
     uniform,
 )
 
+forward_ad = torch.autograd.forward_ad
+
 
 @pytest.fixture
 def x():
@@ -94,6 +96,14 @@ def weight_written_on_the_way(self, x):
     return y + F.conv2d(x, weight)
 
 
+def written_through_an_idle_dropout(self, x):
+    y = self.a(x)
+    F.dropout(y, 0.5, training=False).relu_()
+    z = self.b(y).cumsum(1)
+    torch.dropout(z, 0.0, True).add_(self.a(z))
+    return y, z
+
+
 def sizes_of_a_result(self, x):
     y = self.a(x)
     return y.view(y.size(0), -1) + torch.arange(y[0].numel(), device=y.device), y.shape[2] * x
@@ -107,6 +117,7 @@ def sizes_of_a_result(self, x):
         written_after_its_base_is_dead,
         written_between_parts,
         weight_written_on_the_way,
+        written_through_an_idle_dropout,
         sizes_of_a_result,
     ],
 )
@@ -131,6 +142,36 @@ def test_a_weight_that_changes_in_place_after_many_calls_is_noticed(prepare, cha
         assert_alike(optimized, model, x)
     change(model.b), change(optimized.b)
     assert_alike(optimized, model, x)
+
+
+def test_an_instance_norm_updates_its_statistics_and_is_fused_once_it_uses_them(x):
+    model = build(lambda self, x: self.norm(self.a(x)), norm=nn.InstanceNorm2d(4, track_running_stats=True))
+    optimized = kt.optimize(model)
+    for is_training in (True, False):
+        model.norm.train(is_training), optimized.norm.train(is_training)
+        assert_alike(optimized, model, x)
+        assert_close(optimized.norm.running_var, model.norm.running_var)
+    assert kt.fusions(optimized)["a"] == (NORM,)
+
+
+def test_a_graph_that_ran_before_still_carries_tangents(x):
+    model = build(lambda self, x: self.a(x).relu()).requires_grad_(False)
+    optimized = compiled(model)
+    optimized(x)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, x.flip(0))
+        assert_close(*(forward_ad.unpack_dual(each(dual)).tangent for each in (optimized, model)))
+
+
+def test_with_dynamic_sizes_a_float_is_constant_until_it_changes(x):
+    layers = nn.Conv2d(4, 4, 1), nn.LeakyReLU(0.1), nn.Upsample(scale_factor=2.0), nn.ReLU6()
+    model = build(lambda self, x: self.layers(x) * self.gain, layers=nn.Sequential(*layers), gain=0.5)
+    optimized = compiled(model, dynamic=True)
+    assert_alike(optimized, model, x)
+    assert kt.explain(optimized) == ""
+    for model.gain in (0.25, 0.75, 1.5):
+        with torch.compiler.set_stance("default" if model.gain == 0.25 else "fail_on_recompile"):
+            assert_alike(optimized, model, x)
 
 
 def test_an_input_of_any_strides_and_alignment(x):

@@ -33,6 +33,11 @@ _WHOLE_CALLS: dict[Any, dict[str, Any]] = {
 }
 
 
+def name_of(node: fx.Node) -> str:
+    """Of the function, method or op that a node calls."""
+    return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+
+
 def traced_size(size: int | torch.SymInt) -> Any:
     """In the call that was traced. None for a size that depends on data."""
     return size if isinstance(size, int) else size.node.hint
@@ -224,10 +229,13 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
                 result = getattr(args[0], node.target)(*args[1:], **kwargs)
             else:
                 result = node.target(*args, **kwargs)
+        # An idle dropout returns its very input, though its fake kernel returns a copy.
+        if name_of(node) == "dropout" and [op.name for op in self._ops] == ["clone"]:
+            result, self._ops = args[0] if args else kwargs["input"], []
         self._results[node] = result
         call = Call(ops=self._ops)
         defaults = _WHOLE_CALLS.get(node.target) if node.op == "call_function" else None
-        if defaults and all(value.node is None for value in call.written):
+        if defaults and all(self.aliases[value.storage][0].born == len(self.calls) for value in call.written):
             given = defaults | dict(zip(defaults, args, strict=False)) | kwargs
             given["autocast"] = torch.is_autocast_enabled(result.device.type)
             call.ops = [AtenOp(node.target, self._values(given), self._values(result, True), [])]

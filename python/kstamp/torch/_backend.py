@@ -14,9 +14,15 @@ from torch.nn import functional
 
 from kstamp._error import Error
 from kstamp.torch import _sizes
-from kstamp.torch._aten import Trace
-from kstamp.torch._dynamo import finish_capture_exactly, guard_methods, guard_tensors_at_once
-from kstamp.torch._lower import Convolution, Lowering, is_size_input, name_of, swap_inner_convolutions
+from kstamp.torch._aten import Trace, name_of
+from kstamp.torch._dynamo import (
+    finish_capture_exactly,
+    guard_methods,
+    guard_tensors_at_once,
+    is_captured_otherwise,
+)
+from kstamp.torch._lower import Convolution, Lowering, is_size_input, swap_inner_convolutions
+from kstamp.torch._op import is_transformed
 from kstamp.torch._partition import IMAGE_OPS, Partition
 from kstamp.torch._plans import thread_state
 from kstamp.torch._report import ConvolutionRun, GraphRun, LeftOp, record
@@ -78,7 +84,10 @@ class _CompiledGraph:
 
     def __call__(self, *arguments: Any) -> Any:
         numbers = tuple(arguments[place] for place in self._size_places)
-        runner = self._by_numbers.get(numbers) or self._choose(numbers)
+        if is_transformed():  # No guard notices forward-mode autograd, and a part would drop the tangents.
+            runner = self._runner(None)
+        else:
+            runner = self._by_numbers.get(numbers) or self._choose(numbers)
         return runner(arguments, functools.partial(self._sizes, numbers))
 
     def _sizes(self, numbers: Sequence[int]) -> Sizes:
@@ -143,9 +152,9 @@ def compile_graph(
         given = options or {"freeze": freezes}
         raise ValueError(f'the kstamp back end\'s one option is "freeze", True or False, but it got {given}')
     nodes = list(module.graph.nodes)
-    if finish_capture_exactly() and any(name_of(node) == "autograd_function_apply" for node in nodes):
+    if finish_capture_exactly() and any(map(is_captured_otherwise, nodes)):
         # The one exception by which a back end can ask for a new capture.
-        raise TensorifyScalarRestartAnalysis(restart_reason="kstamp does not capture an autograd.Function")
+        raise TensorifyScalarRestartAnalysis(restart_reason="kstamp captures with its own settings")
     guard_methods()
     guard_tensors_at_once()
     if any(map(_is_training_norm, nodes)):

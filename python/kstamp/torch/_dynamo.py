@@ -6,7 +6,7 @@ from types import FunctionType
 from typing import Any
 from unittest import mock
 
-from torch import Tensor, strided
+from torch import SymFloat, Tensor, fx, strided
 from torch._C._dynamo.guards import TensorGuards
 from torch._dynamo import callback_handler, config
 from torch._dynamo.convert_frame import compile_lock
@@ -15,8 +15,11 @@ from torch._dynamo.guards import _get_closure_vars, install_guard
 from torch._dynamo.source import GlobalStateSource, is_constant_source
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import UnspecializedNNModuleVariable
+from torch._dynamo.variables.builder import VariableBuilder
 from torch._dynamo.variables.higher_order_ops import AutogradFunctionApplyVariable
 from torch._subclasses import FakeTensor
+
+from kstamp.torch._aten import name_of
 
 _SETTINGS = {
     # It would overlook a hook that is added later, and a parameter's new type or `requires_grad`.
@@ -32,6 +35,18 @@ def _break_the_graph(*_: Any) -> None:
     unimplemented(gb_type="autograd.Function under kstamp", context="", explanation=explanation, hints=[])
 
 
+def _wrap_float(builder: VariableBuilder, value: float, wrap: Any = VariableBuilder.wrap_symfloat) -> Any:
+    """Kernels compile in a slope or a scale, so even with `dynamic=True` a float is constant until it changes."""
+    with config.patch(assume_static_by_default=True):
+        return wrap(builder, value)
+
+
+def is_captured_otherwise(node: fx.Node) -> bool:
+    """Whether a graph with this node may be another under `exact_capture`."""
+    is_float = isinstance(node.meta.get("example_value"), SymFloat)
+    return is_float or name_of(node) == "autograd_function_apply"
+
+
 @contextmanager
 def exact_capture() -> Iterator[None]:
     # The settings are the whole process's, so no other thread may compile meanwhile.
@@ -39,6 +54,7 @@ def exact_capture() -> Iterator[None]:
         compile_lock,
         config.patch(_SETTINGS),
         mock.patch.object(AutogradFunctionApplyVariable, "call_function", _break_the_graph),
+        mock.patch.object(VariableBuilder, "wrap_symfloat", _wrap_float),
     ):
         yield
 

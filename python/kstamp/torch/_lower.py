@@ -12,7 +12,7 @@ from torch._subclasses import FakeTensor
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from kstamp._error import Error
-from kstamp.torch._aten import Call, Trace, Value
+from kstamp.torch._aten import Call, Trace, Value, name_of
 from kstamp.torch._drop_ins import DROP_INS
 from kstamp.torch._launch import DEVICE, FLOATS
 from kstamp.torch._part import Part
@@ -27,11 +27,6 @@ class Convolution(NamedTuple):
     """The fake tensor of the graph's input that the weight most directly comes from, or None."""
     steps: tuple[str, ...] | None
     """None if it stays with PyTorch."""
-
-
-def name_of(node: fx.Node) -> str:
-    """Of the function, method or op that a node calls."""
-    return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
 
 
 def _nearest_input(node: fx.Node) -> Any:

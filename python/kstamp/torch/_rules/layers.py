@@ -8,7 +8,7 @@ import torch
 
 from kstamp.torch._aten import AtenOp, Value, values_in
 from kstamp.torch._launch import accumulator_of
-from kstamp.torch._translate import NO_KERNEL, Refusal, Translator, number, rule
+from kstamp.torch._translate import Refusal, Translator, number, rule
 
 _REDUCTIONS = ("sum", "mean", "amax", "amin")
 """In the order of C++'s `Reduction`."""
@@ -133,16 +133,19 @@ def _batch_norm(t: Translator, op: AtenOp) -> int:
     return _affine(t, t[x], x.dtype, scale, shift)
 
 
-@rule("native_group_norm", "instance_norm")
+@rule("native_group_norm")
 def _group_norm(t: Translator, op: AtenOp) -> int:
     x = op.arguments["input"]
     need_fixed_sizes(t)
     _need_f32_arithmetic(x)
     _need_one_type(op)
-    if not op.arguments.get("use_input_stats", True):
-        raise Refusal(NO_KERNEL)
     groups = t.sizes(op.arguments.get("group", x.shape[1]))
     return _channel_affine(t, op, t.graph.group_norm(t[x], groups, _eps(op)))
+
+
+@rule("instance_norm")
+def _instance_norm(t: Translator, op: AtenOp) -> Any:
+    return (_group_norm if op.arguments["use_input_stats"] else _batch_norm)(t, op)
 
 
 @rule("native_layer_norm", "_fused_rms_norm")
