@@ -104,6 +104,12 @@ def written_through_an_idle_dropout(self, x):
     return y, z
 
 
+def transposed_in_place_after_a_checkpoint(self, x):
+    y = torch.utils.checkpoint.checkpoint(self.b, x, use_reentrant=False)
+    z = self.a(y)
+    return z, self.a(y.transpose_(2, 3))
+
+
 def sizes_of_a_result(self, x):
     y = self.a(x)
     return y.view(y.size(0), -1) + torch.arange(y[0].numel(), device=y.device), y.shape[2] * x
@@ -118,6 +124,7 @@ def sizes_of_a_result(self, x):
         written_between_parts,
         weight_written_on_the_way,
         written_through_an_idle_dropout,
+        transposed_in_place_after_a_checkpoint,
         sizes_of_a_result,
     ],
 )

@@ -141,6 +141,9 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
         self._known: dict[int, tuple[Tensor, Value]] = {}
         self._ops: list[AtenOp] = []
         examples = tree_leaves([node.meta.get("example_value") for node in graph.nodes])
+        self._examples = {id(value) for value in examples if isinstance(value, Tensor)}
+        self.is_unsound = False
+        """It changes in place the shape or memory of a fake tensor that Dynamo's own run had changed already."""
         mode = next(value.fake_mode for value in examples if isinstance(value, FakeTensor))
         with mode, enable_python_dispatcher(), mode.shape_env.ignore_fresh_unbacked_symbols():
             for node in graph.nodes:
@@ -160,6 +163,8 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
         given = dict(zip((argument.name for argument in declared), args, strict=False)) | (kwargs or {})
         if op.namespace == "prim":
             return op(*args, **(kwargs or {}))
+        if torch.Tag.inplace_view in op.tags and id(args[0]) in self._examples:
+            self.is_unsound = True
         arguments = self._values({a.name: given.get(a.name, a.default_value) for a in declared})
         result = op(*args, **(kwargs or {}))
         if any(isinstance(leaf, Tensor) for leaf in tree_leaves(result)) or op._schema.is_mutable:

@@ -71,6 +71,8 @@ class Partition:
         segment, translator = self._segment, self._translator
         if call.is_barrier:
             raise Refusal(NO_KERNEL)
+        if self._trace.is_unsound:
+            raise Refusal("its graph gives a weight or a checkpoint's result another shape or memory in place")
         with translator.atomically():
             translator.add_call(node.name, call)
             results = values_in(call.result)
