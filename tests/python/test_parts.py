@@ -253,6 +253,21 @@ def test_a_frozen_model_still_follows_the_buffers_that_it_writes(x):
     assert kt.fusions(optimized)["state"] == (RELU,)
 
 
+def test_dropping_a_model_frees_its_plans(x):
+    from kstamp.torch._part import Part  # noqa: PLC0415 - loading Dynamo takes a second
+
+    def parts():
+        gc.collect(), gc.collect()  # The first only lets Dynamo drop its code.
+        return weakref.WeakSet(each for each in gc.get_objects() if type(each) is Part)
+
+    earlier, optimized = parts(), kt.optimize(chain(1))
+    optimized(x)
+    own = parts() - earlier
+    assert len(own) == 1
+    del optimized
+    assert own.isdisjoint(parts())
+
+
 def test_threads_on_their_own_streams(x):
     model = chain(7 if ON_GPU else 1)
     optimized = kt.optimize(model)

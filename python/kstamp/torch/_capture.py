@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._dynamo.eval_frame import set_code_exec_strategy
+from torch._dynamo.eval_frame import reset_code, set_code_exec_strategy
 from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
 from torch.overrides import TorchFunctionMode
 
@@ -121,6 +121,7 @@ class OwnCode:
     @functools.cached_property
     def call(self) -> Callable[..., Any]:
         code = _call.__code__.replace(co_name=f"call_{next(_serials)}")
+        weakref.finalize(self, reset_code, code).atexit = False  # Its graphs and guards would keep it alive.
         compiled: Callable[..., Any] = _dynamo(self._freezes)(types.FunctionType(code, globals()))
         return compiled
 
