@@ -19,13 +19,14 @@ LAYERS = """
 """
 ARITHMETIC = """
     {a} + {b}; {a} - {b}; {a} * {b}; torch.maximum({a}, {b}); {a} * 0.5; 1 - {a}; {a} / ({b}.abs() + 1); -{a}
-    {a}.relu(); F.silu({a}); F.gelu({a}); F.leaky_relu({a}, 0.2); F.hardswish({a}); {a}.clamp(-0.3, 0.4); {a} ** 2
+    {a}.relu(); F.silu({a}); F.gelu({a}); F.leaky_relu({a}, 0.2); F.hardswish({a}); {a}.clamp(-0.3, 0.4)
     {a} * {a}.sigmoid(); {a} + self.bn.bias.view(-1, 1, 1); {a} * self.bn.weight; {a} * self.bn.weight[0]
     {a}.mean({d}, True); {a}.sum(({d}, {e})); {a}.amax({d}); {a}.softmax({d}); {a} - {a}.mean({d}, True)
     F.normalize({a} + 3, dim={d}); F.pad({a}, (1, {k}, -1, 1), value=0.5); F.pad({a}, (1, 0, 1, 1), "reflect")
     F.interpolate({a}, {b}.shape[2:]); F.interpolate({a}, {b}.shape[2:], mode="bilinear"); {a}.flip({d})
     torch.cat([{a}, {b}], {d}); torch.cat([{b}, {a}, {b}], 1); torch.stack([{a}, {b}], {d}).sum({e})
     F.pixel_shuffle({a}, 2); F.channel_shuffle({a}, 2); {a}.clone(); {a}.cumsum({d}); {a}.roll(1, {d})
+    {a} ** 2
 """
 VIEWS = """
     {a}.transpose({d}, {e}); {a}.mT; {a}[:, :4]; {a}[:, -4:]; {a}[..., 1:]; {a}[:, :, ::2, 1::{k}]; {a}[:1]

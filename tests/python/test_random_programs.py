@@ -26,7 +26,8 @@ def test_a_random_program(seed, monkeypatch):
     optimized = kt.optimize(model)
     for x in inputs:
         got, wanted = (
-            [*each(own), own, *each.state_dict().values()] for each, own in ((optimized, x.clone()), (model, x))
+            [*each(own), own, *each.state_dict().values()]
+            for each, own in ((optimized, x.clone()), (model, x))
         )
         for ours, theirs in zip(got, wanted, strict=True):
             assert_close(ours, theirs, 1e-4)

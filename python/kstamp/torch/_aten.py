@@ -143,7 +143,7 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
         examples = tree_leaves([node.meta.get("example_value") for node in graph.nodes])
         self._examples = {id(value) for value in examples if isinstance(value, Tensor)}
         self.is_unsound = False
-        """It changes in place the shape or memory of a fake tensor that Dynamo's own run had changed already."""
+        """It changes the shape or memory of a fake tensor that Dynamo's own run had changed already."""
         mode = next(value.fake_mode for value in examples if isinstance(value, FakeTensor))
         with mode, enable_python_dispatcher(), mode.shape_env.ignore_fresh_unbacked_symbols():
             for node in graph.nodes:

@@ -36,7 +36,7 @@ def _break_the_graph(*_: Any) -> None:
 
 
 def _wrap_float(builder: VariableBuilder, value: float, wrap: Any = VariableBuilder.wrap_symfloat) -> Any:
-    """Kernels compile in a slope or a scale, so even with `dynamic=True` a float is constant until it changes."""
+    """Kernels compile floats in, so even with `dynamic=True` one is constant until it changes."""
     with config.patch(assume_static_by_default=True):
         return wrap(builder, value)
 

@@ -12,7 +12,7 @@ from torch._subclasses import FakeTensor
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from kstamp._error import Error
-from kstamp.torch._aten import Call, Trace, Value, name_of
+from kstamp.torch._aten import Call, Trace, Value
 from kstamp.torch._drop_ins import DROP_INS
 from kstamp.torch._launch import DEVICE, FLOATS
 from kstamp.torch._part import Part

@@ -72,7 +72,7 @@ class Partition:
         if call.is_barrier:
             raise Refusal(NO_KERNEL)
         if self._trace.is_unsound:
-            raise Refusal("its graph gives a weight or a checkpoint's result another shape or memory in place")
+            raise Refusal("its graph replaces the shape or memory of a weight or a checkpoint's result")
         with translator.atomically():
             translator.add_call(node.name, call)
             results = values_in(call.result)
