@@ -341,4 +341,9 @@ Id Graph::add(Operation operation, std::vector<Id> inputs, std::string name) {
   return nodes_.size() - 1;
 }
 
+void Graph::merge_name(const std::string& into, const std::string& name) {
+  std::vector<std::string>& names = merged_names[into];
+  if (std::ranges::find(names, name) == names.end()) names.push_back(name);
+}
+
 }  // namespace kstamp::graph

@@ -187,6 +187,9 @@ class Graph {
     nodes_.erase(nodes_.begin() + static_cast<std::ptrdiff_t>(size), nodes_.end());
   }
 
+  /// Records in `merged_names` that the node `name` now runs as part of the node `into`.
+  void merge_name(const std::string& into, const std::string& name);
+
   const Node& operator[](Id id) const { return nodes_[id]; }
   std::size_t size() const { return nodes_.size(); }
 
@@ -197,7 +200,7 @@ class Graph {
   /// Weights whose values became part of the graph, as a `Scalar` or a shape, so that they cannot be
   /// replaced.
   std::vector<std::string> compiled_weights{};
-  /// By a node's name, the names of the nodes that a pass has merged into it.
+  /// By a node's name, the names of the nodes that a pass has merged into it. Those may have entries too.
   std::map<std::string, std::vector<std::string>> merged_names{};
 
  private:

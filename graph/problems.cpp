@@ -350,14 +350,24 @@ ProgramStep make_step(const Graph& graph, const Placement& placement, const Kern
 std::vector<std::string> names_in(const Graph& graph, const Kernel& kernel) {
   if (kernel.group == nullptr) return {kernel.name};
   std::vector<std::string> names;
-  std::set<std::string> seen;
-  const auto add_name = [&](const std::string& name) {
-    if (seen.insert(name).second) names.push_back(name);
-  };
+  std::set<std::string_view> seen;
+  // A name follows those that were merged into it. Merges nest too deep for recursion.
   const auto add_node = [&](Id id) {
-    if (const auto merged = graph.merged_names.find(graph[id].name); merged != graph.merged_names.end())
-      std::ranges::for_each(merged->second, add_name);
-    add_name(graph[id].name);
+    std::vector<std::pair<const std::string*, std::size_t>> path;  // Each with its next merged name.
+    const auto enter = [&](const std::string& name) {
+      if (seen.insert(name).second) path.emplace_back(&name, 0);
+    };
+    enter(graph[id].name);
+    while (!path.empty()) {
+      auto& [name, next] = path.back();
+      const auto merged = graph.merged_names.find(*name);
+      if (merged != graph.merged_names.end() && next < merged->second.size()) {
+        enter(merged->second[next++]);
+      } else {
+        names.push_back(*name);
+        path.pop_back();
+      }
+    }
   };
   if (kernel.group->producer) add_node(*kernel.group->producer);
   std::ranges::for_each(kernel.group->epilogue, add_node);

@@ -1,6 +1,7 @@
 // From a network to its plans, and what a `NetworkPlan` tells.
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "api/network.hpp"
 #include "api/network/state.hpp"
@@ -75,12 +76,11 @@ void plan_network_memory(CompiledNetwork& compiled) {
 }
 
 std::vector<Argument> replaceable_weights(const graph::Graph& graph) {
+  const std::set<std::string_view> compiled(graph.compiled_weights.begin(), graph.compiled_weights.end());
   std::vector<Argument> weights;
   for (graph::Id id = 0; id < graph.size(); ++id) {
     const auto* weight = graph[id].as<graph::Weight>();
-    if (weight == nullptr || !weight->replaceable ||
-        std::ranges::count(graph.compiled_weights, graph[id].name) > 0)
-      continue;
+    if (weight == nullptr || !weight->replaceable || compiled.contains(graph[id].name)) continue;
     const Dims strides = dense_strides(weight->shape);
     const std::size_t bytes = static_cast<std::size_t>(element_count(weight->shape)) * size_of(weight->dtype);
     weights.push_back(

@@ -54,7 +54,7 @@ Graph invert_leaky_relus(const Graph& graph) {
       if (stored == slopes.end()) continue;
       if (i == 0 && matcher.number(matcher.argument(old_id, Function::prelu, 1)) == stored->second &&
           node.dtype == to[node.inputs[0]].dtype) {
-        to.merged_names[to[node.inputs[0]].name].push_back(node.name);
+        to.merge_name(to[node.inputs[0]].name, node.name);
         result = node.inputs[0];
       } else {
         node.inputs[i] = leaky_relu(node.inputs[i], 1 / stored->second);

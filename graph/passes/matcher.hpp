@@ -92,13 +92,7 @@ inline void merge_names(Graph& graph, const Node& node, Id source) {
     if (id <= source || graph[id].is_constant || !between.insert(id).second) continue;
     open.insert(open.end(), graph[id].inputs.begin(), graph[id].inputs.end());
   }
-  std::vector<std::string> names;
-  for (const Id id : between) {
-    if (const auto earlier = graph.merged_names.find(graph[id].name); earlier != graph.merged_names.end())
-      names.insert(names.end(), earlier->second.begin(), earlier->second.end());
-    names.push_back(graph[id].name);
-  }
-  graph.merged_names[node.name] = std::move(names);
+  for (const Id id : between) graph.merge_name(node.name, graph[id].name);
 }
 
 }  // namespace kstamp::graph

@@ -186,7 +186,7 @@ Graph match_sums_of_squares(const Graph& graph) {
     const Matcher matcher(to);
     const Matcher::Found x = matcher.argument(node.inputs[0], Function::mul, 0);
     if (!x || x != matcher.argument(node.inputs[0], Function::mul, 1)) return copy_node(to, node);
-    to.merged_names[node.name].push_back(to[node.inputs[0]].name);
+    to.merge_name(node.name, to[node.inputs[0]].name);
     const double count = real(detail::element_count(to[*x].shape) / detail::element_count(node.shape));
     const Id sum = to.add(Reduce{op->axes, Reduction::sum_of_squares}, {*x}, node.name);
     if (op->reduction == Reduction::sum) return cast(to, sum, node.dtype, node.name);

@@ -62,7 +62,7 @@ void fold_padding(Graph& graph, Node& node) {
     if (folded) pool->window = window;
   }
   if (!folded) return;
-  graph.merged_names[node.name].push_back(graph[node.inputs[0]].name);
+  graph.merge_name(node.name, graph[node.inputs[0]].name);
   node.inputs[0] = graph[node.inputs[0]].inputs[0];
 }
 

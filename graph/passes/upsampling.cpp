@@ -53,7 +53,7 @@ Graph fold_upsampling(const Graph& graph) {
   return rebuild(graph, [](Graph& to, const Node& node, Id) {
     if (!is_worth_folding(to, node) || !doubles_pixels(to, to[node.inputs[0]])) return copy_node(to, node);
     const Node upsampling = to[node.inputs[0]];
-    to.merged_names[node.name].push_back(upsampling.name);
+    to.merge_name(node.name, upsampling.name);
     const ConvTranspose transposed{{{4, 4}, {2, 2}, {1, 1}, {1, 1}, {1, 1}}, {0, 0}};
     return to.add(transposed, {upsampling.inputs[0], folded_filter(to, node)}, node.name);
   });

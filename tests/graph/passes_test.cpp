@@ -145,6 +145,16 @@ TEST_CASE("a launch names every node in it") {
   CHECK(std::ranges::count(launches, std::vector{x, gate, y}, &NetworkLaunch::nodes) == 1);
 }
 
+TEST_CASE("nodes that are merged again and again are each named once") {
+  Builder net;
+  std::vector<Name> nodes{net.group_norm(net.input({2, 8, 6, 6}), 4)};
+  for (int i = 0; i < 40; ++i) nodes.push_back(net.batch_norm(nodes.back()));
+  net.network.output(nodes.back());
+  const std::vector<Name> named = schedule(net.network).launches.back().nodes;
+  REQUIRE(named.size() >= nodes.size());
+  CHECK(std::vector(named.end() - std::ssize(nodes), named.end()) == nodes);
+}
+
 TEST_CASE("the arena of a residual network is within 1.2 times its largest live set") {
   Builder net;
   Name x = net.conv(net.input({4, 3, 64, 64}), 16, 7, 2);
