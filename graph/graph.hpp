@@ -197,6 +197,9 @@ class Graph {
   /// The name of a node that was built from the value of the batch, which is the first extent of the first
   /// input, so that a smaller batch would need another graph. The first extent of a shape does not count.
   std::optional<std::string> reads_batch{};
+  /// The nodes whose shapes were read, on the assumption that only a first extent follows the batch. No pass
+  /// keeps them.
+  std::vector<Id> measured{};
   /// Weights whose values became part of the graph, as a `Scalar` or a shape, so that they cannot be
   /// replaced.
   std::vector<std::string> compiled_weights{};

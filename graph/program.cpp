@@ -22,6 +22,16 @@ Graph with_options(const Graph& graph, const NetworkOptions& options) {
   return convert(graph, *options.dtype, false);
 }
 
+/// A node that moves the batch to another axis, or changes its extent, before a shape is read. The outputs may not
+/// need that node, so it may be gone after the passes.
+std::optional<std::string> obstacle_behind_shapes(const Graph& graph) {
+  if (graph.measured.empty()) return std::nullopt;
+  Graph measured = graph;
+  measured.outputs.clear();
+  for (const Id id : graph.measured) measured.outputs.push_back({"", id});
+  return find_batching(prune(measured)).obstacle;
+}
+
 std::vector<ProgramStep> make_steps(const Graph& graph, const Placement& placement, const Options& options) {
   std::vector<ProgramStep> steps;
   std::vector<std::string> refusals;
@@ -77,6 +87,7 @@ Program lower(const Graph& rewritten, const Options& options) {
 
 Program compile(const Graph& graph, const Options& options) {
   Graph rewritten = with_options(graph, options.network);
+  if (!rewritten.reads_batch) rewritten.reads_batch = obstacle_behind_shapes(graph);
   for (const auto pass : {simplify, match_activations, match_norms, match_sums_of_squares, move_casts})
     rewritten = pass(rewritten);
   if (options.weights_change) rewritten = match_batch_norms(rewritten);

@@ -39,12 +39,14 @@ void Builder::set_name(std::string_view name) { name_ = shortened(name, 256); }
 
 void Builder::atomically(const std::function<void()>& change) {
   const std::size_t nodes = graph_.size(), compiled = graph_.compiled_weights.size(), placed = placed_.size();
+  const std::size_t measured = graph_.measured.size();
   const bool read_batch = graph_.reads_batch.has_value();
   const i64 batch = batch_, work = work_;
   try {
     change();
   } catch (...) {
     graph_.truncate(nodes);
+    graph_.measured.resize(measured);
     for (auto& names = graph_.compiled_weights; names.size() > compiled; names.pop_back())
       compiled_.erase(names.back());
     for (; placed_.size() > placed; placed_.pop_back()) placed_.back()->node.reset();
@@ -132,7 +134,8 @@ void Builder::depend_on(const Number& number) {
   if (number.batch != BatchUse::none && !graph_.reads_batch) graph_.reads_batch = name_;
 }
 
-Numbers Builder::extents(const Value& value) const {
+Numbers Builder::extents(const Value& value) {
+  if (value->follows_batch && value->node) graph_.measured.push_back(*value->node);
   Numbers numbers;
   for (const i64 extent : value->shape) numbers.push_back({static_cast<Real>(extent)});
   if (value->follows_batch && batch_ > 1 && value->rank() > 0 && value->extent(0) % batch_ == 0)

@@ -55,8 +55,10 @@ class Builder {
   /// Records that the graph depends on the batch's value, if this number does.
   void depend_on(const Number& number);
   /// The extents of a value, as `Shape` gives them.
-  Numbers extents(const Value& value) const;
+  Numbers extents(const Value& value);
   i64 batch() const { return batch_; }
+  /// Whether the model names its batch, so that a number in it is never the batch, even where they are equal.
+  bool has_symbolic_batch = false;
 
   // Operations.
 

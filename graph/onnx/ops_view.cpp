@@ -22,6 +22,10 @@ Value reshape_op(Call& call) {
   if (inferred && known > 0) shape[*inferred] = x->count() / known;
   expect(count_of(shape) == x->count(), "{} cannot be reshaped to {}", to_string(x->shape),
          to_string(target));
+  // In a smaller batch the model would keep this first extent, and shrink the inferred one.
+  if (inferred && target[0] > 0 && !to_batch && call.builder.has_symbolic_batch && x->follows_batch &&
+      x->rank() > 0 && x->extent(0) % call.builder.batch() == 0 && target[0] % call.builder.batch() == 0)
+    call.builder.depend_on({0, BatchUse::other});
   return call.builder.reshape(x, shape);
 }
 

@@ -124,6 +124,7 @@ class Translator {
       attempt(input.name, "input", [&] {
         if (!input.type || !input.shape) refuse("it must be a tensor with a type and a number of axes");
         value = builder_.input(input.name, *input.type, dims_of(shapes[i]));
+        if (i == 0) builder_.has_symbolic_batch = !input.shape->empty() && !input.shape->front().value;
       });
     }
   }

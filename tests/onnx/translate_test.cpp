@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "graph/onnx/operators.hpp"
+#include "graph/program.hpp"
 #include "tests/onnx/writer.hpp"
 #include "tests/support/repository.hpp"
 #include "tests/support/temporary_folder.hpp"
@@ -166,6 +167,29 @@ TEST_CASE("only a first extent may follow the batch") {
   CHECK(reader(token + node("Relu", {"e"}, {"y"})).empty());
   CHECK(reader(token + node("Size", {"e"}, {"s"}) + node("Cast", {"s"}, {"y"}, {{"to", 1}})) == "y");
   CHECK(formula(of_image(known + node("ConstantOfShape", {"n"}, {"y"}))) == "expand(constant)");
+}
+
+TEST_CASE("a model that would compute something else in a smaller batch runs only its own") {
+  const auto obstacle = [](const Network& network) {
+    return graph::compile(graph_of(network), {}).batching.obstacle.value_or("");
+  };
+  const std::string known = integers("0", {0}) + integers("1", {1}) + integers("2", {2}) + integers("99", {99});
+  const auto over_extent = [&](const std::string& nodes, const std::string& axis) {
+    return of_image(known + nodes + node("Shape", {"t"}, {"shape"}) + node("Gather", {"shape", axis}, {"n"}) +
+                    node("Cast", {"n"}, {"f"}, {{"to", 1}}) + node("Div", {"x", "f"}, {"y"}));
+  };
+  CHECK(obstacle(over_extent(node("Transpose", {"x"}, {"t"}, {{"perm", Ints{0, 2, 1, 3}}}), "1")).empty());
+  CHECK(obstacle(over_extent(node("Transpose", {"x"}, {"t"}, {{"perm", Ints{1, 0, 2, 3}}}), "1")) == "t_node");
+  CHECK(obstacle(over_extent(node("Slice", {"x", "1", "99", "0"}, {"t"}), "0")) == "t_node");
+
+  const std::string twice = node("Shape", {"x"}, {"n"}, {{"end", 1}}) + node("Mul", {"n", "2"}, {"m"}) +
+                            floats("w", {1}) + node("Expand", {"w", "m"}, {"e"}) +
+                            node("ReduceSum", {"e"}, {"s"}) + node("Div", {"x", "s"}, {"y"});
+  CHECK(obstacle(of_image(known + twice)) == "e_node");
+
+  const std::string rows = integers("to", {8, -1}) + node("Reshape", {"x", "to"}, {"y"});
+  CHECK(obstacle(of_image(rows)) == "y_node");
+  CHECK(obstacle(load(model(input("x", {"8", "4", "6"}) + rows + output("y")))).empty());
 }
 
 TEST_CASE("symbolic sizes are set by name") {
