@@ -66,13 +66,18 @@ void bind_layers(nb::class_<GraphBuilder>& type) {
            [](Self self, Id x, List output, List step, List offset, List divisor) {
              return self.add(Resize{to_dims(output), to_dims(step), to_dims(offset), to_dims(divisor)}, {x});
            })
-      .def("conv", [](Self self, Id x, Id weight, WindowLists window,
-                      i64 groups) { return self.add(Conv{to_window(window), groups}, {x, weight}); })
+      .def("conv",
+           [](Self self, Id x, Id weight, WindowLists window, i64 groups) {
+             return self.add(Conv{to_window(window), groups}, {x, weight});
+           })
       .def("conv_transpose",
            [](Self self, Id x, Id weight, WindowLists window, List output_padding, i64 groups) {
              return self.add(ConvTranspose{to_window(window), to_dims(output_padding), groups}, {x, weight});
            })
-      .def("linear", [](Self self, Id x, Id weight) { return self.add(Linear{}, {x, weight}); })
+      .def("linear",
+           [](Self self, Id x, Id weight) {
+             return self.add(Linear{}, {x, weight});
+           })
       .def("pool",
            [](Self self, Id x, bool is_max, WindowLists window, bool ceil_mode, bool count_include_pad) {
              return self.add(Pool{is_max, to_window(window), ceil_mode, count_include_pad}, {x});
@@ -81,14 +86,21 @@ void bind_layers(nb::class_<GraphBuilder>& type) {
            [](Self self, Id x, bool is_max, List output) {
              return self.add(Pool{.is_max = is_max, .window = {}, .adaptive = to_dims(output)}, {x});
            })
-      .def("group_norm", [](Self self, Id x, i64 groups, double eps) { return self.add(GroupNorm{groups, eps}, {x}); })
-      .def("layer_norm", [](Self self, Id x, i64 axes, double eps,
-                            bool rms) { return self.add(LayerNorm{axes, eps, rms}, {x}); })
+      .def("group_norm",
+           [](Self self, Id x, i64 groups, double eps) {
+             return self.add(GroupNorm{groups, eps}, {x});
+           })
+      .def("layer_norm",
+           [](Self self, Id x, i64 axes, double eps, bool rms) {
+             return self.add(LayerNorm{axes, eps, rms}, {x});
+           })
       .def("reduce",
            [](Self self, Id x, List axes, int reduction) {
              return self.add(Reduce{to_dims(axes), static_cast<Reduction>(reduction)}, {x});
            })
-      .def("softmax", [](Self self, Id x, List axes, bool log) { return self.add(Softmax{to_dims(axes), log}, {x}); });
+      .def("softmax", [](Self self, Id x, List axes, bool log) {
+        return self.add(Softmax{to_dims(axes), log}, {x});
+      });
 }
 
 }  // namespace
@@ -97,8 +109,9 @@ void bind_graph(nb::module_& module) {
   nb::class_<graph::Options>(module, "GraphOptions")
       .def("__init__", [](graph::Options* options, const std::string& network, bool linear_is_tf32,
                           bool weights_change, bool shares_kernels) {
-        new (options) graph::Options{detail::read_network_options(network),
-                                     linear_is_tf32 ? Math::tf32 : Math::exact, weights_change, shares_kernels};
+        new (options)
+            graph::Options{detail::read_network_options(network), linear_is_tf32 ? Math::tf32 : Math::exact,
+                           weights_change, shares_kernels};
       });
 
   nb::class_<GraphBuilder> type(module, "Graph");
@@ -112,8 +125,14 @@ void bind_graph(nb::module_& module) {
              return self.graph.add(graph::Input{dtype_named(dtype), to_dims(shape), is_weight}, {},
                                    next_argument(self.graph));
            })
-      .def("output", [](Self self, Id value) { self.graph.outputs.push_back({next_argument(self.graph), value}); })
-      .def("scalar", [](Self self, double value) { return self.add(graph::Scalar{value, DType::f64}, {}); })
+      .def("output",
+           [](Self self, Id value) {
+             self.graph.outputs.push_back({next_argument(self.graph), value});
+           })
+      .def("scalar",
+           [](Self self, double value) {
+             return self.add(graph::Scalar{value, DType::f64}, {});
+           })
       .def("schedule", schedule_graph);
   bind_views(type);
   bind_layers(type);

@@ -22,7 +22,8 @@ class PartPlan {
            const graph::Options& options, std::vector<nb::object> outputs, nb::object allocate)
       : torch_(torch),
         gpu_(on_gpu.gpu.value()),
-        executor_(without_gil(gpu_, [&] { return detail::compile_network(on_gpu.runtime, builder.graph, options); })),
+        executor_(without_gil(
+            gpu_, [&] { return detail::compile_network(on_gpu.runtime, builder.graph, options); })),
         outputs_(std::move(outputs)),
         allocate_(std::move(allocate)) {}
 
@@ -110,7 +111,8 @@ class PartTable {
     std::shared_ptr<PartPlan> plan;
   };
 
-  std::vector<i64> read(const nb::tuple& numbers, const nb::tuple& objects, std::vector<Tensor>& tensors) const {
+  std::vector<i64> read(const nb::tuple& numbers, const nb::tuple& objects,
+                        std::vector<Tensor>& tensors) const {
     constexpr std::uintptr_t widest_access = 16;
     std::vector<i64> key;
     key.reserve(6 * objects.size());
@@ -120,11 +122,13 @@ class PartTable {
       const View view = torch_.read(object);
       const Tensor& tensor = tensors.emplace_back(view.tensor);
       const int alignment = std::countr_zero(reinterpret_cast<std::uintptr_t>(tensor.data) | widest_access);
-      key.push_back(alignment | static_cast<int>(tensor.shape.size()) << 4 | view.type.code << 8 | view.type.bits << 16);
+      key.push_back(alignment | static_cast<int>(tensor.shape.size()) << 4 | view.type.code << 8 |
+                    view.type.bits << 16);
       key.insert(key.end(), tensor.shape.begin(), tensor.shape.end());
       key.insert(key.end(), tensor.strides.begin(), tensor.strides.end());
     }
-    for (const std::size_t place : keyed_addresses_) key.push_back(reinterpret_cast<i64>(tensors.at(place).data));
+    for (const std::size_t place : keyed_addresses_)
+      key.push_back(reinterpret_cast<i64>(tensors.at(place).data));
     return key;
   }
 

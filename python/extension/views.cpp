@@ -124,8 +124,8 @@ Workspace to_workspace(const View& view, std::string_view name) {
 
 Tensor to_argument(const View& view, const Argument& argument) {
   if (!view.has_dtype) {
-    fail(ErrorKind::invalid_problem, "{} must be {}, but is of another type, of {} bits", printable(argument.name),
-         to_string(argument.dtype), view.type.bits);
+    fail(ErrorKind::invalid_problem, "{} must be {}, but is of another type, of {} bits",
+         printable(argument.name), to_string(argument.dtype), view.type.bits);
   }
   if (argument.is_output && view.is_read_only)
     fail(ErrorKind::invalid_problem, "{} is read-only", printable(argument.name));

@@ -138,6 +138,12 @@ class NetworkPlan:
         self, tensors: Mapping[str, Tensor], *, workspace: Tensor | None = None, stream: object = None
     ) -> None:
         """As `Plan.run`, with the inputs and the outputs by name. The batch may be smaller than the plan's."""
+        if len(self._names) < len(self.arguments):
+            name = next(a.name for a in self.arguments if sum(a.name == b.name for b in self.arguments) > 1)
+            raise Error(
+                f'"{name}" is both an input and an output, so its two tensors cannot be told apart by name. '
+                "Leave it out of the outputs, or rename it with an Identity node."
+            )
         if tensors.keys() != self._names:
             raise Error(f"the network takes {list(self._names)}, but got {list(tensors)}")
         refuse_negated(tensors.items())
