@@ -22,8 +22,8 @@ Graph with_options(const Graph& graph, const NetworkOptions& options) {
   return convert(graph, *options.dtype, false);
 }
 
-/// A node that moves the batch to another axis, or changes its extent, before a shape is read. The outputs may not
-/// need that node, so it may be gone after the passes.
+/// A node that moves the batch to another axis, or changes its extent, before a shape is read. The outputs
+/// may not need that node, so it may be gone after the passes.
 std::optional<std::string> obstacle_behind_shapes(const Graph& graph) {
   if (graph.measured.empty()) return std::nullopt;
   Graph measured = graph;

@@ -52,7 +52,9 @@ class Device {
   /// Whether launches on the stream go into a graph of the caller's.
   virtual bool is_capturing(Stream /*stream*/) const { return false; }
   /// What `enqueue` launches, as one launch for any stream. It is empty where the device has no graphs.
-  virtual std::function<void(Stream)> record(const std::function<void(Stream)>& /*enqueue*/) const { return {}; }
+  virtual std::function<void(Stream)> record(const std::function<void(Stream)>& /*enqueue*/) const {
+    return {};
+  }
 
   // For checking and timing plans; a plan itself calls none of these. All work on the default stream.
   virtual Memory allocate(std::size_t bytes) = 0;

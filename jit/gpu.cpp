@@ -6,8 +6,8 @@
 
 #include "base/text.hpp"
 #include "jit/context.hpp"
-#include "jit/driver.hpp"
 #include "jit/cuda_graph.hpp"
+#include "jit/driver.hpp"
 #include "jit/kernel_store.hpp"
 #include "jit/known_targets.hpp"
 

@@ -41,7 +41,8 @@ Expression::Value Expression::call(const Function& function, std::vector<Value> 
   constexpr const char* names[] = {"a", "b"};
   if (!function.derived.empty()) {
     Node part{{"", {}, define("c", constants[0])}, arguments};
-    for (const Function::DefaultTensor& tensor : function.tensors) part.code.parameters.emplace_back(tensor.name);
+    for (const Function::DefaultTensor& tensor : function.tensors)
+      part.code.parameters.emplace_back(tensor.name);
     part.is_per_channel = std::ranges::max(std::span(arguments).subspan(1)) <= channel_operands_;
     arguments.resize(1);
     for (const std::string_view code : function.derived) {
@@ -140,8 +141,10 @@ void Expression::stamp(std::string_view prefix, DType accumulator, std::span<con
       continue;
     }
     const std::size_t node = given[i] - result_of(0);
-    channel_list += text(", expression::Derived<{}, {}, {}", i, to_string(accumulator), step_name(prefix, node));
-    for (const Value source : std::span(nodes_[node].arguments).subspan(1)) channel_list += operand_type(source, 0);
+    channel_list +=
+        text(", expression::Derived<{}, {}, {}", i, to_string(accumulator), step_name(prefix, node));
+    for (const Value source : std::span(nodes_[node].arguments).subspan(1))
+      channel_list += operand_type(source, 0);
     channel_list += ">";
   }
   std::string pixel_list(to_string(accumulator));

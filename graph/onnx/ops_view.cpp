@@ -144,18 +144,88 @@ Value tile_op(Call& call) {
   return call.builder.expand(call.builder.resample(x, wrapped), shape, to_batch);
 }
 
+i64 index_in(i64 index, const Value& x, i64 axis) {
+  const i64 extent = x->extent(axis);
+  expect(index >= -extent && index < extent, "axis {} has {} elements, and no index {}", axis, extent, index);
+  return index < 0 ? index + extent : index;
+}
+
 Value gather_op(Call& call) {
   const Value& x = call.in(0);
-  const i64 axis = axis_in(call.integer("axis", 0), x->rank()), extent = x->extent(axis);
+  const i64 axis = axis_in(call.integer("axis", 0), x->rank());
   List indices = call.read_integers(1, "indices");
-  for (i64& index : indices) {
-    expect(index >= -extent && index < extent, "axis {} has {} elements, and no index {}", axis, extent,
-           index);
-    if (index < 0) index += extent;
-  }
+  for (i64& index : indices) index = index_in(index, x, axis);
   List shape = list_of(without_axes(x->shape, {axis}));
   shape.insert(shape.begin() + axis, call.in(1)->shape.begin(), call.in(1)->shape.end());
   return call.builder.reshape(call.builder.gather(x, axis, indices), dims_of(shape));
+}
+
+/// By axis of the input, the coordinate of each point that a `GatherND` reads.
+std::vector<List> coordinates_of_points(const Call& call, const Dims& points, i64 batch_axes, i64 depth) {
+  const List indices = call.read_integers(1, "indices");
+  const Dims strides = dense_strides(points);
+  std::vector<List> coordinates(static_cast<std::size_t>(batch_axes + depth));
+  for (std::size_t at = 0; at < coordinates.size(); ++at) {
+    const auto axis = static_cast<i64>(at);
+    for (i64 point = 0; point < std::ssize(indices) / depth; ++point) {
+      const i64 index = axis < batch_axes
+                            ? point / strides[at] % points[at]
+                            : indices[static_cast<std::size_t>(point * depth + axis - batch_axes)];
+      coordinates[at].push_back(index_in(index, call.in(0), axis));
+    }
+  }
+  return coordinates;
+}
+
+/// Whether the first coordinate is the same within each row of `width` points, and the others in every row.
+bool forms_grid(const std::vector<List>& coordinates, std::size_t width) {
+  for (std::size_t at = 0; at < coordinates.size(); ++at) {
+    const List& list = coordinates[at];
+    for (std::size_t i = 0; i < list.size(); ++i) {
+      if (list[i] != list[at == 0 ? i - i % width : i % width]) return false;
+    }
+  }
+  return true;
+}
+
+/// Points that form a grid, as the windows of an adaptive pool do, are gathered along one axis at a time,
+/// which takes far fewer slices.
+Value gather_nd_op(Call& call) {
+  Builder& b = call.builder;
+  Value x = call.in(0);
+  const Value& indices = call.in(1);
+  const i64 batch_axes = call.integer("batch_dims", 0);
+  const i64 depth = indices->rank() > 0 ? indices->extent(indices->rank() - 1) : 0;
+  expect(batch_axes >= 0 && batch_axes < indices->rank() && depth >= 1 && depth <= x->rank() - batch_axes &&
+             std::equal(x->shape.begin(), x->shape.begin() + batch_axes, indices->shape.begin()),
+         "the indices {} do not fit the input {} with {} batch axes", to_string(indices->shape),
+         to_string(x->shape), batch_axes);
+  const Dims points = without_axes(indices->shape, {indices->rank() - 1});
+  List shape = list_of(points);
+  shape.insert(shape.end(), x->shape.begin() + batch_axes + depth, x->shape.end());
+  if (count_of(dims_of(shape)) == 0) return Builder::constant(x->type, dims_of(shape), Numbers{});
+
+  std::vector<List> left = coordinates_of_points(call, points, batch_axes, depth);
+  const Dims widths = dense_strides(points);
+  i64 axis = 0;
+  for (; left.size() > 1; left.erase(left.begin())) {
+    const auto* width = std::ranges::find_if(widths, [&](i64 each) {
+      return each <= std::ssize(left[0]) && forms_grid(left, static_cast<std::size_t>(each));
+    });
+    if (width != widths.end()) {
+      List rows;
+      for (std::size_t i = 0; i < left[0].size(); i += static_cast<std::size_t>(*width))
+        rows.push_back(left[0][i]);
+      x = b.gather(x, axis++, rows);
+      for (List& list : left) list.resize(static_cast<std::size_t>(*width));
+    } else {
+      for (std::size_t i = 0; i < left[0].size(); ++i) left[1][i] += left[0][i] * x->extent(axis + 1);
+      Dims merged = without_axes(x->shape, {axis});
+      merged[static_cast<std::size_t>(axis)] *= x->extent(axis);
+      x = b.reshape(x, merged);
+    }
+  }
+  return b.reshape(b.gather(x, axis, left[0]), dims_of(shape));
 }
 
 i64 block_size(const Call& call) {
@@ -196,6 +266,7 @@ constexpr Operator view_table[] = {
     {"Expand", 2, "", expand_op},
     {"Flatten", 1, "axis", flatten_op},
     {"Gather", 2, "axis", gather_op},
+    {"GatherND", 2, "batch_dims", gather_nd_op},
     {"Reshape", 2, "allowzero", reshape_op},
     {"Slice", 5, "", slice_op},
     {"SpaceToDepth", 1, "blocksize mode=DCR|CRD", space_to_depth_op},

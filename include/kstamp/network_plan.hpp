@@ -29,7 +29,8 @@ struct NetworkOptions {
   Math math = Math::exact;  ///< For f32 convolutions and linear layers.
   /// Strides and alignment of inputs and outputs, by name. By default they are dense in their own shape.
   TensorLayouts tensors{};
-  /// Inputs and outputs of three or more axes have axis 1 innermost in memory, unless `tensors` gives strides.
+  /// Inputs and outputs of three or more axes have axis 1 innermost in memory, unless `tensors` gives
+  /// strides.
   bool channels_last = false;
 };
 
@@ -42,7 +43,7 @@ struct NetworkLaunch {
 
 /// What a network compiles to. It is the same for every GPU.
 struct NetworkSchedule {
-  std::vector<Argument> arguments{};  ///< The inputs, then the outputs.
+  std::vector<Argument> arguments{};      ///< The inputs, then the outputs.
   std::vector<NetworkLaunch> launches{};  ///< In the order in which they run.
   std::size_t arena_bytes = 0;            ///< Of the values between the launches of `run`.
   std::size_t live_bytes = 0;             ///< The most that those values need at one time.

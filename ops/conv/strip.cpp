@@ -133,8 +133,8 @@ i64 StripStrategy::copy_width(i64 block_n) const {
 
 i64 StripStrategy::common_registers(i64 channels) const {
   const i64 words = g_.dtype == DType::f64 ? 2 : 1;
-  i64 registers = 24 + channels * words * g_.channel_values() +
-                  std::ssize(g_.pixel_operands()) * (4 + channels * words);
+  i64 registers =
+      24 + channels * words * g_.channel_values() + std::ssize(g_.pixel_operands()) * (4 + channels * words);
   if (g_.dynamic) registers += 8;
   if (g_.epilogue.transcendental_nodes() > 0) registers += 12 * words * words;
   // Narrow copies are many, and each has its address and its bounds.

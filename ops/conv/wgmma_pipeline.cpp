@@ -89,8 +89,8 @@ std::vector<TileAxis> wgmma_axes(const Geometry& g) {
 
 bool is_promising(const Geometry& g, const WgmmaTile& t, bool staged_output) {
   // The least room for registers serves only the plainest epilogue without a spill.
-  const i64 for_operands = g.live_pixel_operands() * (staged_output ? 8 : 32) +
-                           4 * std::clamp<i64>(g.channel_values() - 3, 0, 6);
+  const i64 for_operands =
+      g.live_pixel_operands() * (staged_output ? 8 : 32) + 4 * std::clamp<i64>(g.channel_values() - 3, 0, 6);
   // A thread that stores its own results has an address in each pixel operand for each of its rows.
   const i64 for_more_rows =
       24 * std::max<i64>(g.live_pixel_operands() - 1, 0) * (t.block_m / t.consumers / 64 - 1);

@@ -31,7 +31,8 @@ void check_descriptor(const PackDescriptor& d) {
   double elements = 0;
   for (const Dims& shape : d.shapes) {
     if (shape.size() != 3 || std::ranges::min(shape) < 1)
-      reject_field("shapes", "has {}, but each must be [filters, taps, channels], all positive", to_string(shape));
+      reject_field("shapes", "has {}, but each must be [filters, taps, channels], all positive",
+                   to_string(shape));
     elements += real(shape[0]) * real(shape[1]) * (real(shape[2]) + 7);
   }
   if (elements > real(max_int32)) reject_field("shapes", "has more than 2^31 elements with their padding");

@@ -12,8 +12,11 @@ namespace detail {
 namespace reduce {
 namespace {
 
-constexpr Spelling reduction_spellings[] = {
-    {"sum", Reduction::sum}, {"mean", Reduction::mean}, {"max", Reduction::max}, {"min", Reduction::min}, {"sum_of_squares", Reduction::sum_of_squares}};
+constexpr Spelling reduction_spellings[] = {{"sum", Reduction::sum},
+                                            {"mean", Reduction::mean},
+                                            {"max", Reduction::max},
+                                            {"min", Reduction::min},
+                                            {"sum_of_squares", Reduction::sum_of_squares}};
 
 void list_fields(Fields& fields, ReduceDescriptor& d) {
   fields.dtype(d.dtype);
@@ -107,7 +110,8 @@ Definition with_epilogue(Definition definition, const Descriptor& d) {
 Definition define(const ReduceDescriptor& d) {
   check_extents("shape", d.shape, 1, Dims::max_rank);
   check_enum("reduction", d.reduction, Reduction::sum_of_squares);
-  constexpr ReduceKind kinds[] = {ReduceKind::sum, ReduceKind::mean, ReduceKind::max, ReduceKind::min, ReduceKind::sum_of_squares};
+  constexpr ReduceKind kinds[] = {ReduceKind::sum, ReduceKind::mean, ReduceKind::max, ReduceKind::min,
+                                  ReduceKind::sum_of_squares};
   return with_epilogue(over_axes("reduce", kinds[static_cast<int>(d.reduction)], d.dtype, d.shape, d.axes),
                        d);
 }

@@ -134,6 +134,25 @@ TEST_CASE("shape arithmetic is exact on the host") {
       throws(ErrorKind::unsupported, "outside the range of i64", [&] { computed("Add", {INT64_MAX}, {1}); }));
 }
 
+TEST_CASE("GatherND reads points that form a grid, and any others") {
+  const auto points = [](const Ints& dims, const Ints& values) {
+    return initializer(tensor("i", Type::i64, dims) + field(9, raw(values)));
+  };
+  const auto gathered = [&](const Ints& dims, const Ints& values, i64 batch_axes = 0) {
+    const std::string data = attribute("value_floats", Reals{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12});
+    return numbers_of(
+        load(model(node("Constant", {}, {"c"}, {}, data) + integers("s", {2, 3, 2}) +
+                   node("Reshape", {"c", "s"}, {"w"}) + points(dims, values) +
+                   node("GatherND", {"w", "i"}, {"y"}, {{"batch_dims", batch_axes}}) + output("y"))));
+  };
+  CHECK(gathered({2, 2, 3}, {1, 2, 0, 1, 0, 1, 0, 2, 0, 0, 0, 1}) == Reals{11, 8, 5, 2});
+  CHECK(gathered({3, 2}, {0, 1, -1, 2, 0, 0}) == Reals{3, 4, 11, 12, 1, 2});
+  CHECK(gathered({3}, {1, 1, 0}) == Reals{9});
+  CHECK(gathered({2, 1}, {2, 0}, 1) == Reals{5, 6, 7, 8});
+  CHECK(throws(ErrorKind::bad_file, "no index 3", [&] { gathered({2}, {0, 3}); }));
+  CHECK(throws(ErrorKind::bad_file, "do not fit", [&] { gathered({4}, {0, 0, 0, 0}); }));
+}
+
 TEST_CASE("only a first extent may follow the batch") {
   const std::string known = integers("0", {0}) + integers("1", {1}) + integers("2", {2}) +
                             integers("-1", {-1}) + integers("16", {16}) + node("Shape", {"x"}, {"shape"}) +
@@ -173,13 +192,15 @@ TEST_CASE("a model that would compute something else in a smaller batch runs onl
   const auto obstacle = [](const Network& network) {
     return graph::compile(graph_of(network), {}).batching.obstacle.value_or("");
   };
-  const std::string known = integers("0", {0}) + integers("1", {1}) + integers("2", {2}) + integers("99", {99});
+  const std::string known =
+      integers("0", {0}) + integers("1", {1}) + integers("2", {2}) + integers("99", {99});
   const auto over_extent = [&](const std::string& nodes, const std::string& axis) {
     return of_image(known + nodes + node("Shape", {"t"}, {"shape"}) + node("Gather", {"shape", axis}, {"n"}) +
                     node("Cast", {"n"}, {"f"}, {{"to", 1}}) + node("Div", {"x", "f"}, {"y"}));
   };
   CHECK(obstacle(over_extent(node("Transpose", {"x"}, {"t"}, {{"perm", Ints{0, 2, 1, 3}}}), "1")).empty());
-  CHECK(obstacle(over_extent(node("Transpose", {"x"}, {"t"}, {{"perm", Ints{1, 0, 2, 3}}}), "1")) == "t_node");
+  CHECK(obstacle(over_extent(node("Transpose", {"x"}, {"t"}, {{"perm", Ints{1, 0, 2, 3}}}), "1")) ==
+        "t_node");
   CHECK(obstacle(over_extent(node("Slice", {"x", "1", "99", "0"}, {"t"}), "0")) == "t_node");
 
   const std::string twice = node("Shape", {"x"}, {"n"}, {{"end", 1}}) + node("Mul", {"n", "2"}, {"m"}) +

@@ -46,6 +46,16 @@ def flat(outputs):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("size", [(7, 7), (2, 3)])
+def test_an_adaptive_pool_that_does_not_divide_its_input(size, runtime, tmp_path):
+    model, x = torch.nn.AdaptiveAvgPool2d(size).eval(), torch.randn(2, 4, 3, 5)
+    torch.onnx.export(model, (x,), tmp_path / "model.onnx", input_names=["x"], dynamo=True, verbose=False)
+    plan = runtime.select(kstamp.Network.from_onnx(tmp_path / "model.onnx"))
+    (y,) = plan.evaluate({"x": x.numpy()}).values()
+    torch.testing.assert_close(torch.tensor(y), model(x))
+
+
+@pytest.mark.filterwarnings("ignore")
 @pytest.mark.usefixtures("exact_f32")
 @pytest.mark.parametrize(("network", "dynamo"), list(cases()))
 def test_an_exported_network_is_as_close_to_f64_as_pytorch(network, dynamo, runtime, tmp_path):

@@ -88,10 +88,10 @@ void check_random(const Backend& backend, std::uint64_t seed,
 
 KERNEL_TEST("random reductions are right") {
   check_random(backend, 1, [](Random& random, const Target& target, i64 most) {
-    ReduceDescriptor d{
-        .dtype = random_dtype(random),
-        .shape = random_shape(random, 1, 6, most),
-        .reduction = random.among({Reduction::sum, Reduction::mean, Reduction::max, Reduction::min, Reduction::sum_of_squares})};
+    ReduceDescriptor d{.dtype = random_dtype(random),
+                       .shape = random_shape(random, 1, 6, most),
+                       .reduction = random.among({Reduction::sum, Reduction::mean, Reduction::max,
+                                                  Reduction::min, Reduction::sum_of_squares})};
     d.axes = random_axes(random, d.shape);
     add_random_epilogue(random, d, d.shape.size() > 1);
     return scrambled(random, d, target);

@@ -1,5 +1,5 @@
-// The mock driver's streams, events and graphs, for one thread. It keeps a list of which stream waited for which, and
-// holds callers to cuda.h's rules on graph capture.
+// The mock driver's streams, events and graphs, for one thread. It keeps a list of which stream waited for
+// which, and holds callers to cuda.h's rules on graph capture.
 #include <list>
 #include <utility>
 #include <vector>
@@ -86,7 +86,9 @@ Result cuGraphInstantiateWithFlags(Handle* executable, Handle graph, unsigned lo
   return give(executable, graph);
 }
 
-Result cuGraphLaunch(Handle /*executable*/, Stream /*stream*/) { return give(&graph_launches, graph_launches + 1); }
+Result cuGraphLaunch(Handle /*executable*/, Stream /*stream*/) {
+  return give(&graph_launches, graph_launches + 1);
+}
 Result cuGraphExecDestroy(Handle /*executable*/) { return give(&live_graphs, live_graphs - 1); }
 
 Result cuStreamIsCapturing(Stream stream, CaptureStatus* status) {
