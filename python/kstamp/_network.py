@@ -32,7 +32,7 @@ def _plain(value: Any) -> Any:
 
 
 class Network:
-    """Values have names, and nodes are ONNX operators of the newest opset. A call that raises changes nothing."""
+    """Values have names, and nodes are ONNX operators of the newest opset. A failed call changes nothing."""
 
     def __init__(self) -> None:
         self._network = _core.Network()
@@ -137,7 +137,7 @@ class NetworkPlan:
     def run(
         self, tensors: Mapping[str, Tensor], *, workspace: Tensor | None = None, stream: object = None
     ) -> None:
-        """As `Plan.run`, with the inputs and the outputs by name. The batch may be smaller than the plan's."""
+        """As `Plan.run`, with inputs and outputs by name. The batch may be smaller than the plan's."""
         if len(self._names) < len(self.arguments):
             name = next(a.name for a in self.arguments if sum(a.name == b.name for b in self.arguments) > 1)
             raise Error(
