@@ -17,6 +17,24 @@ std::vector<bool> find_boxes(const Graph& graph) {
   return is_box;
 }
 
+/// Powers, and their sums and means. The square of 256 overflows f16, where a norm made from it does not.
+std::vector<bool> find_powers(const Graph& graph) {
+  std::vector<bool> is_power(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (const auto* op = node.as<Pointwise>()) {
+      const bool is_product = op->function == Function::mul;
+      const bool is_square = is_product && node.inputs[0] == node.inputs[1];
+      const bool continues = (is_product || op->function == Function::identity) && is_power[node.inputs[0]];
+      is_power[id] = op->function == Function::pow || is_square || continues;
+    } else if (node.as<Reshape>() || node.as<Permute>() || node.as<Slice>() || node.as<Resample>() ||
+               node.as<Pool>() || node.as<Reduce>()) {
+      is_power[id] = is_power[node.inputs[0]];
+    }
+  }
+  return is_power;
+}
+
 Id convert_node(Graph& graph, Node node, DType dtype, bool keep_inputs) {
   if (const auto* input = node.as<Input>()) {
     const Id added = graph.add(Input{keep_inputs ? input->dtype : dtype, input->shape}, {}, node.name);
@@ -36,9 +54,10 @@ Id convert_node(Graph& graph, Node node, DType dtype, bool keep_inputs) {
 Graph convert(const Graph& graph, DType dtype, bool keep_inputs) {
   const Graph needed = prune(graph);
   const std::vector<bool> is_box = find_boxes(needed);
+  const std::vector<bool> is_power = find_powers(needed);
   Graph converted = rebuild(needed, [&](Graph& to, const Node& node, Id old_id) {
     if (node.is_constant || is_integer(node.dtype)) return copy_node(to, node);
-    return convert_node(to, node, is_box[old_id] ? node.dtype : dtype, keep_inputs);
+    return convert_node(to, node, is_box[old_id] || is_power[old_id] ? node.dtype : dtype, keep_inputs);
   });
   for (Output& output : converted.outputs) {
     if (!is_integer(converted[output.value].dtype))

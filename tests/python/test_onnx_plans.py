@@ -121,3 +121,23 @@ def test_wrong_calls_name_their_cause(runtime, network, plan, device):
         run(plan, device, weights={"w": W.astype("float16")})
     with pytest.raises(kstamp.Error, match=r'"x" must have shape \[2, 3\]'):
         plan.evaluate({"x": X.T})
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "value"),
+    [
+        ("LRN", {"size": 1}, 300 / 10**0.75),
+        ("LpPool", {"kernel_shape": [2, 2]}, 600),
+        ("GlobalLpPool", {}, 1200),
+        ("LpNormalization", {"axis": 1}, 0.5),
+    ],
+)
+def test_squares_do_not_overflow_in_a_network_converted_to_f16(runtime, device, op, attributes, value):
+    network = kstamp.Network()
+    x = network.input("x", numpy.float32, (1, 4, 4, 4))
+    network.output(network.add(op, x, result="y", **attributes))
+    plan = runtime.select(network, dtype="f16")
+    x, y = (device.full(argument.shape, 300, "float16") for argument in plan.arguments)
+    ready = plan.prepare(device.empty(plan.prepared_size, "uint8"))
+    ready.run({"x": x, "y": y}, workspace=device.empty(plan.workspace_size, "uint8"))
+    assert y.ravel().tolist() == pytest.approx([value] * y.size, rel=1e-3)
