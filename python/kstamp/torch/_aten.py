@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
-from torch._dispatch.python import enable_python_dispatcher
+from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
 from torch._dynamo.source import UnspecializedParamBufferSource
+from torch._prims_common import suggest_memory_format
 from torch._subclasses import FakeTensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional
@@ -129,6 +130,16 @@ def _is_weight(placeholder: fx.Node) -> bool:
     return isinstance(getattr(source, "base", None), UnspecializedParamBufferSource)
 
 
+def _as_eager_interpolates(result: Tensor, given: Mapping[str, Any]) -> Tensor:
+    """On fake tensors, `interpolate` overlooks autocast, and drops channels-last for few channels."""
+    if given["mode"] == "area":
+        return result
+    pixel = given["input"].new_empty([1] * result.dim())
+    with no_python_dispatcher():
+        dtype = functional.interpolate(pixel, 1, mode=given["mode"], antialias=given["antialias"]).dtype
+    return result.to(dtype, memory_format=suggest_memory_format(given["input"]), copy=True)
+
+
 class Trace(TorchDispatchMode):  # type: ignore[misc]
     """Runs a graph again on the fake tensors that Dynamo gave its inputs."""
 
@@ -237,11 +248,13 @@ class Trace(TorchDispatchMode):  # type: ignore[misc]
         # An idle dropout returns its very input, though its fake kernel returns a copy.
         if name_of(node) == "dropout" and [op.name for op in self._ops] == ["clone"]:
             result, self._ops = args[0] if args else kwargs["input"], []
+        defaults = _WHOLE_CALLS.get(node.target, {}) if node.op == "call_function" else {}
+        given = defaults | dict(zip(defaults, args, strict=False)) | kwargs
+        if node.target is functional.interpolate:
+            result = _as_eager_interpolates(result, given)
         self._results[node] = result
         call = Call(ops=self._ops)
-        defaults = _WHOLE_CALLS.get(node.target) if node.op == "call_function" else None
         if defaults and all(self.aliases[value.storage][0].born == len(self.calls) for value in call.written):
-            given = defaults | dict(zip(defaults, args, strict=False)) | kwargs
             given["autocast"] = torch.is_autocast_enabled(result.device.type)
             call.ops = [AtenOp(node.target, self._values(given), self._values(result, True), [])]
         is_value = all(isinstance(leaf, (Tensor, *_NUMBERS)) for leaf in tree_leaves(result))

@@ -5,12 +5,13 @@ writes to any tensor or is a barrier. So no write moves past a read, and PyTorch
 """
 
 from dataclasses import dataclass, field
+from math import prod
 
 import torch
 from torch import fx
 
 from kstamp.torch import _rules  # noqa: F401 - it registers them
-from kstamp.torch._aten import Call, Trace, Value, values_in
+from kstamp.torch._aten import Call, Trace, Value, traced_size, values_in
 from kstamp.torch._translate import NO_KERNEL, Refusal, Sizes, Translator
 
 NEEDS_GRADIENT = "a gradient is recorded; infer under torch.no_grad()"
@@ -98,6 +99,10 @@ class Partition:
     def _check_write(self, target: Value, place: int, made: set[object]) -> None:
         if target.storage not in made and target.storage not in self._storages:
             raise Refusal("it updates a tensor from outside the part")
+        whole = self._trace.aliases[target.storage][0]
+        # The part would return the slice without the memory around it, which `as_strided` can reach.
+        if prod(map(traced_size, target.shape)) != prod(map(traced_size, whole.shape)):
+            raise Refusal("it updates a slice of a tensor")
         for alias in self._trace.aliases[target.storage]:
             if alias is not target and alias.born < place < alias.last_read:
                 raise Refusal("it updates a tensor that is also read through a view")
