@@ -55,7 +55,7 @@ jit::KernelSpec short_stall_kernel() {
 /// other delay, such as a miss in the instruction cache, hides the fault.
 int wrong_results(const std::string& cubin) {
   constexpr int threads = 32;
-  int limit = threads / 2;
+  int limit = 0;  // The fault shows when no thread of the warp takes the product.
   std::int64_t offset = 1000;
   device_of(gpu()).attach();
   jit::cu::Handle library = nullptr;
@@ -71,7 +71,7 @@ int wrong_results(const std::string& cubin) {
     void* parameters[] = {&address, &limit, &offset};
     KSTAMP_CU(cuLaunchKernelEx, &config, kernel, parameters, nullptr);
     const std::vector<std::int64_t> results = values.read();
-    for (int i = 0; i < threads; ++i) wrong += int{results[i] != (i < limit ? i * i : 0) + offset};
+    for (int i = 0; i < threads; ++i) wrong += int{results[i] != offset};
   }
   return wrong;
 }
