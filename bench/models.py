@@ -11,8 +11,10 @@ import multiprocessing
 import os
 import statistics
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
+from multiprocessing.synchronize import RLock, Semaphore
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,7 +38,7 @@ class Job(NamedTuple):
     side: str
 
 
-def work(job: Job, pipe: Connection, cores: Any, gpu: Any, with_launches: bool, jobs: int) -> None:
+def work(job: Job, pipe: Connection, cores: Semaphore, gpu: RLock, with_launches: bool, jobs: int) -> None:
     """Sends None once it is ready, waits for its turn, and sends its figures."""
     if jobs > 1:
         torch.set_num_threads(1)
@@ -56,9 +58,9 @@ def work(job: Job, pipe: Connection, cores: Any, gpu: Any, with_launches: bool, 
             pipe.send({"failure": f"{type(error).__name__}: {error}"})
 
 
-def receive(pipe: Connection) -> Any:
+def receive(pipe: Connection, seconds: float | None = None) -> dict[str, Any] | None:
     try:
-        return pipe.recv()
+        return pipe.recv() if pipe.poll(seconds) else {"failure": "it did not compile within --timeout"}
     except EOFError:
         return {"failure": "its process died"}
 
@@ -76,11 +78,16 @@ def run_group(jobs: Sequence[Job], arguments: argparse.Namespace) -> Iterator[di
         process.start()
         theirs.close()
         workers.append((job, ours, process))
-    failures = [receive(pipe) for _, pipe, _ in workers]
+    deadline = time.monotonic() + arguments.timeout
+    failures = [receive(pipe, max(0, deadline - time.monotonic())) for _, pipe, _ in workers]
+    for (_, _, process), failure in zip(workers, failures, strict=True):
+        if failure:
+            process.kill()
+            process.join()
     for (job, pipe, _), failure in zip(workers, failures, strict=True):
         if failure is None:
             pipe.send(None)
-        yield job._asdict() | (failure or receive(pipe))
+        yield job._asdict() | (failure or receive(pipe) or {})
     for _, _, process in workers:
         process.join()
 
@@ -103,8 +110,8 @@ def print_means(results: Sequence[dict[str, Any]]) -> None:
     for set_name, networks in SETS.items():
         for side, is_single in ((side, is_single) for side in OURS for is_single in (False, True)):
             ratios = [
-                times[peer] / time
-                for job, time in times.items()
+                times[peer] / ours
+                for job, ours in times.items()
                 if (job.side, job.batch == 1) == (side, is_single) and job.network in networks
                 if (peer := job._replace(side="compile")) in times
             ]
@@ -130,6 +137,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument(
         "--group", type=int, default=32, metavar="N", help="sides on the GPU at once (default: 32)"
+    )
+    parser.add_argument(
+        "--timeout", type=float, default=1800, metavar="SECONDS", help="for a group to compile (default: 1800)"
     )
     parser.add_argument(
         "--launches", action="store_true", help="save the time of each launch of the onnx side"
