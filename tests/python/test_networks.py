@@ -65,7 +65,8 @@ CLASSIFIERS = [
     pytest.param(
         "timm",
         "mobilenetv3_large_100",
-        {NORM: 46, RELU: 19, "hardswish": 21, "bias": 17, ADD: 10},
+        # Each of its eight hard sigmoids is a relu6 between two expressions.
+        {NORM: 46, RELU: 19, "hardswish": 21, "bias": 17, ADD: 10, "relu6": 8, "expr": 16},
         marks=slow,
     ),
 ]
@@ -136,7 +137,7 @@ def test_whisper_generates_with_its_cache():
 
     options = {"max_new_tokens": 12, "return_dict_in_generate": True, "output_logits": True}
     got, wanted = (each.generate(features, **options) for each in (optimized, model))
-    assert step_counts(optimized) == {"bias": 2, "gelu": 2}
+    assert step_counts(optimized) == {"bias": 2, "gelu": 2, ADD: 1}
     assert torch.equal(got.sequences, wanted.sequences)
     assert_close(torch.stack(got.logits), torch.stack(wanted.logits), 1e-4)
 
