@@ -42,7 +42,7 @@ def is_image(problem: Problem) -> bool:
 
 
 def axes_of(problem: Problem, field: str, default: int | None = None) -> list[int]:
-    values = list(problem.get(field) or [default])
+    values: list[Any] = list(problem.get(field) or [default])
     return values * len(problem["input"]) if len(values) == 1 else values
 
 

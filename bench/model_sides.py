@@ -62,12 +62,12 @@ SIDES: dict[str, Callable[[nn.Module], Forward] | None] = {
 OURS = ("kstamp", "frozen", "onnx")
 
 
-def flat(outputs: Any) -> Tensor:
+def flat(outputs: object) -> Tensor:
     return torch.cat([tensor.float().flatten() for tensor in tree_leaves(outputs)])
 
 
 def plain_microseconds(call: Callable[[], object], rounds: int = 5, seconds: float = 0.02) -> float:
-    """Of calls in a loop, with no graph of the caller's: the host's time or the GPU's, whichever is longer."""
+    """Of calls in a loop, with no graph of the caller's: the longer of the host's time and the GPU's."""
     times, count = [], 4
     for _ in range(1 + rounds):
         torch.cuda.synchronize()

@@ -95,11 +95,12 @@ def run_group(jobs: Sequence[Job], arguments: argparse.Namespace) -> Iterator[di
 def describe(result: dict[str, Any]) -> str:
     heading = f"{result['network']:<22}{result['batch']:>3}  {result['side']:<16}"
     if "failure" in result:
-        return heading + result["failure"]
+        return f"{heading}{result['failure']}"
     in_graph = f"{result['microseconds']:9.1f}" if "microseconds" in result else " " * 9
     return (
-        f"{heading}{in_graph} us, plain {result['plain_microseconds']:9.1f} us, {result['peak_bytes'] / 2**20:6.0f} "
-        f"MiB, off f32 by {result['error']:.1e}, first call {result['first_call_seconds']:5.1f} s"
+        f"{heading}{in_graph} us, plain {result['plain_microseconds']:9.1f} us, "
+        f"{result['peak_bytes'] / 2**20:6.0f} MiB, off f32 by {result['error']:.1e}, "
+        f"first call {result['first_call_seconds']:5.1f} s"
     )
 
 
@@ -118,7 +119,8 @@ def print_means(results: Sequence[dict[str, Any]]) -> None:
             if ratios:
                 print(
                     f"{set_name}, {'batch 1' if is_single else 'large batches'}: torch.compile / {side} is "
-                    f"{statistics.geometric_mean(ratios):.2f} over {len(ratios)} networks, at least {min(ratios):.2f}"
+                    f"{statistics.geometric_mean(ratios):.2f} over {len(ratios)} networks, "
+                    f"at least {min(ratios):.2f}"
                 )
 
 
@@ -129,8 +131,8 @@ def parse_arguments() -> argparse.Namespace:
         nargs="*",
         default=["main"],
         metavar="NETWORK[:BATCHES[:SIDES]]",
-        help=f"a network of bench/networks.py, or one of the sets {', '.join(SETS)}; batches such as large,1 (the "
-        f"default); and sides among {', '.join(SIDES)} (default: kstamp,compile)",
+        help=f"a network of bench/networks.py, or one of the sets {', '.join(SETS)}; batches such as "
+        f"large,1 (the default); and sides among {', '.join(SIDES)} (default: kstamp,compile)",
     )
     parser.add_argument(
         "--jobs", type=int, default=os.cpu_count(), metavar="N", help="sides that compile at once"
@@ -139,7 +141,11 @@ def parse_arguments() -> argparse.Namespace:
         "--group", type=int, default=32, metavar="N", help="sides on the GPU at once (default: 32)"
     )
     parser.add_argument(
-        "--timeout", type=float, default=1800, metavar="SECONDS", help="for a group to compile (default: 1800)"
+        "--timeout",
+        type=float,
+        default=1800,
+        metavar="SECONDS",
+        help="for a group to compile (default: 1800)",
     )
     parser.add_argument(
         "--launches", action="store_true", help="save the time of each launch of the onnx side"
@@ -148,7 +154,7 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     arguments.all = []
     for run in arguments.runs:
-        name, batches, sides, *_ = *run.split(":"), "", ""
+        name, batches, sides = f"{run}::".split(":")[:3]
         if name not in SETS and name not in ALL_NETWORKS:
             parser.error(f"there is no network {name}")
         for side in (sides or "kstamp,compile").split(","):

@@ -28,8 +28,8 @@ def start(path: Path, batch: int, cache: Path) -> str:
     read, select, prepare = (end - begin for begin, end in zip(marks, marks[1:], strict=False))
     return (
         f"{marks[-1] - marks[0]:.3f} s (read {read:.3f}, select {select:.3f}, prepare {prepare:.3f}), "
-        f"{runtime.counters().compiled} kernels compiled, arena {plan.arena_bytes / plan.live_bytes:.2f} times "
-        "the largest live set"
+        f"{runtime.counters().compiled} kernels compiled, "
+        f"arena {plan.arena_bytes / plan.live_bytes:.2f} times the largest live set"
     )
 
 

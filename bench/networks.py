@@ -17,7 +17,7 @@ def conv_norm_silu(inputs: int, outputs: int, size: int = 1, stride: int = 1) ->
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.SiLU())
 
 
-class Bottleneck(nn.Module):
+class Bottleneck(nn.Module):  # type: ignore[misc]
     def __init__(self, width: int, add: bool) -> None:
         super().__init__()
         self.body = nn.Sequential(conv_norm_silu(width, width, 3), conv_norm_silu(width, width, 3))
@@ -27,7 +27,7 @@ class Bottleneck(nn.Module):
         return x + self.body(x) if self.add else self.body(x)
 
 
-class SplitBlock(nn.Module):
+class SplitBlock(nn.Module):  # type: ignore[misc]
     def __init__(self, inputs: int, outputs: int, depth: int, add: bool) -> None:
         super().__init__()
         self.first = conv_norm_silu(inputs, outputs)
@@ -41,7 +41,7 @@ class SplitBlock(nn.Module):
         return self.last(torch.cat(parts, 1))
 
 
-class Pyramid(nn.Module):
+class Pyramid(nn.Module):  # type: ignore[misc]
     def __init__(self, width: int) -> None:
         super().__init__()
         self.first, self.last = conv_norm_silu(width, width // 2), conv_norm_silu(2 * width, width)
@@ -54,7 +54,7 @@ class Pyramid(nn.Module):
         return self.last(torch.cat(parts, 1))
 
 
-class Detector(nn.Module):
+class Detector(nn.Module):  # type: ignore[misc]
     """The layers of YOLOv8s, up to its raw heads."""
 
     def __init__(self) -> None:
@@ -93,7 +93,7 @@ class Detector(nn.Module):
         return [torch.cat([boxes(level), classes(level)], 1) for level, boxes, classes in levels]
 
 
-class NormBlock(nn.Module):
+class NormBlock(nn.Module):  # type: ignore[misc]
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         halves = [
@@ -117,7 +117,7 @@ def vae_decoder() -> nn.Module:
     return nn.Sequential(*layers, nn.GroupNorm(32, 128), nn.SiLU(), nn.Conv2d(128, 3, 3, padding=1))
 
 
-class UNet(nn.Module):
+class UNet(nn.Module):  # type: ignore[misc]
     def __init__(self, widths: Sequence[int] = (32, 64, 128, 256, 512)) -> None:
         super().__init__()
 
@@ -158,7 +158,7 @@ def from_timm(name: str) -> nn.Module:
     return timm.create_model(name)
 
 
-class MainOutput(nn.Module):
+class MainOutput(nn.Module):  # type: ignore[misc]
     def __init__(self, name: str) -> None:
         super().__init__()
         self.model = torchvision.models.get_model(name, weights_backbone=None)

@@ -91,7 +91,8 @@ class EpilogueWriter {
     EpilogueOperand operand;
     if (usual == nullptr || usual->broadcast != broadcast_of_(id)) operand.per = broadcast_of_(id);
     const bool is_wide = usual != nullptr && usual->has_accumulator_type;
-    if (graph_[id].dtype != (is_wide ? detail::accumulator_of(dtype_) : dtype_)) operand.dtype = graph_[id].dtype;
+    if (graph_[id].dtype != (is_wide ? detail::accumulator_of(dtype_) : dtype_))
+      operand.dtype = graph_[id].dtype;
     if (operand != EpilogueOperand{}) epilogue_.operands[name] = operand;
     epilogue_.tensors.emplace_back(id, name);
     return name;
@@ -111,7 +112,8 @@ class EpilogueWriter {
   std::size_t add_batch_norm() {
     const std::vector<Id>& inputs = graph_[left_[0]].inputs;
     const auto& usual = detail::find_function("batch_norm")->tensors;
-    if (inputs[0] != x_ || is_taken(usual[0].name) || std::set(inputs.begin(), inputs.end()).size() < inputs.size() ||
+    if (inputs[0] != x_ || is_taken(usual[0].name) ||
+        std::set(inputs.begin(), inputs.end()).size() < inputs.size() ||
         !std::all_of(&inputs[1], &inputs[5], [&](Id id) { return is_new_tensor(id); }))
       return 0;
     for (std::size_t i = 0; i < usual.size(); ++i) add_tensor(inputs[1 + i], &usual[i]);

@@ -48,7 +48,8 @@ std::size_t axis_of_least_stride(const Dims& shape, const Dims& strides) {
 
 /// The inner axis that a node's kernel writes fastest, or that a view has.
 std::size_t natural_axis(const Graph& graph, const Node& node, const std::vector<ValueLayout>& layouts) {
-  if (node.inputs.empty() || node.as<Linear>() != nullptr || node.as<Pack>() != nullptr) return last_axis(node.shape);
+  if (node.inputs.empty() || node.as<Linear>() != nullptr || node.as<Pack>() != nullptr)
+    return last_axis(node.shape);
   if (has_filter(node)) return 1;
   const auto weight = [&](Id input) {
     return std::pair(!graph[input].is_constant,

@@ -84,8 +84,9 @@ class Placer {
   /// A dense convolution stages its results in shared memory, and can write whole planes from there.
   bool writes_as_fast(const Group& group, const View& offered) const {
     const Conv* conv = group.producer ? graph_[*group.producer].as<Conv>() : nullptr;
-    return writes_any_layout(graph_, group) || (conv != nullptr && conv->groups == 1 && !options_.shares_kernels &&
-                                                offered.strides == detail::dense_strides(offered.shape));
+    return writes_any_layout(graph_, group) ||
+           (conv != nullptr && conv->groups == 1 && !options_.shares_kernels &&
+            offered.strides == detail::dense_strides(offered.shape));
   }
 
   void offer(Id id, View offered) {

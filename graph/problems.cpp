@@ -160,7 +160,9 @@ class StepMaker {
   bool prepares() const { return is_constant() && !options_.weights_change; }
   const View& view(Id id) const { return placement_.views[id].value(); }
   const View& in(std::size_t index) const { return view(graph_[x_].inputs[index]); }
-  Math math(Math allowed) const { return in(0).dtype == DType::f32 && !is_constant() ? allowed : Math::exact; }
+  Math math(Math allowed) const {
+    return in(0).dtype == DType::f32 && !is_constant() ? allowed : Math::exact;
+  }
 
   void keep_order() { order_ = order_ending_with(Dims::max_rank, kernel_.result.shape.size()); }
 
@@ -295,11 +297,13 @@ class StepMaker {
     return prepares() || detail::element_count(kernel_.result.shape) <= few_elements;
   }
 
-  /// The problem that serves every size up to the next power of two along each axis, if one takes these views.
+  /// The problem that serves every size up to the next power of two along each axis, if one takes these
+  /// views.
   template <class Descriptor>
   std::optional<Problem> with_dynamic_extents(Descriptor descriptor) const try {
     for (std::size_t axis = 0; axis < descriptor.input.size(); ++axis)
-      descriptor.input[axis] = static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(descriptor.input[axis])));
+      descriptor.input[axis] =
+          static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(descriptor.input[axis])));
     descriptor.dynamic = {"input"};
     const Problem dense = descriptor;
     std::array<Tensor, detail::max_slots> tensors;
@@ -343,7 +347,8 @@ class StepMaker {
 
 }  // namespace
 
-ProgramStep make_step(const Graph& graph, const Placement& placement, const Kernel& kernel, const Options& options) {
+ProgramStep make_step(const Graph& graph, const Placement& placement, const Kernel& kernel,
+                      const Options& options) {
   return StepMaker(graph, placement, kernel, options).make();
 }
 

@@ -92,13 +92,15 @@ Program compile(const Graph& graph, const Options& options) {
     rewritten = pass(rewritten);
   if (options.weights_change) rewritten = match_batch_norms(rewritten);
   if (!options.shares_kernels) rewritten = fold_upsampling(rewritten);
-  for (const auto pass : {sink_views, hoist_over_concats, invert_leaky_relus, legalize}) rewritten = pass(rewritten);
+  for (const auto pass : {sink_views, hoist_over_concats, invert_leaky_relus, legalize})
+    rewritten = pass(rewritten);
   rewritten = copy_images(rewritten, options);
   return lower(copy_filters(pack_filters(rewritten, options)), options);
 }
 
 Program compile_unfused(const Graph& graph, const NetworkOptions& options) {
-  return lower(legalize(convert(with_options(graph, options), DType::f32, true)), {.network = {.math = options.math}, .fuses = false});
+  return lower(legalize(convert(with_options(graph, options), DType::f32, true)),
+               {.network = {.math = options.math}, .fuses = false});
 }
 
 }  // namespace kstamp::graph

@@ -16,7 +16,8 @@ Executor::Executor(CompiledNetwork compiled) : compiled_(std::move(compiled)), p
   first_inner_ = end_inner_ = program.first_run_step;
   for (std::size_t first = program.first_run_step, step = first; step < program.steps.size(); ++step) {
     if (std::ranges::any_of(program.steps[step].views, is_outer)) first = step + 1;
-    if (step + 1 - first > end_inner_ - first_inner_) std::tie(first_inner_, end_inner_) = std::pair(first, step + 1);
+    if (step + 1 - first > end_inner_ - first_inner_)
+      std::tie(first_inner_, end_inner_) = std::pair(first, step + 1);
   }
   std::set<std::size_t> weights;
   for (std::size_t step = first_inner_; step < end_inner_; ++step) {
@@ -65,13 +66,15 @@ Executor::Replay Executor::replay_for(NetworkLauncher& launcher, const jit::Devi
     recordings_.push_front({std::move(addresses)});
   }
   if (recordings_.size() > most_recordings) {
-    // Recording costs as much as several calls, so a caller whose addresses keep moving gets ever fewer graphs.
+    // Recording costs as much as several calls, so a caller whose addresses keep moving gets ever fewer
+    // graphs.
     if (recordings_.back().replay) calls_to_record_ = std::min(2 * calls_to_record_, most_calls_to_record);
     recordings_.pop_back();
   }
   Recording& recording = recordings_.front();
   if (!recording.replay && ++recording.calls >= calls_to_record_)
-    recording.replay = device.record([&](Stream stream) { launch(launcher, first_inner_, end_inner_, stream); });
+    recording.replay =
+        device.record([&](Stream stream) { launch(launcher, first_inner_, end_inner_, stream); });
   return recording.replay;
 }
 

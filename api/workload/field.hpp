@@ -10,7 +10,8 @@
 
 namespace kstamp::detail {
 
-inline std::string advice_or_suggestion(std::string_view advice, std::string_view given, const std::vector<std::string>& valid) {
+inline std::string advice_or_suggestion(std::string_view advice, std::string_view given,
+                                        const std::vector<std::string>& valid) {
   return advice.empty() ? suggest(given, valid) : std::string(advice);
 }
 
@@ -80,7 +81,8 @@ class Field {
                 advice_or_suggestion(advice_on_value(name_, word), word, valid)));
   }
 
-  [[noreturn]] void reject_unknown(const std::vector<std::string>& valid, std::string_view advice = {}) const {
+  [[noreturn]] void reject_unknown(const std::vector<std::string>& valid,
+                                   std::string_view advice = {}) const {
     reject(text("unknown field {}. {}", json::excerpt(name_), advice_or_suggestion(advice, key(), valid)));
   }
 

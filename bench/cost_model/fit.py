@@ -59,7 +59,7 @@ class Data(contextlib.ExitStack):
                     start = self.problems[-1].span.stop if self.problems else 0
                     logs = np.log([times[tile] for tile in tiles])
                     span = slice(start, start + len(tiles))
-                    self.problems.append(Problem(gpu, problem, tiles, span, logs - logs.min(), logs))
+                    self.problems.append(Problem(gpu, problem, tiles, span, logs - np.min(logs), logs))
 
     @staticmethod
     def _select(probe: Probe, problem: str, tiles: list[str] | None = None) -> list[str]:

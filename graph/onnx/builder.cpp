@@ -147,7 +147,8 @@ Id Builder::add_node(Operation operation, std::vector<Id> inputs, std::string_vi
   if (std::ssize(graph_) >= max_graph_nodes)
     refuse("the network needs more than {} operations, which is the limit", max_graph_nodes);
   const Id id = graph_.add(std::move(operation), std::move(inputs), std::string(name));
-  if (graph_[id].dtype == DType::f64) refuse("it computes in f64, but a network's types are f16, bf16 and f32");
+  if (graph_[id].dtype == DType::f64)
+    refuse("it computes in f64, but a network's types are f16, bf16 and f32");
   return id;
 }
 

@@ -48,7 +48,8 @@ const ValueInfoProto& input_named(const std::vector<const ValueInfoProto*>& need
   }
   if (needed.empty()) fail(ErrorKind::invalid_problem, "its outputs depend on no input");
   if (name.empty())
-    fail(ErrorKind::invalid_problem, "it has {} inputs, so name the one that is given: {}", needed.size(), join(shown));
+    fail(ErrorKind::invalid_problem, "it has {} inputs, so name the one that is given: {}", needed.size(),
+         join(shown));
   fail(ErrorKind::invalid_problem, "it reads no input {}. {}", json::excerpt(name), suggest(name, shown));
 }
 

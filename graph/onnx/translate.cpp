@@ -141,7 +141,8 @@ class Translator {
         return false;
       }
       // Shapes that do not fit are the file's fault unless the caller chose sizes.
-      const bool blames_file = error.kind() == ErrorKind::invalid_problem && options_.sizes.empty() && options_.shapes.empty();
+      const bool blames_file =
+          error.kind() == ErrorKind::invalid_problem && options_.sizes.empty() && options_.shapes.empty();
       throw Fatal{{blames_file ? ErrorKind::bad_file : error.kind(),
                    text("{} ({}): {}", json::excerpt(name), printable(kind), error.what())}};
     }

@@ -42,7 +42,8 @@ class CastMover {
   /// Whether an f32 value of the old graph holds only 16-bit values, and is a cast of them in the new graph.
   bool is_widened(Id id) const {
     if (moves_values(old_[id])) id = old_[id].inputs[0];
-    return !old_[id].is_constant && old_[id].dtype == DType::f32 && size_of(old_[before_cast(old_, id)].dtype) == 2;
+    return !old_[id].is_constant && old_[id].dtype == DType::f32 &&
+           size_of(old_[before_cast(old_, id)].dtype) == 2;
   }
 
   Id convert(Graph& graph, Id value, Id old_id, const Node& like) const {

@@ -11,9 +11,8 @@ class ConcatHoister {
   explicit ConcatHoister(const Graph& old) : old_(old), reads_(count_reads(old)) {}
 
   Id operator()(Graph& graph, const Node& node, Id old_id) {
-    const auto open = std::ranges::find_if(node.inputs, [&](Id input) {
-      return open_.contains(input) && graph[input].shape == node.shape;
-    });
+    const auto open = std::ranges::find_if(
+        node.inputs, [&](Id input) { return open_.contains(input) && graph[input].shape == node.shape; });
     // Where another input has an epilogue to spare, the node costs nothing as it is.
     const bool is_free = std::ranges::any_of(old_[old_id].inputs, [&](Id input) {
       return can_take_steps(input) && old_[input].shape == node.shape && !hoisted_.contains(input);
@@ -35,7 +34,8 @@ class ConcatHoister {
   /// Whether an epilogue for each part takes no more launches than one kernel after them all.
   bool has_fusable_parts(const Node& concat) const {
     constexpr std::size_t most_parts = 8;
-    if (concat.as<Concat>() == nullptr || concat.is_constant || concat.inputs.size() > most_parts) return false;
+    if (concat.as<Concat>() == nullptr || concat.is_constant || concat.inputs.size() > most_parts)
+      return false;
     const auto needs_kernel = [&](Id id) {
       const bool is_copied_anyway = old_[id].as<Slice>() != nullptr || old_[id].as<Input>() != nullptr;
       return !is_copied_anyway && !can_take_steps(id);
@@ -58,7 +58,8 @@ class ConcatHoister {
     return copy_node(graph, concat);
   }
 
-  static Id piece_of(Graph& graph, Id value, std::size_t axis, i64 start, i64 extent, const std::string& name) {
+  static Id piece_of(Graph& graph, Id value, std::size_t axis, i64 start, i64 extent,
+                     const std::string& name) {
     Slice slice{.start = {}, .step = {}, .shape = graph[value].shape};
     if (slice.shape.empty() || slice.shape[axis] == 1) return value;
     for (std::size_t each = 0; each < slice.shape.size(); ++each) {
@@ -72,7 +73,7 @@ class ConcatHoister {
   const Graph& old_;
   std::vector<std::size_t> reads_;
   std::set<Id> hoisted_;  ///< The old graph's nodes that have become concatenations.
-  std::set<Id> open_;  ///< The new graph's concatenations that their one reader may move before.
+  std::set<Id> open_;     ///< The new graph's concatenations that their one reader may move before.
 };
 
 }  // namespace

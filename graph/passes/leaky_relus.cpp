@@ -1,5 +1,6 @@
 // A residual block that starts with an activation reads `x` and `leaky_relu(x)`, which takes a kernel of its
-// own. If the producer of `x` stores only the second, an epilogue can divide the negative values by the slope.
+// own. If the producer of `x` stores only the second, an epilogue can divide the negative values by the
+// slope.
 #include <map>
 
 #include "graph/passes/matcher.hpp"

@@ -54,7 +54,8 @@ Graph fold_upsampling(const Graph& graph);
 /// Moves permutes and reshapes after pointwise nodes, which can then fuse into their producers.
 Graph sink_views(const Graph& graph);
 
-/// Squares within the reduction, which also keeps the squares in f32: they overflow 16 bits long before their root.
+/// Squares within the reduction, which also keeps the squares in f32: they overflow 16 bits long before their
+/// root.
 Graph match_sums_of_squares(const Graph& graph);
 
 /// Where a value and its leaky ReLU are both needed, stores only the second, from which the first follows.

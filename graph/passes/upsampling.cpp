@@ -12,7 +12,8 @@ bool doubles_pixels(const Graph& graph, const Node& node) {
   for (std::size_t axis = 0; axis < 4; ++axis) {
     const i64 factor = axis < 2 ? 1 : 2;
     if (node.shape[axis] != factor * graph[node.inputs[0]].shape[axis] ||
-        op->divisor[axis] != factor * op->step[axis] || op->offset[axis] < 0 || op->offset[axis] >= op->step[axis])
+        op->divisor[axis] != factor * op->step[axis] || op->offset[axis] < 0 ||
+        op->offset[axis] >= op->step[axis])
       return false;
   }
   return true;

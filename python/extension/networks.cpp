@@ -56,8 +56,9 @@ void add_weight(Network& self, const std::string& name, nb::handle array) {
   self.weight(name, tensor.dtype, tensor.shape, tensor.data);
 }
 
-NetworkPlanOnGpu select_network(const RuntimeOnGpu& on_gpu, const Network& network, const std::string& options,
-                                std::optional<std::size_t> max_workspace, bool deterministic) {
+NetworkPlanOnGpu select_network(const RuntimeOnGpu& on_gpu, const Network& network,
+                                const std::string& options, std::optional<std::size_t> max_workspace,
+                                bool deterministic) {
   return {without_gil(on_gpu.gpu,
                       [&] {
                         return NetworkPlan::select(

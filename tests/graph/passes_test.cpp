@@ -93,8 +93,9 @@ TEST_CASE("a leaky ReLU at the start of a residual block costs no launch, unless
     Builder net;
     const Name x = net.conv(net.input({2, 8, 6, 6}), 8);
     const Name y = net.add("Add", {net.conv(net.add("LeakyRelu", {x}, {{"alpha", slope}}), 8), x});
-    CHECK(launches_to(net, y) == (slope == 0.1 ? Launches{"conv+bias+leaky_relu", "conv+bias+expr"}
-                                               : Launches{"conv+bias", "pointwise+leaky_relu", "conv+bias+residual"}));
+    CHECK(launches_to(net, y) == (slope == 0.1
+                                      ? Launches{"conv+bias+leaky_relu", "conv+bias+expr"}
+                                      : Launches{"conv+bias", "pointwise+leaky_relu", "conv+bias+residual"}));
   }
 }
 
@@ -104,8 +105,9 @@ TEST_CASE("upsampling folds into the filter of a large convolution") {
     const Name x = net.conv(net.input({2, 8, side, side}), 256);
     const Name large = net.add("Resize", {x, "", "", net.ints({2, 256, 2 * side, 2 * side})},
                                {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}});
-    CHECK(launches_to(net, net.conv(large, 256, 3)) == (side == 8 ? Launches{"conv+bias", "pointwise", "conv+bias"}
-                                                                  : Launches{"conv+bias", "conv_transpose+bias"}));
+    CHECK(launches_to(net, net.conv(large, 256, 3)) == (side == 8
+                                                            ? Launches{"conv+bias", "pointwise", "conv+bias"}
+                                                            : Launches{"conv+bias", "conv_transpose+bias"}));
   }
 }
 

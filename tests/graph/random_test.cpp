@@ -50,7 +50,8 @@ KERNEL_TEST("random networks give the same results fused and unfused") {
     INFO("seed ", seed, "\n", graph);
     const NetworkPlan plan = NetworkPlan::select(runtime, network, options);
     std::string launches;
-    for (const Plan& launch : plan.plans()) launches += launch.sku().strategy + launch.problem().to_json() + "\n";
+    for (const Plan& launch : plan.plans())
+      launches += launch.sku().strategy + launch.problem().to_json() + "\n";
     INFO(launches);
     const CheckResult result = check(plan, {}, seed);
     CHECK_MESSAGE(result.passed, result.message);

@@ -66,7 +66,8 @@ TEST_CASE("a tensor's data may be raw or in its type's field, packed or not") {
 }
 
 TEST_CASE("weights point into one buffer, which outlives the file") {
-  const std::string bytes = model(floats("a", {2}, {1, 2}) + floats("b", {2}, {7, 8}) + output("a") + output("b"));
+  const std::string bytes =
+      model(floats("a", {2}, {1, 2}) + floats("b", {2}, {7, 8}) + output("a") + output("b"));
   const Network network = load(bytes);
   const auto data = [&](std::size_t i) { return result_of(network, i).as<graph::Weight>()->data.get(); };
   CHECK(static_cast<std::size_t>(data(1) - data(0)) ==

@@ -102,7 +102,10 @@ def assert_alike(optimized, model, *args, **kwargs):
             wanted = model(*args, **kwargs)
         pairs = zip(got, wanted, strict=True) if isinstance(wanted, list | tuple) else [(got, wanted)]
         for ours, theirs in pairs:
-            assert (ours.dtype, ours.stride()) == (theirs.dtype, theirs.stride()), (ours.stride(), theirs.stride())
+            assert (ours.dtype, ours.stride()) == (theirs.dtype, theirs.stride()), (
+                ours.stride(),
+                theirs.stride(),
+            )
             assert_close(ours, theirs, 2e-5)
 
 

@@ -131,7 +131,10 @@ MODELS = {
     "almost a frozen norm": (almost_a_frozen_norm, (NORM,)),
     "frozen norm changed": (frozen_norm_changed_on_the_way, (NORM,)),
     "reshaped in place": (reshaped_in_place, (RELU,)),
-    "even filter": (lambda self, x: F.conv2d(x, self.a.weight.repeat(1, 1, 2, 2), padding="same").relu(), (RELU,)),
+    "even filter": (
+        lambda self, x: F.conv2d(x, self.a.weight.repeat(1, 1, 2, 2), padding="same").relu(),
+        (RELU,),
+    ),
     "checkpoint": (lambda self, x: checkpoint(self.a, x, use_reentrant=False), ()),
     "inference mode inside": (torch.inference_mode()(basic_block), (NORM, ADD, RELU)),
     "no_grad inside": (torch.no_grad()(basic_block), (NORM, ADD, RELU)),

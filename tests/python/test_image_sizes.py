@@ -81,7 +81,9 @@ def test_a_model(rows):
 
 def test_batches_share_kernels_and_old_plans_are_dropped(monkeypatch):
     monkeypatch.setattr(pytest.importorskip("kstamp.torch._part"), "MOST_PLANS", 2)
-    model = unsettle(nn.Sequential(nn.Conv2d(3, 4, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3)))
+    model = unsettle(
+        nn.Sequential(nn.Conv2d(3, 4, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3))
+    )
     optimized = kt.optimize(model)
     with launches() as launched:
         for batch in (2, 3, 4, 3, 4, 5, 3):

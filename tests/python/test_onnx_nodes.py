@@ -1,8 +1,9 @@
 """ONNX's own node tests, from the installed onnx package, for each operator that docs/onnx.md lists.
 
-Every case must pass, or be refused for a restriction that the page states. All run on a GPU, and a seeded sample
-on the emulator; KSTAMP_EMULATE_NETWORKS=1 runs all of them there too. The "expanded" cases, which spell another
-operator out in these, are only translated: some ask for more precision than their own formulas have in f32.
+Every case must pass, or be refused for a restriction that the page states. All run on a GPU, and a seeded
+sample on the emulator; KSTAMP_EMULATE_NETWORKS=1 runs all of them there too. The "expanded" cases, which
+spell another operator out in these, are only translated: some ask for more precision than their own formulas
+have in f32.
 """
 
 import os
@@ -55,7 +56,7 @@ def nodes_of(graph: Any) -> Iterator[Any]:
 
 
 def collect() -> dict[str, Any]:
-    from onnx.backend.test.case.node import collect_testcases
+    collect_testcases = pytest.importorskip("onnx.backend.test.case.node").collect_testcases
 
     np.random.seed(0)
     with warnings.catch_warnings(), np.errstate(all="ignore"):
@@ -79,7 +80,9 @@ def through_f32(graph: Any, info: Any, is_input: bool) -> None:
     """Makes an input or output f32, with a Cast between it and the value that it was."""
     inner, outer = info.name, info.name + " as f32"
     if is_input:
-        graph.node.insert(0, onnx.helper.make_node("Cast", [outer], [inner], to=info.type.tensor_type.elem_type))
+        graph.node.insert(
+            0, onnx.helper.make_node("Cast", [outer], [inner], to=info.type.tensor_type.elem_type)
+        )
     else:
         graph.node.append(onnx.helper.make_node("Cast", [inner], [outer], to=onnx.TensorProto.FLOAT))
     info.name = outer
@@ -89,15 +92,20 @@ def through_f32(graph: Any, info: Any, is_input: bool) -> None:
 def write_model(case: Any, path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns the inputs and the expected outputs.
 
-    Inputs that are no kernel's floats become initializers. NumPy has no bf16 of its own, and an output must be a
-    float, so such values pass as f32.
+    Inputs that are no kernel's floats become initializers. NumPy has no bf16 of its own, and an output must
+    be a float, so such values pass as f32.
     """
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     graph = model.graph
     for opset in model.opset_import:
         opset.version = max(opset.version, 11)  # A case names the opset in which its operator last changed.
-    constant = {name for node in graph.node for i in CONSTANT_INPUTS.get(node.op_type, ()) for name in node.input[i:][:1]}
+    constant = {
+        name
+        for node in graph.node
+        for i in CONSTANT_INPUTS.get(node.op_type, ())
+        for name in node.input[i:][:1]
+    }
     given, wanted = case.data_sets[0]
     inputs, outputs = {}, {}
     for info, value in zip(graph.input, map(as_array, given), strict=True):
@@ -110,7 +118,9 @@ def write_model(case: Any, path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         if array.dtype.name == "bfloat16":
             through_f32(graph, info, is_input=True)
             array = array.astype(np.float32)
-        info.type.tensor_type.shape.CopyFrom(onnx.helper.make_tensor_type_proto(0, array.shape).tensor_type.shape)
+        info.type.tensor_type.shape.CopyFrom(
+            onnx.helper.make_tensor_type_proto(0, array.shape).tensor_type.shape
+        )
         inputs[info.name] = array
     for info, value in zip(graph.output, map(as_array, wanted), strict=True):
         if info.type.HasField("tensor_type") and np.asarray(value).dtype.name not in ("float32", "float16"):
@@ -160,18 +170,24 @@ def test_each_case_is_translated_or_meets_a_restriction(tmp_path: Path) -> None:
 @pytest.mark.parametrize("name", cases_to_run())
 def test_node(name: str, runtime: Any, tmp_path: Path) -> None:
     case = CASES[name]
-    if name == "test_resize_downsample_scales_linear_align_corners" and Version(onnx.__version__) < Version("1.24"):
+    if name == "test_resize_downsample_scales_linear_align_corners" and Version(onnx.__version__) < Version(
+        "1.24"
+    ):
         pytest.skip("before 1.24, onnx's reference aligned the corners to a fractional size")
     inputs, outputs = write_model(case, tmp_path / "model.onnx")
     network = translate(tmp_path / "model.onnx")
     if network is None:
         pytest.skip("docs/onnx.md states a restriction")
     read = {name for node in nodes_of(onnx.load(tmp_path / "model.onnx").graph) for name in node.input}
-    results = runtime.select(network).evaluate({name: array for name, array in inputs.items() if name in read})
+    results = runtime.select(network).evaluate(
+        {name: array for name, array in inputs.items() if name in read}
+    )
     assert set(results) == set(outputs)
     for output, value in outputs.items():
         expected = np.asarray(value)
         assert results[output].shape == expected.shape
         # As in ONNX's own runner, bf16 is allowed two units in its last place.
         rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
-        np.testing.assert_allclose(results[output], expected.astype(results[output].dtype), rtol=rtol, atol=case.atol)
+        np.testing.assert_allclose(
+            results[output], expected.astype(results[output].dtype), rtol=rtol, atol=case.atol
+        )

@@ -42,7 +42,9 @@ def x():
 def chain(blocks=7):
     """Long enough for its inner launches to become a CUDA graph."""
     torch.manual_seed(0)
-    layers = [layer for _ in range(blocks) for layer in (nn.Conv2d(4, 4, 3, 1, 1), nn.BatchNorm2d(4), nn.Tanh())]
+    layers = [
+        layer for _ in range(blocks) for layer in (nn.Conv2d(4, 4, 3, 1, 1), nn.BatchNorm2d(4), nn.Tanh())
+    ]
     return unsettle(nn.Sequential(*layers))
 
 
@@ -221,7 +223,8 @@ def test_the_tf32_settings_are_read_in_each_call(x):
 
 
 @pytest.mark.parametrize(
-    "freeze", [lambda model: kt.optimize(model, freeze=True), lambda model: compiled(model, options={"freeze": True})]
+    "freeze",
+    [lambda model: kt.optimize(model, freeze=True), lambda model: compiled(model, options={"freeze": True})],
 )
 def test_frozen_weights_are_laid_out_once(freeze, x):
     model = chain(1)

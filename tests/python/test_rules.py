@@ -1,4 +1,4 @@
-"""Each op that the back end translates gives PyTorch's result, shape and strides, with nothing left to PyTorch."""
+"""Each op that the back end translates runs in kstamp, and gives PyTorch's result, shape and strides."""
 
 import pytest
 from model_support import (
@@ -31,11 +31,20 @@ OPS = {
         (y * y + 1).rsqrt() + (y * y + 1).reciprocal() + (y * y + 1).log() + y.abs().sqrt().log1p(),
     ],
     "binary": lambda self, y: [
-        torch.sub(y, y[:1], alpha=3) + (1 - y) + torch.rsub(y, y[:, :1], alpha=2) + y / (y.abs() + 1) + 2 / (y + 9),
-        torch.maximum(y, y.flip(1)) + torch.minimum(y, y.flip(0, -1)) + torch.addcmul(y, y, y[..., :1], value=2),
+        torch.sub(y, y[:1], alpha=3)
+        + (1 - y)
+        + torch.rsub(y, y[:, :1], alpha=2)
+        + y / (y.abs() + 1)
+        + 2 / (y + 9),
+        torch.maximum(y, y.flip(1))
+        + torch.minimum(y, y.flip(0, -1))
+        + torch.addcmul(y, y, y[..., :1], value=2),
         F.prelu(y, self.bn.weight) + y.clamp(min=-0.1) + y.clamp(-0.2, 0.3) + y.clamp_max(0.1),
     ],
-    "in place": lambda _, y: [y.clone().mul_(2).add_(y).sigmoid_().clamp_(0.3, 0.6), F.silu(y * 2, inplace=True)],
+    "in place": lambda _, y: [
+        y.clone().mul_(2).add_(y).sigmoid_().clamp_(0.3, 0.6),
+        F.silu(y * 2, inplace=True),
+    ],
     "views": lambda _, y: [
         y[:, 1:, -4:-1:2, 3] * 2,
         y.transpose(1, -1).flatten(1, 2).unsqueeze(0).expand(3, -1, -1, -1) + 1,
@@ -43,7 +52,11 @@ OPS = {
         torch.cat(y.split([1, 3], 1)[::-1] + y.chunk(3, -3), 1),
         y.sum((0, 1)).t() * 2,
     ],
-    "shuffles": lambda _, y: [F.pixel_shuffle(y, 2), F.pixel_unshuffle(y[:, :, 1:], 2), F.channel_shuffle(y, 2)],
+    "shuffles": lambda _, y: [
+        F.pixel_shuffle(y, 2),
+        F.pixel_unshuffle(y[:, :, 1:], 2),
+        F.channel_shuffle(y, 2),
+    ],
     "padding": lambda _, y: [
         F.pad(y, (1, -2, 0, 3, 1, 0), value=0.5),
         F.pad(y, (2, 1, 0, 3), "reflect"),
@@ -81,7 +94,11 @@ OPS = {
         y.amin(1, keepdim=True) + y.sum(),
         y.softmax(1) + y.log_softmax(-1),
     ],
-    "linear": lambda self, y: [self.fc(y).relu(), self.fc(y[0, 0, 0]), F.linear(y.mean(1), self.fc.weight[1:])],
+    "linear": lambda self, y: [
+        self.fc(y).relu(),
+        self.fc(y[0, 0, 0]),
+        F.linear(y.mean(1), self.fc.weight[1:]),
+    ],
 }
 
 

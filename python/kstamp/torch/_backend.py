@@ -51,7 +51,9 @@ class _Runner:
         self._convolutions = [ConvolutionRun(_module_path(node), steps) for node, _, steps in known]
         # A graph with no convolution is told from another model's by any parameter.
         parameters = [value for value in inputs if isinstance(value, torch.nn.Parameter)]
-        self._watched = [places[id(weight)] for weight in [weight for _, weight, _ in known] or parameters[:1]]
+        self._watched = [
+            places[id(weight)] for weight in [weight for _, weight, _ in known] or parameters[:1]
+        ]
 
     def __call__(self, arguments: Sequence[Any], sizes: Callable[[], Sizes]) -> Any:
         weights = [weakref.ref(arguments[place]) for place in self._watched]
@@ -76,7 +78,9 @@ class _CompiledGraph:
         self._size_places = [place for place, node in enumerate(nodes) if is_size_input(node)]
         self._inner = swap_inner_convolutions(module)
         names = [name_of(node) for node in nodes if node.op == "call_function"]
-        self._trace = Trace(module.graph) if any(word in name for name in names for word in IMAGE_OPS) else None
+        self._trace = (
+            Trace(module.graph) if any(word in name for name in names for word in IMAGE_OPS) else None
+        )
         self._runners: dict[bool | None, _Runner] = {}
         self._by_numbers: dict[tuple[int, ...], _Runner] = {}
         self._image_sizes: set[tuple[int, ...]] = set()
@@ -91,7 +95,9 @@ class _CompiledGraph:
         return runner(arguments, functools.partial(self._sizes, numbers))
 
     def _sizes(self, numbers: Sequence[int]) -> Sizes:
-        return Sizes([(self._inputs[place], value) for place, value in zip(self._size_places, numbers, strict=True)])
+        return Sizes(
+            [(self._inputs[place], value) for place, value in zip(self._size_places, numbers, strict=True)]
+        )
 
     def _runner(self, shares_kernels: bool | None) -> _Runner:
         """None stands for a graph with no parts."""
@@ -139,7 +145,10 @@ def _is_training_norm(node: fx.Node) -> bool:
 
 
 def compile_graph(
-    module: fx.GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None, **settings: Any
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    **settings: Any,
 ) -> Callable[..., Any]:
     """What `torch.compile(model, backend="kstamp")` calls for each graph."""
     if settings:
@@ -163,6 +172,10 @@ def compile_graph(
         )
     compiled = _CompiledGraph(module, freezes)
     lowering = compiled.usual.lowering
-    if not lowering.parts and not lowering.drop_ins and any(op.reason == OFF_THE_GPU for op in compiled.usual.left):
+    if (
+        not lowering.parts
+        and not lowering.drop_ins
+        and any(op.reason == OFF_THE_GPU for op in compiled.usual.left)
+    ):
         warnings.warn("kstamp: the model is not on a GPU, so it runs in PyTorch", stacklevel=1)
     return compiled

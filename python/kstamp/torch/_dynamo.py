@@ -97,13 +97,15 @@ def guard_methods() -> None:
 
 
 def guard_tensors_at_once() -> None:
-    """Lets Dynamo skip the guards of modules whose dictionaries are unchanged, which is most of a call's time.
+    """Lets Dynamo skip the guards of modules whose dictionaries are unchanged, most of a call's time.
 
     It then misses a tensor that changes its type, shape or `requires_grad` in place, so one guard checks all.
     """
     tracked = InstructionTranslator.current_tx().output.tracked_fakes
     fakes = {each.source: each.fake for each in tracked if isinstance(each.fake, Tensor)}
-    if not all(type(fake) is FakeTensor and fake.layout == strided and not fake.is_nested for fake in fakes.values()):
+    if not all(
+        type(fake) is FakeTensor and fake.layout == strided and not fake.is_nested for fake in fakes.values()
+    ):
         return
 
     def fixed(sizes: Sequence[Any]) -> list[int | None]:

@@ -74,7 +74,7 @@ def swap_inner_convolutions(module: fx.GraphModule) -> list[Convolution]:
 
 def _fused_convolutions(segment: Segment, launches: Sequence[tuple[str, list[str]]]) -> Iterator[Convolution]:
     rows = [(json.loads(row), nodes) for row, nodes in launches]
-    steps_by_node = {}
+    steps_by_node: dict[str, tuple[str, ...]] = {}
     for row, nodes in rows:
         if row["op"] in ("conv", "conv_transpose"):
             names = [step if isinstance(step, str) else next(iter(step)) for step in row.get("epilogue", [])]
@@ -184,7 +184,9 @@ class Lowering:
         for node in reversed(segment.calls):
             if node in needed and not self._is_returned(segment, node):
                 needed.update(node.all_input_nodes)
-        outputs = [self._calls[n].result for n in segment.calls if n in needed and self._is_returned(segment, n)]
+        outputs = [
+            self._calls[n].result for n in segment.calls if n in needed and self._is_returned(segment, n)
+        ]
         if not outputs:
             return
         self._outputs[segment] = list(dict.fromkeys(outputs))
@@ -193,7 +195,9 @@ class Lowering:
         try:
             self.convolutions += _fused_convolutions(segment, part.schedule(None))
         except (Refusal, Error) as error:
-            self._reasons |= dict.fromkeys(segment.calls, f"its part cannot be compiled: {' '.join(str(error).split())}")
+            self._reasons |= dict.fromkeys(
+                segment.calls, f"its part cannot be compiled: {' '.join(str(error).split())}"
+            )
             return
         self.parts[segment] = part
         wanted.update(value.node for value in segment.inputs)

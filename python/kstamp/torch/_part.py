@@ -73,8 +73,8 @@ class Part:
         return [extent for value in values for extent in value.shape[1:] if not isinstance(extent, int)]
 
     def schedule(self, numbers: Numbers | None) -> list[tuple[str, list[str]]]:
-        """Each launch's row and nodes, for tensors that lie as traced. With no `numbers`, at the traced sizes."""
-        sizes = Sizes(numbers and list(zip(self._symbols, numbers, strict=True)))
+        """Each launch's row and nodes, for tensors that lie as traced. None stands for the traced sizes."""
+        sizes = Sizes(None if numbers is None else list(zip(self._symbols, numbers, strict=True)))
         layouts = [memory_layout(0, sizes(v.shape), sizes(v.strides)) for v in self._segment.inputs]
         graph, options = self._translate(sizes, layouts, bool(self._frozen))
         return graph.schedule(options)
@@ -128,14 +128,20 @@ class Part:
         sizes = Sizes(list(zip(self._symbols, numbers, strict=False)))
         for tensor, value in zip(tensors, self._segment.inputs, strict=True):
             # Another library's op may not return what its fake kernel did.
-            if (tensor.dtype, list(tensor.shape), tensor.device) != (value.dtype, sizes(value.shape), self.device):
+            if (tensor.dtype, list(tensor.shape), tensor.device) != (
+                value.dtype,
+                sizes(value.shape),
+                self.device,
+            ):
                 raise RuntimeError(
-                    f"kstamp: {value.node} gave {tensor.dtype} {list(tensor.shape)} on {tensor.device}, but was "
-                    f"traced as {value.dtype} {sizes(value.shape)} on {self.device}"
+                    f"kstamp: {value.node} gave {tensor.dtype} {list(tensor.shape)} on {tensor.device}, "
+                    f"but was traced as {value.dtype} {sizes(value.shape)} on {self.device}"
                 )
         layouts = [memory_layout(tensor.data_ptr(), tensor.shape, tensor.stride()) for tensor in tensors]
         makers = [
-            functools.partial(torch.empty_strided, sizes(v.shape), sizes(v.strides), dtype=v.dtype, device=v.device)
+            functools.partial(
+                torch.empty_strided, sizes(v.shape), sizes(v.strides), dtype=v.dtype, device=v.device
+            )
             for v in self._outputs
         ]
         # A frozen plan is found by its weights' addresses, so no other tensor may come to lie there.

@@ -1,7 +1,8 @@
 """Cuts Dynamo's graph into the parts that kstamp compiles, and the calls that stay with PyTorch.
 
-A part gathers calls in program order, and runs just before the first other call that reads one of its results,
-writes to any tensor or is a barrier. So no write moves past a read, and PyTorch's calls keep their order.
+A part gathers calls in program order, and runs just before the first other call that reads one of its
+results, writes to any tensor or is a barrier. So no write moves past a read, and PyTorch's calls keep their
+order.
 """
 
 from dataclasses import dataclass, field
@@ -83,8 +84,15 @@ class Partition:
                 raise Refusal("it returns more than kstamp computes, such as a pool's indices")
             if any(value.device != (segment.device or value.device) for value in results):
                 raise Refusal("it runs on another GPU than the ops before it")
-            made = {v.storage for op in call.ops if not op.is_view and not op.written for v in values_in(op.result)}
-            if call.launches and not (isinstance(call.result, Value) and call.result.storage in made | self._storages):
+            made = {
+                v.storage
+                for op in call.ops
+                if not op.is_view and not op.written
+                for v in values_in(op.result)
+            }
+            if call.launches and not (
+                isinstance(call.result, Value) and call.result.storage in made | self._storages
+            ):
                 raise Refusal("it updates a tensor from outside the part, or returns several")
             for target in call.written:
                 if target.node is not None and target is not call.result:

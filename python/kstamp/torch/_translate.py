@@ -1,4 +1,4 @@
-"""From traced ATen ops to the C++ graph, for one set of sizes. It only translates: the graph's passes fuse."""
+"""From traced ATen ops to the C++ graph, for one set of sizes. Fusion is left to the graph's passes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -63,7 +63,12 @@ class Sizes:
 
 def is_frozen(value: Value) -> bool:
     """Whether `freeze` makes its promise of it."""
-    return value.is_weight and not value.is_rewritten and value.node is not None and value.node.op == "placeholder"
+    return (
+        value.is_weight
+        and not value.is_rewritten
+        and value.node is not None
+        and value.node.op == "placeholder"
+    )
 
 
 class Translator:

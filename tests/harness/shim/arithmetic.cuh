@@ -24,7 +24,7 @@ KSTAMP_BINARY(atan2) KSTAMP_BINARY(hypot) KSTAMP_BINARY(nextafter)
 #undef KSTAMP_UNARY
 #undef KSTAMP_BINARY
 
-                                extern "C" {
+                                    extern "C" {
   double fma(double, double, double);
   float fmaf(float, float, float);
   double ldexp(double, int);

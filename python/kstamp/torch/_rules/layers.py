@@ -46,7 +46,9 @@ def _affine(t: Translator, x: int, dtype: torch.dtype, scale: int | None, shift:
 
 def _channel_affine(t: Translator, op: AtenOp, x: int) -> int:
     like = values_in(op.result)[0]
-    vectors = (op.arguments[name] and _per_channel(t, op.arguments[name], like) for name in ("weight", "bias"))
+    vectors = (
+        op.arguments[name] and _per_channel(t, op.arguments[name], like) for name in ("weight", "bias")
+    )
     return _affine(t, x, like.dtype, *vectors)
 
 
@@ -59,7 +61,9 @@ def _convolution(t: Translator, op: AtenOp) -> int:
     groups = t.sizes(given["groups"])
     if given["transposed"]:
         need_fixed_sizes(t)
-        y = t.graph.conv_transpose(x, weight, window, _per_axis(t, given["output_padding"], len(kernel)), groups)
+        y = t.graph.conv_transpose(
+            x, weight, window, _per_axis(t, given["output_padding"], len(kernel)), groups
+        )
     else:
         y = t.graph.conv(x, weight, window, groups)
     return _affine(t, y, op.result.dtype, None, given["bias"] and _per_channel(t, given["bias"], op.result))
@@ -84,22 +88,37 @@ def _linear(t: Translator, op: AtenOp) -> int:
     return t.graph.reshape(y, t.shape(op.result))
 
 
-@rule(*(f"{kind}{rank}d{end}" for kind, end in (("max_pool", "_with_indices"), ("avg_pool", "")) for rank in (2, 3)))
+@rule(
+    *(
+        f"{kind}{rank}d{end}"
+        for kind, end in (("max_pool", "_with_indices"), ("avg_pool", ""))
+        for rank in (2, 3)
+    )
+)
 def _pool(t: Translator, op: AtenOp) -> int:
     given, is_max, rank = op.arguments, "max" in op.name, 2 if "2d" in op.name else 3
     if not is_max:
         need_fixed_sizes(t)
     if given.get("divisor_override") is not None:
         raise Refusal("kstamp has no divisor_override")
-    lists = (given["kernel_size"], given["stride"] or given["kernel_size"], given["padding"], given.get("dilation", [1]))
+    lists = (
+        given["kernel_size"],
+        given["stride"] or given["kernel_size"],
+        given["padding"],
+        given.get("dilation", [1]),
+    )
     window = [_per_axis(t, values, rank) for values in lists]
-    return t.graph.pool(t[given["self"]], is_max, window, given["ceil_mode"], given.get("count_include_pad", True))
+    return t.graph.pool(
+        t[given["self"]], is_max, window, given["ceil_mode"], given.get("count_include_pad", True)
+    )
 
 
 @rule("_adaptive_avg_pool2d", "_adaptive_avg_pool3d", "adaptive_max_pool2d", "adaptive_max_pool3d")
 def _adaptive_pool(t: Translator, op: AtenOp) -> int:
     need_fixed_sizes(t)
-    return t.graph.adaptive_pool(t[op.arguments["self"]], "max" in op.name, t.sizes(op.arguments["output_size"]))
+    return t.graph.adaptive_pool(
+        t[op.arguments["self"]], "max" in op.name, t.sizes(op.arguments["output_size"])
+    )
 
 
 def _eps(op: AtenOp) -> float:
@@ -124,7 +143,8 @@ def _batch_norm(t: Translator, op: AtenOp) -> int:
     wide = accumulator_of(x.dtype)
     if {vector.dtype for vector in vectors if vector} not in ({x.dtype}, {wide}):
         raise Refusal("its operands differ in type")
-    gamma, beta, mean, variance = (vector and _per_channel(t, vector, x) for vector in vectors)
+    gamma, beta = (vector and _per_channel(t, vector, x) for vector in vectors[:2])
+    mean, variance = (_per_channel(t, given[name], x) for name in ("running_mean", "running_var"))
     if gamma is not None and beta is not None:
         return t.pointwise("batch_norm", x.dtype, t[x], gamma, beta, mean, variance, t[_eps(op)])
     root = t.pointwise("sqrt", wide, t.pointwise("add", wide, variance, t[_eps(op)]))

@@ -7,8 +7,36 @@ from kstamp.torch._aten import AtenOp, Value
 from kstamp.torch._translate import NO_KERNEL, Refusal, Translator, number, rule
 
 _UNARY = (
-    *("neg", "abs", "floor", "ceil", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "asin", "acos"),
-    *("atan", "sinh", "cosh", "asinh", "acosh", "atanh", "erf", "tanh", "relu", "sigmoid", "silu", "hardswish"),
+    *(
+        "neg",
+        "abs",
+        "floor",
+        "ceil",
+        "sqrt",
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+    ),
+    *(
+        "atan",
+        "sinh",
+        "cosh",
+        "asinh",
+        "acosh",
+        "atanh",
+        "erf",
+        "tanh",
+        "relu",
+        "sigmoid",
+        "silu",
+        "hardswish",
+    ),
     "mish",
 )
 _BINARY = {"maximum": "max", "minimum": "min", "_prelu_kernel": "prelu", "mul": "mul", "div": "div"}

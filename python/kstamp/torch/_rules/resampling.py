@@ -72,15 +72,21 @@ def _interpolate(t: Translator, op: AtenOp) -> int:
 
     x = t.pointwise("identity", op.result.dtype, t[given["input"]])
     if mode in ("nearest", "nearest-exact"):
-        maps = [_nearest_map(*pair, ratio, mode != "nearest") for pair, ratio in zip(extents, ratios, strict=True)]
+        maps = [
+            _nearest_map(*pair, ratio, mode != "nearest") for pair, ratio in zip(extents, ratios, strict=True)
+        ]
         step, offset, divisor = zip((1, 0, 1), (1, 0, 1), *maps, strict=True)
         inside = all(((n - 1) * s + o) // d < m for (m, n), (s, o, d) in zip(extents, maps, strict=True))
-        return t.graph.resample(x, shape, step, offset, divisor, 0 if inside else _BORDERS.index("replication"), 0)
+        return t.graph.resample(
+            x, shape, step, offset, divisor, 0 if inside else _BORDERS.index("replication"), 0
+        )
     need_fixed_sizes(t)
     if mode == "area":
         return t.graph.adaptive_pool(x, False, shape[2:])
     if not mode.endswith("linear") or given["antialias"]:
         raise Refusal("kstamp has no cubic or antialiased interpolation")
-    maps = [_linear_map(*pair, r, bool(given["align_corners"])) for pair, r in zip(extents, ratios, strict=True)]
+    maps = [
+        _linear_map(*pair, r, bool(given["align_corners"])) for pair, r in zip(extents, ratios, strict=True)
+    ]
     step, offset, divisor = zip(*maps, strict=True)
     return t.graph.resize(x, shape[2:], step, offset, divisor)
