@@ -189,8 +189,11 @@ void add_show(CLI::App& app, Exit& exit) {
   add_records(command, options.records);
   CLI::Option* source = command.add_flag("--source", options.source, "Print the stamped CUDA source instead");
   CLI::Option* ptx = command.add_flag("--ptx", options.ptx, "Print the PTX instead")->excludes(source);
+  CLI::Option* sass =
+      command.add_flag("--sass", options.sass, "Print the machine code instead; needs nvdisasm")
+          ->excludes(source, ptx);
   command.add_flag("--rows", options.rows, "Print the workload rows instead, and compile nothing")
-      ->excludes(source, ptx, "--strategy");
+      ->excludes(source, ptx, sass, "--strategy");
 }
 
 void add_doctor(CLI::App& app, Exit& exit) {

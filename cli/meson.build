@@ -1,6 +1,7 @@
 command_sources = files(
   'cache.cpp',
   'cache_records.cpp',
+  'disassemble.cpp',
   'doctor.cpp',
   'gentle_stop.cpp',
   'models.cpp',

@@ -4,6 +4,7 @@
 
 #include "base/json.hpp"
 #include "base/printable.hpp"
+#include "cli/disassemble.hpp"
 #include "cli/options.hpp"
 #include "cli/rows.hpp"
 #include "cli/show_network.hpp"
@@ -66,11 +67,11 @@ void print_summary(const WorkloadRow& row, const Plan& plan) {
   }
 }
 
-/// The heading is a comment in both languages, so one kernel's output can go straight to a compiler.
-void print_code(const WorkloadRow& row, const Plan& plan, bool ptx) {
+/// The heading is a comment in each language, so one kernel's output can go straight to a compiler.
+void print_code(const WorkloadRow& row, const Plan& plan, const ShowOptions& options) {
   const std::vector<KernelInfo> kernels = plan.kernels();
   for (std::size_t i = 0; i < kernels.size(); ++i) {
-    std::string code = ptx ? plan.ptx(i) : plan.source(i);
+    std::string code = options.sass ? disassemble(plan.cubin(i)) : options.ptx ? plan.ptx(i) : plan.source(i);
     // A compiler takes these for white space, but would refuse the escapes that `print` makes of them.
     std::replace_if(
         code.begin(), code.end(), [](char c) { return c == '\r' || c == '\f' || c == '\v'; }, ' ');
@@ -92,7 +93,7 @@ Exit show(const ShowOptions& options) {
     return Exit::done;
   }
   // For its code a network is a list of rows, like any other file.
-  const bool shows_code = options.source || options.ptx;
+  const bool shows_code = options.source || options.ptx || options.sass;
   std::vector<std::string> files = options.files;
   const std::vector<Model> models =
       shows_code ? std::vector<Model>()
@@ -108,7 +109,7 @@ Exit show(const ShowOptions& options) {
     if (error) {
       exit = std::max(exit, tell_failure(rows[i], *error));
     } else if (shows_code) {
-      print_code(rows[i], plan.value(), options.ptx);
+      print_code(rows[i], plan.value(), options);
     } else {
       print_summary(rows[i], plan.value());
     }

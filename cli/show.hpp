@@ -17,6 +17,7 @@ struct ShowOptions {
   std::string strategy{};  ///< Overrides each row's.
   bool source = false;
   bool ptx = false;
+  bool sass = false;
   bool rows = false;
 };
 

@@ -59,7 +59,8 @@ void check_load(cu::Result result, const std::string& entry) {
 cu::Handle load_once(const Binary& binary, const std::string& entry) {
   struct Loaded {
     std::mutex mutex;
-    cu::Handle kernel = nullptr;
+    cu::Handle library = nullptr;
+    std::map<std::string, cu::Handle> kernels;
   };
   static std::mutex table_mutex;
   static auto& table = *new std::map<Digest, Loaded>;
@@ -69,14 +70,16 @@ cu::Handle load_once(const Binary& binary, const std::string& entry) {
     return table[binary.key];
   }();
   const std::lock_guard lock(loaded.mutex);
-  if (loaded.kernel == nullptr) {
+  const cu::Driver& api = cu::driver();
+  if (loaded.library == nullptr) {
     cu::Handle library = nullptr;
-    const cu::Driver& api = cu::driver();
     check_load(api.cuLibraryLoadData(&library, binary.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
                entry);
-    check_load(api.cuLibraryGetKernel(&loaded.kernel, library, entry.c_str()), entry);
+    loaded.library = library;
   }
-  return loaded.kernel;
+  cu::Handle& kernel = loaded.kernels[entry];
+  if (kernel == nullptr) check_load(api.cuLibraryGetKernel(&kernel, loaded.library, entry.c_str()), entry);
+  return kernel;
 }
 
 class GpuKernel final : public Kernel {

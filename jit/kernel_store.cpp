@@ -1,5 +1,6 @@
 #include "jit/kernel_store.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <chrono>
 #include <condition_variable>
@@ -49,6 +50,39 @@ int note(std::string_view notes, std::string_view label) {
   int value = 0;
   if (at != std::string_view::npos) std::from_chars(&notes[at] + label.size(), notes.end(), value);
   return value;
+}
+
+std::string notes_on(const EntryReport& entry) {
+  return text("registers={} shared={} spills={}{}", entry.registers, entry.static_shared_bytes,
+              entry.spill_bytes, entry.interface.to_notes());
+}
+
+void read_entry_notes(Binary& binary, std::string_view notes) {
+  binary.registers = note(notes, "registers=");
+  binary.static_shared_bytes = note(notes, "shared=");
+  binary.spill_bytes = note(notes, "spills=");
+  binary.interface = Interface::from_notes(notes);
+}
+
+/// `notes` has a line for each entry.
+BinaryPointer make_binary(std::string cubin, const Digest& key, std::string_view notes) {
+  Binary binary{std::move(cubin), key};
+  const std::size_t end = notes.find('\n');
+  read_entry_notes(binary, notes.substr(0, end));
+  if (end != std::string_view::npos) {
+    for (const std::string_view line : split(notes, '\n')) binary.entry_notes.emplace_back(line);
+  }
+  return std::make_shared<const Binary>(std::move(binary));
+}
+
+/// The binary as the spec's own entry sees it.
+BinaryPointer for_entry(BinaryPointer binary, const KernelSpec& spec) {
+  const auto place =
+      static_cast<std::size_t>(std::ranges::find(spec.entries, spec.entry) - spec.entries.begin());
+  if (!binary || place == 0) return binary;
+  auto own = std::make_shared<Binary>(*binary);
+  read_entry_notes(*own, binary->entry_notes.at(place));
+  return own;
 }
 
 OnMiss on_miss_from_environment() {
@@ -124,13 +158,9 @@ struct KernelStore::State {
       too_new = made_by;
       return nullptr;
     }
-    auto binary = std::make_shared<Binary>();
-    binary->key = request.key;
-    binary->registers = note(lookup.notes(), "registers=");
-    binary->static_shared_bytes = note(lookup.notes(), "shared=");
-    binary->spill_bytes = note(lookup.notes(), "spills=");
-    binary->interface = Interface::from_notes(lookup.notes());
-    binary->cubin = std::move(lookup.bytes.erase(0, lookup.payload_at));
+    const std::string notes(lookup.notes());
+    BinaryPointer binary =
+        make_binary(std::move(lookup.bytes.erase(0, lookup.payload_at)), request.key, notes);
     {
       const std::lock_guard lock(mutex);
       memory.keep(binary, true);
@@ -236,13 +266,10 @@ struct KernelStore::State {
     const auto start = std::chrono::steady_clock::now();
     Compiled made = compiler.cubin(request.spec, request.architecture);
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-    auto binary =
-        std::make_shared<const Binary>(Binary{std::move(made.cubin), request.key, made.registers,
-                                              made.static_shared_bytes, made.spill_bytes, made.interface});
+    std::string notes = text("nvrtc={} {}", compiler.version(), notes_on(made));
+    for (const EntryReport& entry : made.later_entries) notes += '\n' + notes_on(entry);
+    BinaryPointer binary = make_binary(std::move(made.cubin), request.key, notes);
 
-    const std::string notes =
-        text("nvrtc={} registers={} shared={} spills={}{}", compiler.version(), made.registers,
-             made.static_shared_bytes, made.spill_bytes, made.interface.to_notes());
     std::uint64_t evicted = 0;
     const bool on_disk = try_to_write([&](const cache::Folder& folder) {
       const std::string bytes = cache::encode({name, request.words, notes, binary->cubin});
@@ -306,13 +333,13 @@ KernelStore::~KernelStore() = default;
 
 std::shared_ptr<const Binary> KernelStore::get(const KernelSpec& spec, const std::string& architecture) {
   const Request request(spec, architecture);
-  if (BinaryPointer binary = state_->find(request)) return binary;
+  if (BinaryPointer binary = state_->find(request)) return for_entry(std::move(binary), spec);
   if (state_->on_miss != OnMiss::compile || !state_->nvrtc) state_->refuse(request);
-  return state_->build_once(request);
+  return for_entry(state_->build_once(request), spec);
 }
 
 std::shared_ptr<const Binary> KernelStore::find(const KernelSpec& spec, const std::string& architecture) {
-  return state_->find(Request(spec, architecture));
+  return for_entry(state_->find(Request(spec, architecture)), spec);
 }
 
 void KernelStore::adopt(const std::shared_ptr<const Binary>& binary) {

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "jit/interface.hpp"
 #include "jit/stamp.hpp"
@@ -23,6 +24,8 @@ struct Binary {
   int static_shared_bytes = 0;
   int spill_bytes = 0;
   Interface interface {};
+  /// Where the cubin has several entries, the notes on each. The fields above are those of one.
+  std::vector<std::string> entry_notes{};
 };
 
 /// Safe from many threads.

@@ -2,12 +2,14 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <map>
 #include <mutex>
 
 #include "base/text.hpp"
+#include "jit/source_lines.hpp"
 #include "jit/stalls.hpp"
 
 namespace kstamp::jit {
@@ -23,6 +25,19 @@ void load_builtins_beside(const std::string& path, const std::string& version) {
     const std::string builtins = text("{}libnvrtc-builtins{}.so.{}", folder, flavour, version);
     if (dlopen(builtins.c_str(), RTLD_LAZY | RTLD_LOCAL) != nullptr) return;
   }
+}
+
+bool is_dialect(std::string_view option) {
+  return option.starts_with("-std=") || option.starts_with("--std=");
+}
+
+/// Whether the compiler's log says that a header of the C++ library is missing, as `type_traits`.
+bool misses_cpp_header(std::string_view log) {
+  constexpr std::string_view words = "open source file \"";
+  const std::size_t at = log.find(words);
+  if (at == std::string_view::npos) return false;
+  const std::string_view rest = log.substr(at + words.size());
+  return is_identifier(rest.substr(0, rest.find('"')));
 }
 
 /// The number that stands just before the first `words` in `report`, or 0.
@@ -105,10 +120,10 @@ class Nvrtc::Program {
   }
 
   /// The entry's name in the cubin.
-  std::string symbol() const {
+  std::string symbol(const std::string& entry) const {
     const char* lowered = nullptr;
-    if (spec_.source->user) api_.lowered_name(handle_.get(), spec_.entry.c_str(), &lowered);
-    return lowered != nullptr ? lowered : spec_.entry;
+    if (spec_.source->user) api_.lowered_name(handle_.get(), entry.c_str(), &lowered);
+    return lowered != nullptr ? lowered : entry;
   }
   std::string cubin() const { return output(api_.cubin_size, api_.cubin); }
   std::string ptx() const { return output(api_.ptx_size, api_.ptx).c_str(); }
@@ -135,14 +150,20 @@ class Nvrtc::Program {
     int status = api_.create(&handle, stamped.main.c_str(), name.c_str(), static_cast<int>(names.size()),
                              texts.data(), names.data());
     handle_.reset(handle);
-    if (status == 0 && spec_.source->user) status = api_.add_name(handle, spec_.entry.c_str());
+    for (const std::string& entry : spec_.compiled_entries()) {
+      if (status == 0 && spec_.source->user) status = api_.add_name(handle, entry.c_str());
+    }
     if (status != 0) fail(ErrorKind::compile_failed, "NVRTC refused {}: {}", name, api_.error_string(status));
   }
 
   int compile(const Stamped& stamped, const std::string& architecture, bool is_minimal) {
     create(stamped);
     std::vector<std::string> options{"--gpu-architecture=" + architecture};
-    options.insert(options.end(), std::begin(common_options), std::end(common_options));
+    const bool has_own_dialect = std::ranges::any_of(spec_.options, is_dialect);
+    for (const std::string_view option : common_options) {
+      if (!has_own_dialect || !is_dialect(option)) options.emplace_back(option);
+    }
+    options.insert(options.end(), spec_.options.begin(), spec_.options.end());
     const std::optional<UserTraits>& user = spec_.source->user;
     if (user) {
       // Every include of the user's is in angle brackets by now, and the toolkit's must find their
@@ -172,7 +193,12 @@ class Nvrtc::Program {
       return text(
           "The entry {:?} names no single __global__ function. Write it as C++ would, with its namespace and "
           "template arguments.\n",
-          spec_.entry);
+          spec_.entries.empty() ? spec_.entry : join(spec_.entries, " or "));
+    }
+    if (misses_cpp_header(said)) {
+      return "NVRTC has no C++ standard library. Include <cuda/std/...> in its place, as "
+             "<cuda/std/type_traits>, "
+             "and write cuda::std:: for std::.\n";
     }
     if (!user->toolkit.is_lacking || said.find("open source file") == std::string::npos) return {};
     return "If the missing header is the CUDA toolkit's, install the toolkit or NVIDIA's runtime and CCCL "
@@ -247,27 +273,31 @@ std::string Nvrtc::version() const { return text("{}.{}", api_->major, api_->min
 
 Compiled Nvrtc::cubin(const KernelSpec& spec, const std::string& architecture) const {
   const Program program(*api_, spec, architecture);
-  Compiled compiled{.cubin = program.cubin(), .log = program.log()};
+  Compiled compiled{{}, program.cubin(), program.log(), {}};
   const std::string& name = spec.source->main.name;
   if (compiled.cubin.empty()) {
     fail(ErrorKind::compile_failed,
          "NVRTC made no cubin of {} for {}, which must be a real architecture (sm_...)", name, architecture);
   }
   lengthen_short_stalls(compiled.cubin, architecture);
+  const std::string ptx = spec.source->user ? program.ptx() : std::string();
   // The cubin's string table holds the kernel's name, and ptxas reports on each kernel in turn.
-  const std::string symbol = program.symbol();
-  if (compiled.cubin.find(text(".text.{}", symbol) + '\0') == std::string::npos) {
-    fail(ErrorKind::compile_failed, "{} defines no {}__global__ function named {}", name,
-         spec.source->user ? "" : "extern \"C\" ", spec.entry);
-  }
-  if (spec.source->user) compiled.interface = Interface::from_ptx(program.ptx(), symbol);
-  const std::size_t at = compiled.log.find(text("entry function '{}'", symbol));
-  if (at == std::string::npos) return compiled;
-  std::string_view report = std::string_view(compiled.log).substr(at);
-  report = report.substr(0, report.find("entry function '", 1));
-  compiled.registers = number_before(report, " registers");
-  compiled.static_shared_bytes = number_before(report, " bytes smem");
-  compiled.spill_bytes = number_before(report, " bytes spill stores");
+  const auto report_on = [&](const std::string& entry) -> EntryReport {
+    const std::string symbol = program.symbol(entry);
+    if (compiled.cubin.find(text(".text.{}", symbol) + '\0') == std::string::npos) {
+      fail(ErrorKind::compile_failed, "{} defines no {}__global__ function named {}", name,
+           spec.source->user ? "" : "extern \"C\" ", entry);
+    }
+    std::string_view report = compiled.log;
+    report.remove_prefix(std::min(report.size(), report.find(text("entry function '{}'", symbol))));
+    report = report.substr(0, report.find("entry function '", 1));
+    return {number_before(report, " registers"), number_before(report, " bytes smem"),
+            number_before(report, " bytes spill stores"),
+            spec.source->user ? Interface::from_ptx(ptx, symbol) : Interface()};
+  };
+  static_cast<EntryReport&>(compiled) = report_on(spec.compiled_entries().front());
+  for (const std::string& entry : spec.compiled_entries().subspan(1))
+    compiled.later_entries.push_back(report_on(entry));
   return compiled;
 }
 

@@ -13,13 +13,19 @@ namespace kstamp::jit {
 /// The options that every NVRTC gets. They are part of the cache key; the others follow from the build.
 inline constexpr std::string_view common_options[] = {"-std=c++20", "-default-device", "--ptxas-options=-v"};
 
-struct Compiled {
-  std::string cubin;
+/// What the compiler says of one kernel in a cubin.
+struct EntryReport {
   int registers = 0;
   int static_shared_bytes = 0;
   int spill_bytes = 0;
-  std::string log;  ///< Warnings, and ptxas's report.
   Interface interface {};
+};
+
+/// The base is the report on the first entry.
+struct Compiled : EntryReport {
+  std::string cubin;
+  std::string log;  ///< Warnings, and ptxas's report.
+  std::vector<EntryReport> later_entries;
 };
 
 /// Safe from many threads. A source that is refused throws `compile_failed` with the log.

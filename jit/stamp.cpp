@@ -95,7 +95,8 @@ Stamped stamp_with_headers(const KernelSpec& spec) {
 }
 
 std::string describe(const KernelSpec& spec) {
-  std::string words = spec.source->main.name + ' ' + spec.entry;
+  std::string words =
+      spec.source->main.name + ' ' + (spec.entries.empty() ? spec.entry : join(spec.entries, "; "));
   for (const Constant& constant : spec.constants) {
     words += ' ';
     words += constant.name;
@@ -116,7 +117,8 @@ std::string describe(const KernelSpec& spec) {
                         },
                         constant.value);
   }
-  return words;
+  for (const std::string& option : spec.options) words += ' ' + option;
+  return spec.macros.empty() ? words : text("{} {:?}", words, spec.macros);
 }
 
 }  // namespace kstamp::jit

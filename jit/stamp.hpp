@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -35,6 +36,16 @@ struct KernelSpec {
   std::shared_ptr<const Template> source;
   std::string entry;  ///< An `extern "C"` kernel; in a user's template, any C++ name of one.
   std::vector<Constant> constants;
+
+  // For a user's template alone.
+  std::string macros{};  ///< `#define` lines.
+  std::vector<std::string> options{};
+  /// Where one cubin holds several entries, all of them. The cubin's key is then the same for each `entry`.
+  std::vector<std::string> entries{};
+
+  std::span<const std::string> compiled_entries() const {
+    return entries.empty() ? std::span(&entry, 1) : std::span(entries);
+  }
 };
 
 /// The template's text with the constants defined after its leading `#include <...>` lines. So a constant can
@@ -53,7 +64,8 @@ Stamped stamp_with_headers(const KernelSpec& spec);
 /// The C++ declaration of one constant.
 std::string definition(const Constant& constant);
 
-/// The kernel in words: template, entry and constants. With the template's digest it identifies the source.
+/// The kernel in words: template, entries, constants and options. With the template's digest it identifies
+/// the source.
 std::string describe(const KernelSpec& spec);
 
 }  // namespace kstamp::jit

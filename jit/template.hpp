@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +26,7 @@ struct UserTraits {
   Toolkit toolkit{};
   /// Of the names and texts of the user's own files. Tuning records hold it, so no release may change it.
   Digest own_digest{};
+  std::set<std::string> included_macros{};  ///< Each `NAME` of an `#include NAME`.
 };
 
 struct Template {

@@ -250,19 +250,22 @@ Stamped stamp_user_template(const KernelSpec& spec) {
   Names names(spec.constants);
   const std::vector<SourceLine> main = source_lines(source.main.text);
   names.learn_macros(main);
+  names.learn_macros(source_lines(spec.macros));
   std::vector<std::vector<SourceLine>> headers;
   for (const SourceFile& header : source.headers)
     names.learn_macros(headers.emplace_back(source_lines(header.text)));
   const bool has_waiting_types = std::any_of(spec.constants.begin(), spec.constants.end(), must_wait);
 
-  Stamped stamped{.main = "#line 1 \"stamped constants\"\n"};
+  Stamped stamped{.main = "#line 1 \"stamped constants\"\n" + spec.macros};
   for (const Constant& constant : spec.constants) {
     if (!must_wait(constant)) stamped.main += definition(constant) + '\n';
   }
   stamped.main +=
       text("#line 1 {:?}\n", source.main.name) + FileStamper(main, names, has_waiting_types).stamped();
-  if (const std::string aliases = aliases_for(tokens_of(spec.entry), names); !aliases.empty())
-    stamped.main += text("#line 1 \"stamped constants\"\n{}\n", aliases);
+  for (const std::string& entry : spec.compiled_entries()) {
+    if (const std::string aliases = aliases_for(tokens_of(entry), names); !aliases.empty())
+      stamped.main += text("#line 1 \"stamped constants\"\n{}\n", aliases);
+  }
   for (std::size_t i = 0; i < headers.size(); ++i)
     stamped.headers.push_back(
         {source.headers[i].name, FileStamper(headers[i], names, has_waiting_types).stamped()});

@@ -140,6 +140,7 @@ class Gatherer {
     traits.uses_toolkit = !outside_.empty();
     traits.uses_runtime_api = std::any_of(sources_.begin(), sources_.end(), names_runtime_api);
     if (traits.uses_toolkit) traits.toolkit = find_toolkit({outside_.begin(), outside_.end()});
+    for (const auto& [source, line] : computed_) traits.included_macros.emplace(line->tokens.back());
     std::string own;
     for (const Source& source : sources_) own += text("{}\n{}\n", source.shown, digest(source.text).hex());
     traits.own_digest = digest(own);

@@ -117,6 +117,10 @@ std::string Plan::ptx(std::size_t kernel) const {
   return jit::compile_ptx(detail::kernel_at(*state_, kernel), state_->sku.architecture);
 }
 
+std::string Plan::cubin(std::size_t kernel) const {
+  return state_->runtime.store->get(detail::kernel_at(*state_, kernel), state_->sku.architecture)->cubin;
+}
+
 Verdict Plan::can_implement(Workspace workspace, std::span<const Tensor> tensors) const {
   return detail::verdict_of([&] {
     detail::Call call;

@@ -42,6 +42,7 @@ test_files = [
   'conv_gradient/wgmma_test.cpp',
   'custom/include_test.cpp',
   'custom/launch_test.cpp',
+  'custom/options_test.cpp',
   'custom/row_test.cpp',
   'custom/stamp_test.cpp',
   'custom/tune_test.cpp',

@@ -2,6 +2,7 @@
 
 #include "base/json_document.hpp"
 #include "base/printable.hpp"
+#include "ops/custom/options.hpp"
 #include "ops/custom/state.hpp"
 #include "plan/fields.hpp"
 
@@ -26,7 +27,7 @@ TuneValue value_of(const json::Document& row, const json::Value& value, const st
   if (value.is_boolean()) return value.get<bool>();
   if (value.is_string()) return value.get<std::string>();
   if (!value.is_number())
-    reject_field(field, "must be a number, a bool, a type's name or a list of those, not {}.",
+    reject_field(field, "must be a number, a bool, a string or a list of those, not {}.",
                  row.describe(value));
   if (row.is_written_as_float(value)) return value.get<double>();
   const std::optional<i64> whole = json::whole(value);
@@ -34,18 +35,51 @@ TuneValue value_of(const json::Document& row, const json::Value& value, const st
   return *whole;
 }
 
+/// An axis for each member of the object `field`, named with `prefix`.
+void read_axes(const json::Document& row, const char* field, std::string_view prefix, Space& space) {
+  const json::Value* object = json::find(row.root, field);
+  if (object == nullptr) return;
+  if (!object->is_object())
+    reject_field(field, "must be an object such as {{\"BLOCK\": 128}}, not {}.", row.describe(*object));
+  for (const auto& [name, constant] : object->items()) {
+    if (constant.is_null()) continue;
+    Space::Axis& axis = space.axes.emplace_back(Space::Axis{std::string(prefix) + name});
+    for (const json::Value& value : items_of(&constant))
+      axis.values.push_back(value_of(row, value, text("{}.{}", field, printable(name))));
+  }
+}
+
+/// `item` is a word of a command line, or a list of one option's alternatives, where "" leaves it out.
+Space::Axis read_option_axis(const json::Document& row, const json::Value& item) {
+  Space::Axis axis;
+  std::vector<std::optional<TuneValue>> values;
+  for (const json::Value& word : items_of(&item)) {
+    values.emplace_back();
+    if (word == "") continue;
+    const Option option = word.is_string() ? read_option(word.get<std::string>()) : Option();
+    if (!is_option(option.name))
+      reject_field("options", "has {}, but an option is one word, as \"--maxrregcount=128\".",
+                   row.describe(word));
+    if (!axis.name.empty() && axis.name != option.name) {
+      reject_field("options", "has {} and {} in one inner list, which must hold the values of one option.",
+                   json::excerpt(axis.name), json::excerpt(option.name));
+    }
+    axis.name = option.name;
+    values.back() = option.value;
+  }
+  if (axis.name.empty()) reject_field("options", "has {}, which names no option.", row.describe(item));
+  for (const auto& value : values) axis.values.push_back(value.value_or(absent_option(axis.name)));
+  return axis;
+}
+
 Space read_space(const json::Document& row) {
   Space space;
-  const json::Value* tile = json::find(row.root, "tile");
-  if (tile == nullptr) return space;
-  if (!tile->is_object())
-    reject_field("tile", "must be an object such as {{\"BLOCK\": 128}}, not {}.", row.describe(*tile));
+  read_axes(row, "tile", "", space);
+  read_axes(row, "defines", macro_prefix, space);
+  for (const json::Value& item : items_of(json::find(row.root, "options")))
+    space.axes.push_back(read_option_axis(row, item));
   std::size_t count = 1;
-  for (const auto& [name, constant] : tile->items()) {
-    if (constant.is_null()) continue;
-    Space::Axis& axis = space.axes.emplace_back(Space::Axis{name});
-    for (const json::Value& value : items_of(&constant))
-      axis.values.push_back(value_of(row, value, "tile." + printable(name)));
+  for (const Space::Axis& axis : space.axes) {
     count *= axis.values.size();
     if (count > max_combinations_in_row)
       reject_field("tile", "has more than {} combinations. Split the row.", max_combinations_in_row);
@@ -60,7 +94,9 @@ std::vector<Problem> RowReader::read(const json::Document& row, const std::strin
     const std::string path = string_of(row, value, field);
     return path.starts_with('/') ? path : folder + path;
   };
-  const std::string entry = string_of(row, row.root.at("entry"), "entry");
+  std::vector<std::string> entries;
+  for (const json::Value& value : items_of(&row.root.at("entry")))
+    entries.push_back(string_of(row, value, "entry"));
   std::vector<Space::Axis> axes = distinct_axes(read_space(row).axes);
   const std::size_t combinations = count_combinations(axes);
   // A row without lists takes no more room than its text, which has a limit of its own.
@@ -74,9 +110,10 @@ std::vector<Problem> RowReader::read(const json::Document& row, const std::strin
     source = std::make_shared<CustomTemplate>(
         CustomTemplate::from_file(paths.front(), {.folders = {paths.begin() + 1, paths.end()}}));
   }
-  spec_of(Access::state(*source).source, entry, {});  // Refuses a wrong entry.
+  spec_of(Access::state(*source).source, entries, combination(axes, 0));  // Refuses a wrong entry or macro.
 
-  const auto shared = std::make_shared<const RowState>(RowState{*source, entry, std::move(axes)});
+  const auto shared =
+      std::make_shared<const RowState>(RowState{*source, std::move(entries), std::move(axes)});
   std::vector<Problem> problems;
   problems.reserve(combinations);
   for (std::size_t index = 0; index < combinations; ++index) problems.push_back(problem_of(shared, index));

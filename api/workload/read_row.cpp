@@ -214,7 +214,7 @@ const OpEntry* find_op(const Field& row, const std::optional<Field>& field) {
 
 void check_custom_fields(RowReader& reader) {
   for (const char* name : {"template", "entry"}) reader.take(name, Fields::required);
-  for (const char* name : {"tile", "include_folders"}) reader.take(name);
+  for (const char* name : {"tile", "defines", "options", "include_folders"}) reader.take(name);
   reader.finish(custom::op_name);
 }
 

@@ -48,6 +48,7 @@ class CustomTemplate {
 };
 
 /// What is stamped into a template: `{{"BLOCK", 128}, {"FAST", true}, {"ALPHA", 0.5}, {"T", "__half"}}`.
+/// A name with a dash is a compiler option or a macro: `{{"--use_fast_math", true}, {"-DACT", "tanhf"}}`.
 class Constants {
  public:
   Constants(TuneValues values = {}) : values_(std::move(values)) {}
@@ -108,6 +109,7 @@ struct KernelArgument {
   const void* value = nullptr;
   std::size_t bytes = 0;
   Kind kind = Kind::opaque;
+  const Tensor* tensor = nullptr;  ///< Where the value is a tensor's address.
 
   template <class T>
   static KernelArgument of(const T& value) {
@@ -118,8 +120,10 @@ struct KernelArgument {
                                                   : Kind::opaque;
     return {std::addressof(value), sizeof(T), kind};
   }
-  /// A tensor stands for its address.
-  static KernelArgument of(const Tensor& tensor) { return of(tensor.data); }
+  /// A dense tensor stands for its address. For a kernel that follows other strides, pass `tensor.data`.
+  static KernelArgument of(const Tensor& tensor) {
+    return {&tensor.data, sizeof(tensor.data), Kind::integer, &tensor};
+  }
   static KernelArgument of(std::nullptr_t) {
     static constexpr void* null = nullptr;
     return of(null);
@@ -145,6 +149,10 @@ class CustomKernel {
   /// launch.
   static CustomKernel compile(const Runtime& runtime, const CustomTemplate& source, const std::string& entry,
                               const Constants& constants = {});
+  /// Several kernels from one compile, in the order of `entries`. They share their `__device__` variables.
+  static std::vector<CustomKernel> compile_all(const Runtime& runtime, const CustomTemplate& source,
+                                               const std::vector<std::string>& entries,
+                                               const Constants& constants = {});
   /// As `compile`, with the constants that won in `tune`. It never tunes.
   static CustomKernel select(const Runtime& runtime, const CustomDescriptor& descriptor);
 
@@ -158,6 +166,7 @@ class CustomKernel {
   std::string source() const;
   /// This compiles the kernel again, so it needs NVRTC.
   std::string ptx() const;
+  std::string cubin() const;
 
   /// Checks the geometry and the arguments against the kernel, and launches on the runtime's GPU.
   /// It does not allocate, lock or wait, and is safe from many threads and in graph capture.

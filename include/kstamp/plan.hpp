@@ -92,6 +92,8 @@ class Plan {
   std::string source(std::size_t kernel) const;
   /// The PTX of one of `kernels()`. This compiles it again, so it needs NVRTC.
   std::string ptx(std::size_t kernel) const;
+  /// The machine code that runs, as an ELF file.
+  std::string cubin(std::size_t kernel) const;
 
   /// Whether `run` would take these tensors, given in the order of `arguments()`.
   Verdict can_implement(Workspace workspace, std::span<const Tensor> tensors) const;

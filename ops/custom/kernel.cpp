@@ -6,6 +6,7 @@
 #include "ops/custom/row.hpp"
 #include "ops/custom/state.hpp"
 #include "plan/capture.hpp"
+#include "plan/signature.hpp"
 
 namespace kstamp {
 namespace detail::custom {
@@ -46,6 +47,16 @@ std::string words_of(const jit::Parameter& parameter) {
                                 : parameter.bytes == sizeof(void*)        ? "a pointer or integer"
                                                                           : "an integer";
   return text("{} of {} bytes", kind, parameter.bytes);
+}
+
+bool is_dense(const Tensor& tensor) {
+  if (tensor.strides.empty() || std::ranges::count(tensor.shape, 0) > 0) return true;
+  if (tensor.strides.size() != tensor.shape.size()) return false;
+  const Dims dense = dense_strides(tensor.shape);
+  for (std::size_t axis = 0; axis < dense.size(); ++axis) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != dense[axis]) return false;
+  }
+  return true;
 }
 
 std::shared_ptr<const jit::Binary> launchable_binary(const RuntimeState& runtime,
@@ -107,6 +118,14 @@ void KernelState::check(const LaunchGeometry& geometry, std::span<const KernelAr
          parameters.size(), arguments.size());
   }
   for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (const Tensor* tensor = arguments[i].tensor; tensor != nullptr && !is_dense(*tensor)) {
+      fail(ErrorKind::invalid_problem,
+           "argument {} of {} has the shape {} and the strides {}, but a kernel gets only its address. Make "
+           "it "
+           "contiguous. If the kernel follows those strides, pass tensor.data, or in Python "
+           "kstamp.Address(tensor).",
+           i + 1, spec.entry, to_string(tensor->shape), to_string(tensor->strides));
+    }
     if (fits(arguments[i], parameters[i])) continue;
     fail(ErrorKind::invalid_problem,
          "argument {} of {} must be {}, but is {}. Give it the parameter's own type.", i + 1, spec.entry,
@@ -130,11 +149,12 @@ void KernelState::launch(Stream stream, const LaunchGeometry& geometry,
       values.data(), stream);
 }
 
-std::shared_ptr<KernelState> compile(const Runtime& runtime, const CustomTemplate& source,
-                                     const std::string& entry, const Constants& constants) {
+std::vector<std::shared_ptr<KernelState>> compile(const Runtime& runtime, const CustomTemplate& source,
+                                                  const std::vector<std::string>& entries,
+                                                  const Constants& constants) {
   const RuntimeState& state = detail::Access::state(runtime);
   const TemplateState& read = Access::state(source);
-  jit::KernelSpec spec = spec_of(read.source, entry, constants);
+  jit::KernelSpec spec = spec_of(read.source, entries, constants);
   if (is_capturing() && read.path.empty()) {
     state.store->warn_once(
         "capture of " + read.source->main.name,
@@ -142,16 +162,30 @@ std::shared_ptr<KernelState> compile(const Runtime& runtime, const CustomTemplat
              "with a Runtime that has a named target.",
              read.source->main.name));
   } else if (is_capturing()) {
-    capture_row(state, row_of(read, entry, constants));
+    capture_row(state, row_of(read, entries, constants));
   }
-  return std::make_shared<KernelState>(state, std::move(spec), constants);
+  std::vector<std::shared_ptr<KernelState>> kernels;
+  for (const std::string& entry : entries) {
+    spec.entry = entry;
+    kernels.push_back(std::make_shared<KernelState>(state, spec, constants));
+  }
+  return kernels;
 }
 
 }  // namespace detail::custom
 
 CustomKernel CustomKernel::compile(const Runtime& runtime, const CustomTemplate& source,
                                    const std::string& entry, const Constants& constants) {
-  return CustomKernel(detail::custom::compile(runtime, source, entry, constants));
+  return compile_all(runtime, source, {entry}, constants).front();
+}
+
+std::vector<CustomKernel> CustomKernel::compile_all(const Runtime& runtime, const CustomTemplate& source,
+                                                    const std::vector<std::string>& entries,
+                                                    const Constants& constants) {
+  std::vector<CustomKernel> kernels;
+  for (auto& state : detail::custom::compile(runtime, source, entries, constants))
+    kernels.push_back(CustomKernel(std::move(state)));
+  return kernels;
 }
 
 const Constants& CustomKernel::constants() const { return state_->constants; }
@@ -161,6 +195,8 @@ std::string CustomKernel::source() const { return jit::stamp(state_->spec); }
 std::string CustomKernel::ptx() const {
   return jit::compile_ptx(state_->spec, state_->runtime.target.architecture());
 }
+
+std::string CustomKernel::cubin() const { return state_->binary->cubin; }
 
 std::vector<std::size_t> CustomKernel::parameter_sizes() const {
   std::vector<std::size_t> sizes;

@@ -1,5 +1,6 @@
 library_sources += files(
   'kernel.cpp',
+  'options.cpp',
   'row.cpp',
   'template.cpp',
 )

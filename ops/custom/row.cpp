@@ -1,6 +1,7 @@
 #include "ops/custom/row.hpp"
 
 #include "base/json.hpp"
+#include "base/text.hpp"
 #include "ops/custom/state.hpp"
 #include "plan/op.hpp"
 #include "plan/setting.hpp"
@@ -36,7 +37,7 @@ class CustomOp final : public Op {
   std::string_view name() const override { return op_name; }
 
   Sku sku() const override {
-    Sku sku{.category = std::string(op_name), .op = row_->entry, .has_dtype = false};
+    Sku sku{.category = std::string(op_name), .op = join(row_->entries, "+"), .has_dtype = false};
     const Constants all = constants();
     for (const auto& [name, value] : all.values()) {
       if (const auto* whole = std::get_if<i64>(&value)) sku.tile[name] = *whole;
@@ -44,12 +45,14 @@ class CustomOp final : public Op {
     return sku;
   }
 
-  std::string row(const Pins& /*pins*/) const override { return row_of(source(), row_->entry, constants()); }
+  std::string row(const Pins& /*pins*/) const override {
+    return row_of(source(), row_->entries, constants());
+  }
   ProblemKey key(const Pins& pins) const override { return {row(pins)}; }
 
   std::vector<std::unique_ptr<Strategy>> strategies(const Target& /*target*/) const override {
     std::vector<std::unique_ptr<Strategy>> all;
-    all.push_back(std::make_unique<UserKernel>(spec_of(source().source, row_->entry, constants())));
+    all.push_back(std::make_unique<UserKernel>(spec_of(source().source, row_->entries, constants())));
     return all;
   }
 
@@ -77,12 +80,16 @@ Problem problem_of(std::shared_ptr<const RowState> row, std::size_t index) {
   return detail::Access::problem(std::make_shared<CustomOp>(std::move(row), index));
 }
 
-std::string row_of(const TemplateState& source, const std::string& entry, const Constants& constants) {
+std::string row_of(const TemplateState& source, const std::vector<std::string>& entries,
+                   const Constants& constants) {
+  const auto quoted_list = [](std::vector<std::string> names) {
+    for (std::string& name : names) name = json::quoted(name);
+    return json::list(names);
+  };
   json::Object row;
-  row.string("op", op_name).string("template", source.path).string("entry", entry);
-  std::vector<std::string> folders;
-  for (const std::string& folder : source.folders) folders.push_back(json::quoted(folder));
-  if (!folders.empty()) row.raw("include_folders", json::list(folders));
+  row.string("op", op_name).string("template", source.path);
+  row.raw("entry", entries.size() == 1 ? json::quoted(entries[0]) : quoted_list(entries));
+  if (!source.folders.empty()) row.raw("include_folders", quoted_list(source.folders));
   if (!constants.values().empty()) row.raw("tile", tuning::to_json(constants.values()));
   return row.text();
 }

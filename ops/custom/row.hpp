@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace kstamp {
 class Constants;
@@ -19,6 +20,7 @@ inline constexpr std::string_view why_it_cannot_run =
     "goes through the API: see docs/custom.md.";
 
 /// One line, with absolute paths.
-std::string row_of(const TemplateState& source, const std::string& entry, const Constants& constants);
+std::string row_of(const TemplateState& source, const std::vector<std::string>& entries,
+                   const Constants& constants);
 
 }  // namespace kstamp::detail::custom

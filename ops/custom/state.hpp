@@ -26,14 +26,14 @@ Constants combination(const std::vector<Space::Axis>& axes, std::size_t index);
 /// What the problems of one workload row share. Each adds only the number of its combination.
 struct RowState {
   CustomTemplate source;
-  std::string entry;
+  std::vector<std::string> entries;
   std::vector<Space::Axis> axes;
 };
 
 Problem problem_of(std::shared_ptr<const RowState> row, std::size_t index);
 
-/// Checks the entry and the constants; throws `invalid_problem`.
-jit::KernelSpec spec_of(std::shared_ptr<const jit::Template> source, const std::string& entry,
+/// Of the first entry. Checks the entries and the constants; throws `invalid_problem`.
+jit::KernelSpec spec_of(std::shared_ptr<const jit::Template> source, const std::vector<std::string>& entries,
                         const Constants& constants);
 
 /// The most that one kernel can be launched with.
@@ -65,9 +65,10 @@ struct KernelState {
   bool is_tuned = false;
 };
 
-/// `CustomKernel::compile`, before it becomes a handle.
-std::shared_ptr<KernelState> compile(const Runtime& runtime, const CustomTemplate& source,
-                                     const std::string& entry, const Constants& constants);
+/// `CustomKernel::compile_all`, before they become handles.
+std::vector<std::shared_ptr<KernelState>> compile(const Runtime& runtime, const CustomTemplate& source,
+                                                  const std::vector<std::string>& entries,
+                                                  const Constants& constants);
 
 struct Access {
   static const TemplateState& state(const CustomTemplate& source) { return *source.state_; }

@@ -8,6 +8,7 @@
 #include "jit/paths.hpp"
 #include "jit/source_lines.hpp"
 #include "jit/user_template.hpp"
+#include "ops/custom/options.hpp"
 #include "ops/custom/state.hpp"
 #include "plan/setting.hpp"
 
@@ -16,6 +17,7 @@ namespace detail::custom {
 namespace {
 
 constexpr std::size_t max_combinations = std::size_t{1} << 20;
+constexpr std::size_t max_entries = 256;
 
 /// Links are not followed, since includes are looked for beside the name that was given.
 std::string absolute(const std::string& path) {
@@ -26,10 +28,10 @@ std::string absolute(const std::string& path) {
 bool is_cpp_name(const std::string& name) {
   const auto is_allowed = [](char c) {
     return jit::is_identifier(std::string{'_', c}) ||
-           std::string_view(" :<>,*&()[]+-.").find(c) != std::string_view::npos;
+           std::string_view(" :<>,*&()[]{}+-./%=?!|^~'").find(c) != std::string_view::npos;
   };
-  return name.find_first_not_of(' ') != std::string::npos &&
-         std::all_of(name.begin(), name.end(), is_allowed);
+  return name.find_first_not_of(' ') != std::string::npos && std::ranges::all_of(name, is_allowed) &&
+         name.find("//") == std::string::npos && name.find("/*") == std::string::npos;
 }
 
 jit::Constant constant_of(const std::string& name, const TuneValue& value) {
@@ -52,6 +54,11 @@ jit::Constant constant_of(const std::string& name, const TuneValue& value) {
          json::excerpt(type));
   }
   return {name, jit::TypeName{type}};
+}
+
+void add_constant(jit::KernelSpec& spec, const std::string& name, const TuneValue& value) {
+  if (is_option(name)) return add_option(spec, name, value);
+  spec.constants.push_back(constant_of(name, value));
 }
 
 template <class T>
@@ -81,7 +88,8 @@ std::vector<Space::Axis> distinct_axes(const std::vector<Space::Axis>& axes) {
     std::vector<TuneValue>& values = distinct.emplace_back(Space::Axis{axis.name}).values;
     std::set<TuneValue> seen;
     for (const TuneValue& value : axis.values) {
-      constant_of(axis.name, value);
+      jit::KernelSpec unused;
+      add_constant(unused, axis.name, value);
       if (seen.insert(value).second) values.push_back(value);
     }
     count *= values.size();
@@ -108,15 +116,27 @@ Constants combination(const std::vector<Space::Axis>& axes, std::size_t index) {
   return Constants(std::move(values));
 }
 
-jit::KernelSpec spec_of(std::shared_ptr<const jit::Template> source, const std::string& entry,
+jit::KernelSpec spec_of(std::shared_ptr<const jit::Template> source, const std::vector<std::string>& entries,
                         const Constants& constants) {
-  if (!is_cpp_name(entry)) {
-    fail(ErrorKind::invalid_problem,
-         "the entry is {}, but must name a kernel, as scale or blas::scale<T, 4> does.",
-         json::excerpt(entry));
+  if (entries.empty() || entries.size() > max_entries)
+    fail(ErrorKind::invalid_problem, "there are {} entries, but must be 1 to {}.", entries.size(),
+         max_entries);
+  for (const std::string& entry : entries) {
+    if (!is_cpp_name(entry)) {
+      fail(ErrorKind::invalid_problem,
+           "the entry is {}, but must name a kernel, as scale or blas::scale<T, 4> does.",
+           json::excerpt(entry));
+    }
+    if (std::ranges::count(entries, entry) > 1)
+      fail(ErrorKind::invalid_problem, "the entry {} is listed twice.", json::excerpt(entry));
   }
-  jit::KernelSpec spec{std::move(source), entry, {}};
-  for (const auto& [name, value] : constants.values()) spec.constants.push_back(constant_of(name, value));
+  jit::KernelSpec spec{std::move(source), entries.front(), {}};
+  if (entries.size() > 1) spec.entries = entries;
+  for (const auto& [name, value] : constants.values()) {
+    if (constants.values().contains(std::string(macro_prefix) + name))
+      fail(ErrorKind::invalid_problem, "{} is both a constant and a macro.", printable(name));
+    add_constant(spec, name, value);
+  }
   return spec;
 }
 

@@ -7,6 +7,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "base/text.hpp"
 #include "python/extension/gpu.hpp"
 #include "python/extension/tuning.hpp"
@@ -32,7 +34,7 @@ TuneValue read_constant(const std::string& name, nb::handle value) {
   if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
   if (std::int64_t integer = 0; PyIndex_Check(value.ptr()) && nb::try_cast(value, integer)) return integer;
   fail(ErrorKind::invalid_problem,
-       "the constant {} is {}, but must be a bool, a 64-bit int, a float or a type's name", name,
+       "the constant {} is {}, but must be a bool, a 64-bit int, a float or a str", name,
        nb::repr(value).c_str());
 }
 
@@ -61,8 +63,8 @@ CustomDescriptor to_descriptor(nb::handle kernel) {
   return descriptor;
 }
 
-KernelOnGpu compile_kernel(const RuntimeOnGpu& on_gpu, const CustomTemplate& source, const std::string& entry,
-                           const nb::dict& given) {
+std::vector<KernelOnGpu> compile_kernels(const RuntimeOnGpu& on_gpu, const CustomTemplate& source,
+                                         const std::vector<std::string>& entries, const nb::dict& given) {
   TuneValues constants;
   for (const auto [key, value] : given) {
     const auto name = nb::cast<std::string>(key);
@@ -70,7 +72,10 @@ KernelOnGpu compile_kernel(const RuntimeOnGpu& on_gpu, const CustomTemplate& sou
   }
   const nb::gil_scoped_release released;
   const GpuScope scope(on_gpu.gpu);
-  return {CustomKernel::compile(on_gpu.runtime, source, entry, constants), on_gpu.gpu};
+  std::vector<KernelOnGpu> kernels;
+  for (const CustomKernel& kernel : CustomKernel::compile_all(on_gpu.runtime, source, entries, constants))
+    kernels.push_back({kernel, on_gpu.gpu});
+  return kernels;
 }
 
 KernelOnGpu select_kernel(const RuntimeOnGpu& on_gpu, nb::handle kernel) {
@@ -116,24 +121,26 @@ std::optional<TuneArgument> read_scalar(nb::handle object, std::size_t index,
   return TuneArgument{.data = bytes_of(object)};
 }
 
+/// The tensors at the places `strided` may have any strides.
 void launch(const KernelOnGpu& self, const FlatGeometry& geometry, const nb::tuple& objects,
-            std::optional<std::uintptr_t> stream) {
+            const std::vector<std::size_t>& strided, std::optional<std::uintptr_t> stream) {
   LaunchTensors reader(objects, stream, self.gpu);
   std::vector<TuneArgument> values;
-  std::vector<nb::object> owners;
+  std::vector<View> views(objects.size());
   for (std::size_t i = 0; i < objects.size(); ++i) {
     if (std::optional<TuneArgument> scalar = read_scalar(objects[i], i, self.parameter_sizes)) {
       values.push_back(std::move(*scalar));
       continue;
     }
-    View view = reader.read(objects[i], text("argument {}", i + 1));
-    values.push_back(number(reinterpret_cast<std::uintptr_t>(view.tensor.data)));
-    owners.push_back(std::move(view.owner));
+    views[i] = reader.read(objects[i], text("argument {}", i + 1));
+    values.push_back(number(reinterpret_cast<std::uintptr_t>(views[i].tensor.data)));
   }
   std::vector<KernelArgument> arguments;
   arguments.reserve(values.size());
-  for (const TuneArgument& value : values)
-    arguments.push_back({value.data.data(), value.data.size(), value.kind});
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const Tensor* tensor = std::ranges::count(strided, i) > 0 ? nullptr : &views[i].tensor;
+    arguments.push_back({values[i].data.data(), values[i].data.size(), values[i].kind, tensor});
+  }
 
   const nb::gil_scoped_release released;
   const GpuScope scope(self.gpu);
@@ -199,14 +206,16 @@ void bind_custom(nb::module_& module) {
         return CustomTemplate::from_string(name, source, {headers, folders});
       });
   nb::class_<KernelOnGpu>(module, "Kernel")
-      .def_static("compile", compile_kernel)
+      .def_static("compile", compile_kernels)
       .def_static("select", select_kernel)
       .def_prop_ro("constants",
                    [](const KernelOnGpu& self) { return to_python(self.kernel.constants().values()); })
       .def_prop_ro("is_tuned", [](const KernelOnGpu& self) { return self.kernel.is_tuned(); })
       .def("info", [](const KernelOnGpu& self) { return to_python(self.kernel.info()); })
       .def("source", [](const KernelOnGpu& self) { return to_python(self.kernel.source()); })
-      .def("launch", launch, "geometry"_a, "arguments"_a, "stream"_a.none());
+      .def("ptx", [](const KernelOnGpu& self) { return self.kernel.ptx(); })
+      .def("cubin", [](const KernelOnGpu& self) { return to_bytes(self.kernel.cubin()); })
+      .def("launch", launch, "geometry"_a, "arguments"_a, "strided"_a, "stream"_a.none());
   module.def("tune_kernel", tune_kernel);
 }
 

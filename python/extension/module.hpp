@@ -30,6 +30,7 @@ void bind_torch_calls(nb::module_& module);
 void bind_tuning(nb::module_& module);
 
 nb::str to_python(std::string_view text);
+inline nb::bytes to_bytes(std::string_view bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 nb::tuple to_python(const Dims& dims);
 nb::dict to_python(const KernelInfo& info);
 nb::list to_python(const std::vector<Argument>& arguments);

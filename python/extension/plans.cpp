@@ -112,6 +112,9 @@ void bind_plans(nb::module_& module) {
       .def("precision", precision_of)
       .def("kernels", kernels_of)
       .def("source", [](const PlanOnGpu& self, std::size_t kernel) { return self.plan.source(kernel); })
+      .def("ptx", [](const PlanOnGpu& self, std::size_t kernel) { return self.plan.ptx(kernel); })
+      .def("cubin",
+           [](const PlanOnGpu& self, std::size_t kernel) { return to_bytes(self.plan.cubin(kernel)); })
       .def("run", run, "tensors"_a, "workspace"_a.none(), "stream"_a.none())
       .def("prepare", prepare, "tensors"_a, "memory"_a.none(), "stream"_a.none())
       .def("check", check_plan)

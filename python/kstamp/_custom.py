@@ -67,6 +67,13 @@ class Geometry:
         return [*extents, operator.index(self.shared_bytes)]
 
 
+@dataclass(frozen=True)
+class Address:
+    """A tensor as an argument of a kernel that follows its strides, whatever they are."""
+
+    tensor: object
+
+
 class Kernel:
     """One stamped kernel, compiled and loaded. Made by `Runtime.compile` and `Runtime.select`."""
 
@@ -77,17 +84,27 @@ class Kernel:
         self.info = KernelInfo(**kernel.info())
 
     def launch(self, geometry: Geometry, /, *arguments: object, stream: object = None) -> None:
-        """A tensor stands for its address and None for null; an int or a float takes its parameter's size.
+        """A contiguous tensor stands for its address and None for null; a number takes its parameter's size.
 
         Any other value with a buffer (a NumPy scalar, a ctypes struct, bytes) is passed as its bytes.
         `stream` is as in `Plan.run`.
         """
+        strided = [place for place, argument in enumerate(arguments) if isinstance(argument, Address)]
+        if strided:
+            arguments = tuple(each.tensor if isinstance(each, Address) else each for each in arguments)
         refuse_negated(enumerate(arguments, 1))
-        self._kernel.launch(geometry._flat, arguments, stream_handle(stream))
+        self._kernel.launch(geometry._flat, arguments, strided, stream_handle(stream))
 
     def source(self) -> str:
         """The stamped text of the main file."""
         return self._kernel.source()
+
+    def ptx(self) -> str:
+        """It compiles the kernel again, so it needs NVRTC."""
+        return self._kernel.ptx()
+
+    def cubin(self) -> bytes:
+        return self._kernel.cubin()
 
 
 @dataclass(frozen=True)

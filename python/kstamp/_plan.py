@@ -116,6 +116,13 @@ class Plan:
         """The stamped CUDA source of one of `kernels`."""
         return self._plan.source(kernel)
 
+    def ptx(self, kernel: int = 0) -> str:
+        """It compiles the kernel again, so it needs NVRTC."""
+        return self._plan.ptx(kernel)
+
+    def cubin(self, kernel: int = 0) -> bytes:
+        return self._plan.cubin(kernel)
+
     def check(self, seed: int = 0) -> CheckResult:
         """Runs on random tensors of its own, and compares every element with an f64 reference."""
         return CheckResult(*self._plan.check(seed))

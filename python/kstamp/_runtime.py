@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -127,9 +127,33 @@ class Runtime:
         rows = [to_text(problem) for problem in problems]
         return [read_result(result) for result in _core.tune(self._runtime, rows, spell_options(options))]
 
-    def compile(self, template: Template, entry: str, /, **constants: Constant) -> Kernel:
-        """Stamps a template of one's own. `entry` is a `__global__` function as C++ names it."""
-        return Kernel(_core.Kernel.compile(self._runtime, template._template, entry, constants))
+    def compile(
+        self,
+        template: Template,
+        entry: str,
+        given: Mapping[str, Constant] | None = None,
+        /,
+        **constants: Constant,
+    ) -> Kernel:
+        """Stamps a template of one's own. `entry` is a `__global__` function as C++ names it.
+
+        `given` holds more constants, and options and macros: `{"--use_fast_math": True, "-DACT": "tanhf"}`.
+        """
+        return self.compile_all(template, [entry], given, **constants)[0]
+
+    def compile_all(
+        self,
+        template: Template,
+        entries: Sequence[str],
+        given: Mapping[str, Constant] | None = None,
+        /,
+        **constants: Constant,
+    ) -> list[Kernel]:
+        """Several kernels from one compile. They share their `__device__` variables."""
+        values = dict(**(given or {}), **constants)
+        return [
+            Kernel(each) for each in _core.Kernel.compile(self._runtime, template._template, entries, values)
+        ]
 
     @overload
     def select(self, tunable: Tunable) -> Kernel: ...

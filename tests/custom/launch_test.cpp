@@ -38,6 +38,23 @@ KERNEL_TEST("a user's kernel gets its constants, geometry and arguments") {
   CHECK(out.values() == expected);
 }
 
+KERNEL_TEST("a tensor must be dense to stand for its address") {
+  const Runtime runtime = backend.runtime();
+  const auto kernel = CustomKernel::compile(
+      runtime, CustomTemplate::from_string("count.cu", "__global__ void k(int* p) { ++*p; }"), "k");
+  const DeviceArray count(runtime, std::vector<int>(12));
+  const auto tensor = [&](const Dims& strides) {
+    return Tensor{count.data(), DType::i32, {2, 1, 3}, strides};
+  };
+  for (const Dims& strides : {Dims{1, 1, 2}, Dims{6, 6, 1}, Dims{0, 3, 1}, Dims{3, 1}}) {
+    CHECK(throws(ErrorKind::invalid_problem, {"argument 1", "contiguous"},
+                 [&] { kernel.launch(nullptr, {}, tensor(strides)); }));
+  }
+  kernel.launch(nullptr, {}, tensor({3, 99, 1}));
+  kernel.launch(nullptr, {}, tensor({6, 6, 1}).data);
+  CHECK(count.values()[0] == 2);
+}
+
 HOPPER_GPU_TEST("a user's kernel gets a cluster, and all the shared memory") {
   const Runtime runtime = gpu();
   const auto kernel = CustomKernel::compile(runtime, CustomTemplate::from_string("cluster.cu", R"(

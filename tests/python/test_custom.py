@@ -46,6 +46,25 @@ def test_wrong_arguments_are_refused(runtime, template, xp):
         kernel.launch(kstamp.Geometry(1, 1), "out", None, 0.5, 1, 0, pair)
 
 
+def test_a_strided_tensor_is_passed_only_as_an_address(runtime, template, xp):
+    kernel = runtime.compile(template, "mix", T="float", IS_WRONG=False)
+    out, rest = xp.zeros((2, 2), "float32"), (None, 1.0, 5, 0, bytes(8))
+    with pytest.raises(kstamp.Error, match=r"argument 1 .* strides \[1, 2\].*kstamp.Address"):
+        kernel.launch(kstamp.Geometry(1, 2), out.T, *rest)
+    kernel.launch(kstamp.Geometry(1, 2), kstamp.Address(out.T), *rest)
+    assert out.tolist() == [[5, 5], [0, 0]]
+
+
+def test_options_macros_and_several_entries():
+    source = "template <class U> __global__ void k(U* p) { *p = ACT(*p) + N; }"
+    template, runtime = kstamp.Template.from_string("act.cu", source), kstamp.Runtime(target="h100")
+    given = {"--use_fast_math": True, "-DACT": "sinf"}
+    first, second = runtime.compile_all(template, ["k<float>", "k<int>"], given, N=1)
+    assert "sin.approx" in first.ptx() and first.constants == given | {"N": 1}
+    assert first.cubin().startswith(b"\x7fELF") and first.cubin() == second.cubin()
+    assert "sin.approx" not in runtime.compile(template, "k<float>", {"-DACT": "sinf"}, N=1).ptx()
+
+
 def test_what_does_not_compile(template):
     runtime = kstamp.Runtime(target="h100")
     with pytest.raises(kstamp.Error, match=r"mix.cu\(4\).*IS_WRONG") as failure:

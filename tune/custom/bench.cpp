@@ -59,7 +59,7 @@ class CustomBench final : public tuning::Bench {
 
   void load(const tuning::Setting& setting) override {
     geometry_ = job_.geometries.at(tuning::to_json(setting.values));
-    kernel_.emplace(detail::Access::state(runtime_), spec_of(source_, job_.entry, setting.values),
+    kernel_.emplace(detail::Access::state(runtime_), spec_of(source_, {job_.entry}, setting.values),
                     setting.values);
     kernel_->check(geometry_, arguments_of(sets_[0]));
   }

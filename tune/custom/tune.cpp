@@ -127,7 +127,7 @@ TuneResult tune(const Runtime& runtime, const CustomDescriptor& descriptor,
   Job job{.source = *source, .entry = descriptor.entry, .arguments = arguments};
   for (const auto& [constants, geometry] : variants) {
     task.candidates.push_back(
-        {{.values = constants.values()}, 0, {spec_of(source, descriptor.entry, constants)}});
+        {{.values = constants.values()}, 0, {spec_of(source, {descriptor.entry}, constants)}});
     job.geometries.emplace(tuning::to_json(constants.values()), geometry);
   }
   task.job = encode(job);
@@ -143,7 +143,8 @@ CustomKernel CustomKernel::select(const Runtime& runtime, const CustomDescriptor
   const bool has_winner = promote_winner(state, descriptor, variants, 0);
   // Unlike a built-in op's tiles, these need not all be right, so no other one stands in for a missing
   // kernel.
-  auto kernel = detail::custom::compile(runtime, descriptor.source, descriptor.entry, variants[0].constants);
+  auto kernel =
+      detail::custom::compile(runtime, descriptor.source, {descriptor.entry}, variants[0].constants).front();
   kernel->is_tuned = has_winner;
   return CustomKernel(std::move(kernel));
 }
