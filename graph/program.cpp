@@ -75,9 +75,10 @@ Program lower(const Graph& rewritten, const Options& options) {
   const Fusion fusion = fuse(graph, options.fuses);
   Placement placement = place(graph, fusion, program.batching, program.arguments, options);
   program.steps = make_steps(graph, placement, options);
-  const auto run_steps = std::ranges::stable_partition(
-      program.steps, [](const ProgramStep& step) { return step.launch.prepares; });
-  program.first_run_step = program.steps.size() - run_steps.size();
+  const auto first_run_step =
+      std::stable_partition(program.steps.begin(), program.steps.end(),
+                            [](const ProgramStep& step) { return step.launch.prepares; });
+  program.first_run_step = static_cast<std::size_t>(first_run_step - program.steps.begin());
   program.buffers = std::move(placement.buffers);
   program.lifetimes = lifetimes_of(program);
   return program;

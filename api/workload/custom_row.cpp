@@ -55,7 +55,7 @@ Space::Axis read_option_axis(const json::Document& row, const json::Value& item)
   std::vector<std::optional<TuneValue>> values;
   for (const json::Value& word : items_of(&item)) {
     values.emplace_back();
-    if (word == "") continue;
+    if (word.is_string() && word.get<std::string>().empty()) continue;
     const Option option = word.is_string() ? read_option(word.get<std::string>()) : Option();
     if (!is_option(option.name))
       reject_field("options", "has {}, but an option is one word, as \"--maxrregcount=128\".",

@@ -78,7 +78,7 @@ Value Builder::slice(const Value& x, i64 axis, const Range& range) {
 
 Value Builder::expand(const Value& x, const Dims& shape, bool to_batch) {
   const i64 rank = std::ssize(shape);
-  const Value source = reshape(x, with_rank(x->shape, rank));
+  Value source = reshape(x, with_rank(x->shape, rank));
   if (to_batch && !x->follows_batch &&
       (source->extent(0) != 1 || shape[0] != batch_ || !is_kernel_float(x->type))) {
     depend_on({0, BatchUse::other});

@@ -77,7 +77,8 @@ Value is_inf_op(Call& call) {
 
 Value mod_op(Call& call) {
   Builder& b = call.builder;
-  const Value rest = binary<F::fmod>(call), &divisor = call.in(1);
+  Value rest = binary<F::fmod>(call);
+  const Value& divisor = call.in(1);
   if (call.flag("fmod")) return rest;
   const Value differs =
       b.apply(F::less, {b.apply(F::mul, {b.apply(F::sign, {rest}), b.apply(F::sign, {divisor})}), 0.0});
@@ -282,7 +283,7 @@ Value power(Builder& builder, const Value& x, double exponent) {
   if (exponent == 0.5) return builder.apply(F::sqrt, {x});
   if (exponent == -0.5 || exponent == -1) return builder.apply(F::div, {1.0, power(builder, x, -exponent)});
   if (exponent != 2 && exponent != 3 && exponent != 4) return builder.apply(F::pow, {x, exponent});
-  const Value square = builder.apply(F::mul, {x, x});
+  Value square = builder.apply(F::mul, {x, x});
   if (exponent == 2) return square;
   return builder.apply(F::mul, {square, exponent == 3 ? x : square});
 }

@@ -97,12 +97,15 @@ bool is_one_word(std::string_view words) {
   });
 }
 
-void check_ptxas_options(const std::string& list) {
+/// NVRTC takes them one at a time.
+void add_ptxas_options(jit::KernelSpec& spec, const std::string& list) {
   for (const std::string_view word : split(list, ' ')) {
-    if (!is_among(ptxas_options, read_option(word).name) || !is_one_word(word))
+    if (!is_among(ptxas_options, read_option(word).name) || !is_one_word(word)) {
       fail(ErrorKind::invalid_problem,
            "kstamp does not pass {} on to ptxas, whose options have spaces between them.",
            json::excerpt(word));
+    }
+    spec.options.push_back(text("--ptxas-options={}", word));
   }
 }
 
@@ -119,9 +122,8 @@ void add_option(jit::KernelSpec& spec, const std::string& name, const TuneValue&
   if (!is_among(options_with_values, name)) refuse_option(name);
   const std::string words = option_text(name, value);
   if (words.empty()) return;
-  if (name.find("ptxas") != std::string::npos) {
-    check_ptxas_options(words);
-  } else if (!is_one_word(words)) {
+  if (name.find("ptxas") != std::string::npos) return add_ptxas_options(spec, words);
+  if (!is_one_word(words)) {
     fail(ErrorKind::invalid_problem, "the option {} is {}, but must be one word.", name,
          json::excerpt(words));
   }

@@ -60,7 +60,7 @@ Problem scrambled(Random& random, Descriptor d, const Target& target) {
   for (const Argument& argument : dense.arguments()) {
     if (has_views && !random.one_in(3)) d.tensors[argument.name] = random_view(random, argument);
   }
-  const Problem unpinned = d;
+  Problem unpinned = d;
   if (random.one_in(3)) return unpinned;
   const detail::Op& op = detail::Access::op(unpinned);
   const detail::StrategyList strategies = op.strategies(target);
