@@ -74,7 +74,7 @@ def run(tmp_path, monkeypatch):
     def make_cases(problem):
         if problem["op"] == "bad peer":
             raise RuntimeError("no engine\nfor this")
-        return [SimpleNamespace(peer=20.0, eager=35.0, may_wait=problem["op"] == "waits")]
+        return [SimpleNamespace(peer=20.0, eager=35.0, compiled=None, may_wait=problem["op"] == "waits")]
 
     timing = SimpleNamespace(
         describe_machine=lambda: {"gpu": "NVIDIA H100"},
