@@ -2,6 +2,7 @@ subdir('c')
 subdir('network')
 subdir('workload')
 library_sources += files(
+  'custom_task.cpp',
   'network.cpp',
   'plan.cpp',
   'registry.cpp',

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "api/custom_task.hpp"
+#include "ops/custom/row.hpp"
 #include "plan/select.hpp"
 #include "tune/contexts.hpp"
 #include "tune/floor.hpp"
@@ -38,6 +40,27 @@ void check_swept_axes(const Target& target, std::span<const Problem> problems, c
   }
 }
 
+tuning::Task task_for(const Runtime& runtime, const Problem& problem, const TuneOptions& options) {
+  const auto row = detail::custom::row_state_of(problem);
+  if (!row) return detail::op_task(Access::state(runtime), problem, options);
+  if (!options.strategy.empty() || !options.sweep.empty()) {
+    fail(ErrorKind::invalid_problem,
+         "the options `strategy` and `sweep` are for built-in ops. List a custom row's values in its "
+         "\"tile\".");
+  }
+  return detail::custom::row_task(Access::state(runtime), *row);
+}
+
+/// Tasks with one key are tuned once, which is right only if they are one problem.
+void check_key_is_its_own(const tuning::Task& task, std::span<const tuning::Task> earlier) {
+  for (const tuning::Task& other : earlier) {
+    if (other.key != task.key || other.job == task.job) continue;
+    fail(ErrorKind::invalid_problem,
+         "it differs from an earlier row, but both would have one tuning record. Tell them apart in "
+         "\"sizes\".");
+  }
+}
+
 }  // namespace
 
 std::vector<TuneResult> tune(const Runtime& runtime, std::span<const Problem> problems,
@@ -48,7 +71,9 @@ std::vector<TuneResult> tune(const Runtime& runtime, std::span<const Problem> pr
   std::vector<std::optional<Error>> errors(problems.size());
   for (std::size_t i = 0; i < problems.size(); ++i) {
     try {
-      tasks[i] = detail::op_task(Access::state(runtime), problems[i], options);
+      tuning::Task task = task_for(runtime, problems[i], options);
+      if (problems[i].op() == detail::custom::op_name) check_key_is_its_own(task, std::span(tasks).first(i));
+      tasks[i] = std::move(task);
     } catch (const Error& error) {
       errors[i] = error;
     }
@@ -60,6 +85,7 @@ std::vector<TuneResult> tune(const Runtime& runtime, std::span<const Problem> pr
       results[i].error = errors[i];
       continue;
     }
+    if (problems[i].op() == detail::custom::op_name) continue;
     const detail::Op& op = Access::op(problems[i]);
     const Math math = detail::first_choice(op, target, {.strategy = options.strategy}).recipe.precision.math;
     results[i].floor_microseconds = detail::floor_microseconds(op, target, math);

@@ -32,16 +32,12 @@ std::vector<WorkloadRow> read_rows(const std::vector<std::string>& files, const 
   return all;
 }
 
-Exit drop_custom_rows(std::vector<WorkloadRow>& rows) {
-  const auto is_custom = [](const WorkloadRow& row) { return row.problem.op() == detail::custom::op_name; };
-  std::string told;
-  for (const WorkloadRow& row : rows) {
-    // The combinations of one row follow each other.
-    if (!is_custom(row) || place_of(row) == told) continue;
-    told = place_of(row);
-    tell("{}: {}", told, detail::custom::why_it_cannot_run);
-  }
-  return std::erase_if(rows, is_custom) > 0 ? Exit::failed : Exit::done;
+void merge_unlaunched_rows(std::vector<WorkloadRow>& rows) {
+  const auto are_of_one_row = [](const WorkloadRow& a, const WorkloadRow& b) {
+    const auto state = detail::custom::row_state_of(a.problem);
+    return state && state == detail::custom::row_state_of(b.problem);
+  };
+  rows.erase(std::unique(rows.begin(), rows.end(), are_of_one_row), rows.end());
 }
 
 std::vector<Planned> plan_rows(const Runtime& runtime, const std::vector<WorkloadRow>& rows,

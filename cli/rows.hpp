@@ -16,9 +16,8 @@ namespace kstamp::cli {
 /// error is of kind `bad_file`.
 std::vector<WorkloadRow> read_rows(const std::vector<std::string>& files, const ModelFlags& flags = {});
 
-/// Takes the custom rows out, since they cannot be run or tuned, and tells so. Returns the exit code for
-/// that.
-Exit drop_custom_rows(std::vector<WorkloadRow>& rows);
+/// Keeps one of the combinations of each custom row with no grid, so that it is refused only once.
+void merge_unlaunched_rows(std::vector<WorkloadRow>& rows);
 
 /// A row's plan, or why it has none.
 struct Planned {

@@ -3,17 +3,23 @@
 #include <algorithm>
 
 #include "base/json.hpp"
+#include "base/printable.hpp"
 #include "cli/rows.hpp"
+#include "cli/run_custom.hpp"
 #include "cli/run_network.hpp"
+#include "kstamp/custom.hpp"
 #include "kstamp/trial.hpp"
+#include "ops/custom/row.hpp"
+#include "plan/setting.hpp"
 
 namespace kstamp::cli {
 namespace {
 
 /// How far a row got.
 struct Outcome {
-  std::optional<Sku> sku{};
+  std::optional<tuning::Setting> kernel{};
   ChosenBy chosen_by = ChosenBy::cost_model;
+  bool is_checked = false;
   std::optional<double> worst_error{};
   std::optional<Timing> timing{};
   std::string failure{};
@@ -23,7 +29,9 @@ struct Outcome {
 Outcome try_row(const Planned& planned, const RunOptions& options) {
   if (planned.error) return {.failure = planned.error->what(), .exit = exit_for(*planned.error)};
   const Plan& plan = planned.plan.value();
-  Outcome outcome{.sku = plan.sku(), .chosen_by = plan.chosen_by()};
+  const Sku& sku = plan.sku();
+  Outcome outcome{tuning::Setting{sku.strategy, {sku.tile.begin(), sku.tile.end()}}, plan.chosen_by(),
+                  !options.no_check};
   try {
     const CheckResult checked = options.no_check ? CheckResult{.passed = true} : check(plan);
     if (!options.no_check) outcome.worst_error = checked.worst_error;
@@ -40,6 +48,23 @@ Outcome try_row(const Planned& planned, const RunOptions& options) {
   return outcome;
 }
 
+Outcome try_custom_row(CustomRunner& runner, const WorkloadRow& row, const Planned& planned,
+                       const RunOptions& options) {
+  if (planned.error) return try_row(planned, options);
+  const Plan& plan = planned.plan.value();
+  Outcome outcome{tuning::Setting{.values = detail::custom::constants_of(plan.problem()).values()},
+                  plan.chosen_by(), !options.no_check};
+  try {
+    const double microseconds =
+        runner.run(row.problem, outcome.kernel->values, !options.no_check, !options.check_only);
+    if (!options.check_only) outcome.timing = Timing{microseconds};
+  } catch (const Error& error) {
+    outcome.failure = error.what();
+    outcome.exit = exit_for(error);
+  }
+  return outcome;
+}
+
 void print_columns(std::string_view name, std::size_t name_width, std::string_view verdict,
                    std::string_view figures, std::string_view kernel) {
   print("{:<{}}  {:<6}  {:>29}  {}", name, name_width, verdict, figures, kernel);
@@ -47,20 +72,25 @@ void print_columns(std::string_view name, std::size_t name_width, std::string_vi
 
 void print_row(const WorkloadRow& row, std::size_t name_width, const Outcome& outcome) {
   std::string figures;
-  if (const auto& timing = outcome.timing; timing && timing->microseconds > 0) {
+  if (const auto& timing = outcome.timing; timing && timing->bytes == 0 && timing->microseconds > 0) {
+    figures = text("{:>10.1f} {:>9} {:>8}", timing->microseconds, "-", "-");
+  } else if (timing && timing->microseconds > 0) {
     figures =
         text("{:>10.1f} {:>9.1f} {:>8.0f}", timing->microseconds,
              timing->operations / timing->microseconds / 1e6, timing->bytes / timing->microseconds / 1e3);
   }
-  const char* verdict = outcome.exit != Exit::done ? "FAILED" : outcome.worst_error ? "ok" : "-";
+  const char* verdict = outcome.exit != Exit::done ? "FAILED" : outcome.is_checked ? "ok" : "-";
+  const tuning::Setting kernel = outcome.kernel.value_or(tuning::Setting());
   print_columns(label_of(row), name_width, verdict, figures,
-                outcome.sku ? text("{} {}", outcome.sku->strategy, tile_text(outcome.sku->tile)) : "");
+                kernel.strategy + (kernel.strategy.empty() ? "" : " ") +
+                    escape_controls(tuning::to_words(kernel.values)));
 }
 
 /// Every row has every key; what was not reached is null.
 std::string row_json(const WorkloadRow& row, const Outcome& outcome) {
   const std::string null = "null";
   const auto& timing = outcome.timing;
+  const bool knows_work = timing && row.problem.op() != detail::custom::op_name;
   const bool passed = outcome.exit == Exit::done;
   return json::Object()
       .string("name", name_of(row))
@@ -71,11 +101,11 @@ std::string row_json(const WorkloadRow& row, const Outcome& outcome) {
       .raw("error", passed ? null : json::quoted(outcome.failure))
       .raw("worst_error", outcome.worst_error ? json::number(*outcome.worst_error) : null)
       .raw("microseconds", timing ? json::number(timing->microseconds) : null)
-      .raw("operations", timing ? json::number(timing->operations) : null)
-      .raw("bytes", timing ? json::number(timing->bytes) : null)
-      .raw("strategy", outcome.sku ? json::quoted(outcome.sku->strategy) : null)
-      .raw("tile", outcome.sku ? tile_json(outcome.sku->tile) : null)
-      .raw("chosen_by", outcome.sku ? json::quoted(to_string(outcome.chosen_by)) : null)
+      .raw("operations", knows_work ? json::number(timing->operations) : null)
+      .raw("bytes", knows_work ? json::number(timing->bytes) : null)
+      .raw("strategy", outcome.kernel ? json::quoted(outcome.kernel->strategy) : null)
+      .raw("tile", outcome.kernel ? tuning::to_json(outcome.kernel->values) : null)
+      .raw("chosen_by", outcome.kernel ? json::quoted(to_string(outcome.chosen_by)) : null)
       .raw("problem", row.problem.to_json())
       .text();
 }
@@ -106,8 +136,11 @@ void run_rows(const Runtime& runtime, const std::vector<WorkloadRow>& rows, cons
                   "strategy and tile");
   }
 
+  CustomRunner runner(runtime, options.worker);
   for (std::size_t i = 0; i < rows.size(); ++i) {
-    const Outcome outcome = try_row(planned[i], options);
+    const Outcome outcome = rows[i].problem.op() == detail::custom::op_name
+                                ? try_custom_row(runner, rows[i], planned[i], options)
+                                : try_row(planned[i], options);
     if (options.json) {
       tally.rows.push_back(row_json(rows[i], outcome));
     } else {
@@ -124,9 +157,9 @@ Exit run(const RunOptions& options, const std::function<Runtime()>& open_runtime
   std::vector<std::string> files = options.files;
   const std::vector<NetworkRun> networks = take_network_runs(files, options);
   std::vector<WorkloadRow> rows = read_rows(files);
-  RunTally tally{drop_custom_rows(rows)};
+  merge_unlaunched_rows(rows);
+  RunTally tally;
   const std::size_t problems = rows.size() + networks.size();
-  if (problems == 0 && tally.exit != Exit::done) return tally.exit;
 
   const Runtime runtime = open_runtime();
   if (!files.empty()) run_rows(runtime, rows, options, tally);

@@ -22,6 +22,7 @@ struct RunOptions {
   bool check_only = false;
   bool no_check = false;
   bool json = false;
+  std::vector<std::string> worker{};  ///< The command that runs custom rows. Empty: this program.
 };
 
 /// `open_runtime` is called once the files are known to be right.

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "api/workload/npy.hpp"
 #include "base/json.hpp"
 #include "base/printable.hpp"
-#include "cli/npy.hpp"
 #include "cli/rows.hpp"
 #include "cli/shape_name.hpp"
 #include "plan/access.hpp"
@@ -88,7 +88,7 @@ NetworkOutcome try_network(const Runtime& runtime, const NetworkRun& run, const 
     outcome.launches = launches_of_run(plan, runtime.target());
     if (!run.saved.empty()) {
       for (const auto& [name, tensor] : evaluate(plan, run.inputs)) {
-        write_npy(run.saved.at(name), tensor);
+        detail::write_npy(run.saved.at(name), tensor);
         outcome.saved[name] = run.saved.at(name);
       }
     }
@@ -205,7 +205,7 @@ std::vector<NetworkRun> take_network_runs(std::vector<std::string>& files, const
   const TensorPaths input_paths = parse_input_paths(options.inputs);
   HostTensors tensors;
   for (const auto& [name, path] : input_paths)
-    parsed.reading.shapes[name] = (tensors[name] = read_npy(path)).shape;
+    parsed.reading.shapes[name] = (tensors[name] = detail::read_npy(path)).shape;
 
   std::vector<NetworkRun> runs;
   for (Model& model : take_models(files, parsed, options.strategy)) runs.push_back({std::move(model)});

@@ -6,6 +6,8 @@
 
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "ops/custom/row.hpp"
+#include "ops/custom/row_state.hpp"
 
 namespace kstamp::cli {
 namespace {
@@ -98,6 +100,11 @@ std::string words_of(const Value& value, std::string_view field = {}) {
 
 std::string shape_name(const Problem& problem) {
   Value row = json::parse_object(problem.to_json());
+  if (const auto custom = detail::custom::row_state_of(problem); custom && custom->geometry) {
+    std::string name = "custom " + custom->entries.front();
+    for (const auto& [size, value] : custom->sizes) name += text(" {}={}", size, value);
+    return name;
+  }
   if (row.contains("offset") && row.at("offset") == row.value("index", Value())) row.erase("offset");
   if (row.contains("shape") && row.contains("input")) {
     // A pointwise op that pads or resizes.

@@ -43,6 +43,7 @@ void print_custom_summary(const Plan& plan) {
   const KernelInfo kernel = plan.kernels().front();
   print_sku(plan);
   print("  row        {}", printable(plan.problem().to_json(), longest_shown));
+  if (plan.chosen_by() == ChosenBy::exact_record) print("  chosen by  {}", to_string(plan.chosen_by()));
   print("  kernel     {} {}", printable(kernel.template_name), kernel.key);
   print("             {} registers, {} bytes of static shared memory, {} bytes of spills", kernel.registers,
         kernel.shared_bytes, kernel.spill_bytes);

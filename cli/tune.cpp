@@ -13,11 +13,9 @@
 #include "cli/progress.hpp"
 #include "cli/rows.hpp"
 #include "cli/tune_results.hpp"
-#include "jit/gpu.hpp"
 #include "jit/paths.hpp"
 #include "plan/access.hpp"
-#include "plan/setting.hpp"
-#include "tune/worker_process.hpp"
+#include "tune/child_process.hpp"
 
 namespace kstamp::cli {
 namespace {
@@ -123,8 +121,7 @@ Exit tell_troubles(const TuneResults& results, bool was_stopped) {
   for (const auto& [row, result] : results.rows) {
     for (const Trial& trial : result.trials) {
       if (is_right(trial)) continue;
-      tell("{}: {} {}: {}: {}", place_of(row), trial.strategy, tuning::to_words(trial.tile),
-           to_string(trial.outcome), trial.message);
+      tell("{}: {}: {}: {}", place_of(row), kernel_of(trial), to_string(trial.outcome), trial.message);
     }
     if (result.error) exit = std::max(exit, tell_failure(row, *result.error));
     complete += result.complete && !result.error ? 1 : 0;
@@ -133,38 +130,39 @@ Exit tell_troubles(const TuneResults& results, bool was_stopped) {
   }
   tell("{}: tuned {} of {} problems in {:.1f} s, trying {} of {} candidates.", results.target.name, complete,
        results.rows.size(), results.seconds, trials, candidates);
-  if (std::any_of(results.rows.begin(), results.rows.end(),
-                  [](const TunedRow& row) { return !row.result.complete; }))
-    tell("{} The same command goes on from here.", was_stopped ? "Interrupted." : "The budget ran out.");
+  if (const std::string left = what_was_not_reached(results); !left.empty())
+    tell("{} {} The same command goes on from here.", was_stopped ? "Interrupted." : "The budget ran out.",
+         left);
   return exit;
 }
 
 }  // namespace
 
-Target first_gpu() { return jit::visible_gpus().front(); }
-
-Exit tune(const TuneCommand& command, const std::function<Target()>& find_target) {
+Exit tune(const TuneCommand& command, const std::function<std::vector<Target>()>& find_gpus) {
   const auto start = std::chrono::steady_clock::now();
   TuneOptions options = options_of(command);
   std::vector<WorkloadRow> all = read_rows(command.files, command.model);
   // What only prepares a network's weights runs once, so its speed is of no account.
   std::erase_if(all, [](const WorkloadRow& row) { return row.count == 0 && detail::is_onnx_path(row.file); });
-  const Exit for_custom_rows = drop_custom_rows(all);
-  if (all.empty() && for_custom_rows != Exit::done) return for_custom_rows;
+  merge_unlaunched_rows(all);
   const std::vector<WorkloadRow> rows = shard_of(command, std::move(all));
   if (!command.report.empty()) check_report_path(command);
   if (options.output.empty()) check_cache_keeps_records(command);
   std::vector<Problem> problems;
   problems.reserve(rows.size());
   for (const WorkloadRow& row : rows) problems.push_back(row.problem);
+  const std::vector<Target> gpus = find_gpus();
+  for (std::size_t i = 0; i < gpus.size(); ++i) {
+    if (gpus[i].model() == gpus[0].model()) options.gpus.push_back(static_cast<int>(i));
+  }
   const Runtime runtime(
-      {.target = find_target(), .cache_dir = command.cache_dir, .records = records_of(command.records)});
+      {.target = gpus.at(0), .cache_dir = command.cache_dir, .records = records_of(command.records)});
 
   const GentleStop stop;
   std::optional<ProgressBar> bar;
   options.progress = [&](const TuneProgress& progress) {
     if (!bar) bar.emplace(progress.problems);
-    bar->show(progress.problems_done, text("{} trials", progress.trials));
+    bar->show(progress.problems_done, progress_remark(progress, rows));
     return !GentleStop::is_asked();
   };
   std::vector<TuneResult> tuned = kstamp::tune(runtime, problems, options);
@@ -179,7 +177,7 @@ Exit tune(const TuneCommand& command, const std::function<Target()>& find_target
     page.append(as_html(results));
     page.commit();
   }
-  return std::max({for_custom_rows, tell_troubles(results, GentleStop::is_asked()), tell_unsaved(runtime)});
+  return std::max(tell_troubles(results, GentleStop::is_asked()), tell_unsaved(runtime));
 }
 
 }  // namespace kstamp::cli

@@ -7,6 +7,7 @@
 
 #include "cli/models.hpp"
 #include "cli/report.hpp"
+#include "jit/gpu.hpp"
 #include "kstamp/tune.hpp"
 
 namespace kstamp::cli {
@@ -27,11 +28,10 @@ struct TuneCommand {
   bool csv = false;
 };
 
-/// GPU 0, without a context: all of it is left to the worker.
-Target first_gpu();
-
-/// `find_target` is called once the files and options are known to be right. After SIGINT or SIGTERM this
-/// reports what is done, and then ends the process by that signal.
-Exit tune(const TuneCommand& command, const std::function<Target()>& find_target = first_gpu);
+/// Tunes on the first GPU that `find_gpus` lists and on all others of its model. That is called once the
+/// files and options are known to be right, and makes no context: the GPUs are left to the workers. After
+/// SIGINT or SIGTERM this reports what is done, and then ends the process by that signal.
+Exit tune(const TuneCommand& command,
+          const std::function<std::vector<Target>()>& find_gpus = jit::visible_gpus);
 
 }  // namespace kstamp::cli

@@ -37,6 +37,10 @@ section:target { border-color: #2a78b8; }
 .heat td { background: #8881; }
 .heat .best { font-weight: 700; outline: 2px solid #e8912d; outline-offset: -2px; }
 .key span { display: inline-block; padding: .1em .6em; }
+.descent { width: 100%; max-width: 34rem; font-size: 11px; fill: currentColor; }
+.descent path { fill: none; stroke: #2a78b8; stroke-width: 2; }
+.descent .axes { stroke: #8888; stroke-width: 1; }
+.descent circle { fill: #8888; }
 summary { cursor: pointer; }
 </style></head><body>
 )";
@@ -130,6 +134,54 @@ std::string heat_map(const TuneResult& result, const Trial& best) {
   return html + "</tr></table></div>\n";
 }
 
+/// The best time so far as a line, and each right trial as a dot. The scale of time is logarithmic.
+std::string descent_chart(const TuneResult& result) {
+  constexpr double left = 60, right = 510, top = 10, bottom = 110;
+  std::map<std::size_t, double> times;
+  for (const Trial& trial : result.trials) {
+    if (is_right(trial) && trial.microseconds > 0) times[trial.order] = trial.microseconds;
+  }
+  if (times.size() < 2) return {};
+  const double least =
+      std::ranges::min_element(times, {}, [](const auto& time) { return time.second; })->second;
+  // Slower trials lie on the top edge, so that they do not flatten the line.
+  const double most = std::max(times.begin()->second, 1.5 * least);
+  const auto last = static_cast<double>(std::max(result.trials.size(), times.rbegin()->first));
+  const auto x = [&](std::size_t order) { return left + (right - left) * static_cast<double>(order) / last; };
+  const auto y = [&](double time) {
+    return bottom - 5 - (bottom - 5 - top) * std::min(1.0, std::log(time / least) / std::log(most / least));
+  };
+
+  double best = times.begin()->second;
+  std::string line = text("M{:.1f} {:.1f}", x(times.begin()->first), y(best));
+  std::string dots;
+  for (const auto& [order, time] : times) {
+    dots += text(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2"/>)", x(order), y(time));
+    if (time < best) line += text("H{:.1f}V{:.1f}", x(order), y(best = time));
+  }
+  return text(
+      R"(<svg class="descent" viewBox="0 0 520 130" role="img" aria-label="best time against trials">)"
+      R"(<path class="axes" d="M{0} {2}V{3}H{1}"/>{4}<path d="{5}H{1}"/><g text-anchor="end">)"
+      R"(<text x="55" y="14">{6:.1f} µs</text><text x="55" y="109">{7:.1f} µs</text>)"
+      R"(<text x="{1}" y="125">best time over {8} trials</text></g></svg>)"
+      "\n",
+      left, right, top, bottom, dots, line, most, least, last);
+}
+
+std::string unreached_list(const TuneResults& results) {
+  const std::string summary = what_was_not_reached(results);
+  if (summary.empty()) return {};
+  std::string html =
+      text("<h2>Not reached</h2>\n<p>{} The same command goes on from here.</p><ul>\n", summary);
+  for (std::size_t i = 0; i < results.rows.size(); ++i) {
+    const auto& [row, result] = results.rows[i];
+    if (result.complete) continue;
+    html += text("<li><a href=\"#p{}\">{}</a>: {} of {} candidates tried</li>\n", i, escaped(label_of(row)),
+                 result.trials.size(), result.candidates);
+  }
+  return html + "</ul>";
+}
+
 std::string trial_list(const TuneResult& result) {
   std::vector<const Trial*> trials;
   for (const Trial& trial : result.trials) trials.push_back(&trial);
@@ -147,9 +199,9 @@ std::string trial_list(const TuneResult& result) {
       failed > 0 ? text(R"(, <span class="bad">{} failed</span>)", failed) : "");
   for (const Trial* trial : trials) {
     html += text(
-        R"(<tr><td class="wrap"><code>{} {}</code><div class="bad">{}</div></td>{}<td>{:.2f}</td><td>{}</td><td>{}</td></tr>)",
-        escaped(trial->strategy), escaped(tuning::to_words(trial->tile)), escaped(trial->message),
-        time_cell(trial), trial->estimated_microseconds, trial->spill_bytes,
+        R"(<tr><td class="wrap"><code>{}</code><div class="bad">{}</div></td>{}<td>{:.2f}</td><td>{}</td><td>{}</td></tr>)",
+        escaped(kernel_of(*trial)), escaped(trial->message), time_cell(trial), trial->estimated_microseconds,
+        trial->spill_bytes,
         trial == best_of(result)      ? "best"
         : trial == default_of(result) ? "default"
                                       : to_string(trial->outcome));
@@ -168,7 +220,7 @@ std::string summary_row(std::size_t number, const WorkloadRow& row, const TuneRe
               ? text("<td>{:.2f}×</td>", default_of(result)->microseconds / best->microseconds)
               : "<td>–</td>";
   const double floor = result.floor_microseconds;
-  if (floor <= 0) return html + "<td colspan=\"3\">no floor is known for this GPU</td></tr>\n";
+  if (floor <= 0) return html + "<td colspan=\"3\">no floor is known</td></tr>\n";
   return html +
          text(
              R"(<td>{:.2f}</td><td>{:.2f}×</td><td><div class="track"><div style="width:{:.0f}%"></div></div></td></tr>)",
@@ -180,7 +232,7 @@ std::string card(std::size_t number, const WorkloadRow& row, const TuneResult& r
   std::string html = text(R"(<section id="p{}"><h3>{}</h3><p><code>{}</code></p>)", number,
                           escaped(label_of(row)), escaped(verdict_of(result)));
   if (result.error) html += text(R"(<p class="bad">{}</p>)", escaped(result.error->what()));
-  if (const Trial* best = best_of(result)) html += heat_map(result, *best);
+  if (const Trial* best = best_of(result)) html += heat_map(result, *best) + descent_chart(result);
   if (!result.trials.empty()) html += trial_list(result);
   return html + "</section>\n";
 }
@@ -193,7 +245,8 @@ std::string as_html(const TuneResults& results) {
                results.rows.size(), results.seconds);
   if (const std::optional<double> gain = mean_gain(results))
     html += text(" The winners are <b>{:.2f}×</b> as fast as the defaults, in geometric mean.", *gain);
-  html += R"(</p><h2>Distance from the floor</h2>
+  html += "</p>" + unreached_list(results);
+  html += R"(<h2>Distance from the floor</h2>
 <p class="note">The floor is the least time that the GPU's memory and arithmetic allow. A full bar has reached it.</p>
 <div class="scroll"><table class="list"><tr><th class="wrap">problem</th><th>default µs</th><th>best µs</th>
 <th>gain</th><th>floor µs</th><th>best ÷ floor</th><th></th></tr>

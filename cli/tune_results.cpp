@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "base/printable.hpp"
 #include "cli/rows.hpp"
 #include "plan/setting.hpp"
 
@@ -34,6 +35,7 @@ std::string trial_json(const Trial& trial) {
       .flag("finalist", trial.finalist)
       .flag("resumed", trial.resumed)
       .raw("message", trial.message.empty() ? null : json::quoted(trial.message))
+      .integer("order", trial.order)
       .text();
 }
 
@@ -85,9 +87,36 @@ const Trial* best_of(const TuneResult& result) {
   return result.best ? &result.trials[*result.best] : nullptr;
 }
 
+std::string kernel_of(const Trial& trial) {
+  return escape_controls(trial.strategy + (trial.strategy.empty() ? "" : " ") + tuning::to_words(trial.tile));
+}
+
+std::string what_was_not_reached(const TuneResults& results) {
+  std::size_t cut = 0;
+  std::size_t not_begun = 0;
+  std::size_t untried = 0;
+  for (const auto& [row, result] : results.rows) {
+    if (result.complete) continue;
+    ++(result.trials.empty() ? not_begun : cut);
+    untried += result.candidates - result.trials.size();
+  }
+  if (cut + not_begun == 0) return {};
+  return text(
+      "Of {} problems, {} were cut short and {} not begun, which leaves {} of their candidates untried.",
+      results.rows.size(), cut, not_begun, untried);
+}
+
+std::string progress_remark(const TuneProgress& progress, const std::vector<WorkloadRow>& rows) {
+  std::string remark = text("{} trials", progress.trials);
+  if (progress.problems_cut_short > 0) remark += text(", {} cut short", progress.problems_cut_short);
+  if (progress.problems_not_begun > 0) remark += text(", {} not begun", progress.problems_not_begun);
+  if (progress.best_trial == 0) return remark;
+  return text("{}; best {:.1f} us at trial {} of {} for {}", remark, progress.best_microseconds,
+              progress.best_trial, progress.problem_trials, label_of(rows.at(progress.problem)));
+}
+
 std::string verdict_of(const TuneResult& result) {
-  if (const Trial* best = best_of(result))
-    return text("{} {}{}", best->strategy, tuning::to_words(best->tile), result.complete ? "" : " (so far)");
+  if (const Trial* best = best_of(result)) return kernel_of(*best) + (result.complete ? "" : " (so far)");
   return result.error ? "FAILED" : result.complete ? "nothing to run" : "not tuned yet";
 }
 
@@ -152,7 +181,7 @@ std::string as_csv(const TuneResults& results) {
       "name,file,line,gpu,strategy,outcome,microseconds,estimated_microseconds,spill_bytes,default,best,"
       "finalist,"
       "resumed,message";
-  for (const std::string& name : constants) csv += ',' + name;
+  for (const std::string& name : constants) csv += ',' + (name.starts_with('-') ? csv_text(name) : name);
   for (const auto& [row, result] : results.rows) {
     for (const Trial& trial : result.trials) {
       csv += text("\n{},{},{},{},{},{},{},{},{},{},{},{},{},{}", csv_text(name_of(row)), csv_text(row.file),

@@ -28,6 +28,12 @@ inline bool is_right(const Trial& trial) {
 /// Null where it has no time.
 const Trial* default_of(const TuneResult& result);
 const Trial* best_of(const TuneResult& result);
+/// The strategy, if there is one, and the tile.
+std::string kernel_of(const Trial& trial);
+/// One sentence on the problems that a budget or a stop left incomplete. Empty if there are none.
+std::string what_was_not_reached(const TuneResults& results);
+/// What follows the progress bar.
+std::string progress_remark(const TuneProgress& progress, const std::vector<WorkloadRow>& rows);
 /// The winner's strategy and tile, or why there is none.
 std::string verdict_of(const TuneResult& result);
 /// The geometric mean of default over best, for the rows that have both.

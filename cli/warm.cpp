@@ -15,6 +15,7 @@
 #include "cli/rows.hpp"
 #include "kstamp/select_each.hpp"
 #include "plan/access.hpp"
+#include "tune/compiler_pool.hpp"
 
 namespace kstamp::cli {
 namespace {
@@ -93,6 +94,7 @@ class Warming {
                            .must_store = true,
                            .log = [this](const Event& event) { hear(event); },
                            .records = records_of(options_.records)});
+    detail::Access::state(runtime).store->set_compiler(compilers_.compiler());
     select_each(
         runtime, problems,
         [&](const Selection& selection) {
@@ -175,6 +177,7 @@ class Warming {
   const cache::Layers layers_ = cache::Layers::locate(options_.cache_dir, std::nullopt, std::nullopt);
   std::size_t problems_ = 0;  ///< Of this shard.
   bool may_substitute_ = false;
+  tuning::CompilerPool compilers_{{tuning::own_program()}};
 
   std::mutex mutex_;  ///< Over all below.
   std::optional<ProgressBar> bar_;

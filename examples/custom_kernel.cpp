@@ -35,7 +35,7 @@ int main(int argc, char** argv) try {
   }
 
   const DeviceBuffer device_x(x), device_y(y);
-  kernel.launch(nullptr, axpy.geometry(kernel.constants()), device_y.data(), device_x.data(), 3.0F, n);
+  kernel.launch(nullptr, kernel.geometry(), device_y.data(), device_x.data(), 3.0F, n);
   const bool right = device_y.download<float>() == expected;
   std::printf("%s is %s.\n", to_string(kernel.constants()).c_str(), right ? "right" : "wrong");
   return right ? 0 : 1;

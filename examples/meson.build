@@ -11,6 +11,7 @@ examples = [
 foreach name : examples
   executable(name, name + '.cpp', dependencies: kstamp_dep)
 endforeach
+executable('gemm', 'hopper_gemm/gemm.cpp', dependencies: kstamp_dep)
 
 if add_languages('c', native: false, required: get_option('examples').enabled())
   executable('conv_c', 'conv_c.c', dependencies: kstamp_dep, override_options: ['c_std=c99'])

@@ -19,18 +19,6 @@ cu::Handle primary_context(int gpu) {
   return context;
 }
 
-cu::Handle context_of(const cu::Driver& api, Stream stream) {
-  cu::Handle context = nullptr;
-  cu::Result result = api.cuStreamGetCtx(stream, &context);
-  // CUDA 12 drivers answer for the stream of a green context only through the newer call.
-  if (result == cu::not_supported && api.cuStreamGetCtx_v2 != nullptr) {
-    cu::Handle green_context = nullptr;
-    result = api.cuStreamGetCtx_v2(stream, &context, &green_context);
-  }
-  cu::check(result, "cuStreamGetCtx");
-  return context;
-}
-
 bool is_legacy_stream(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream) <= 1; }
 
 }  // namespace
@@ -40,6 +28,19 @@ cu::Handle context_on(int gpu) {
   if (cu::driver().cuCtxGetDevice(&current) != cu::success || current != gpu) return primary_context(gpu);
   cu::Handle context = nullptr;
   KSTAMP_CU(cuCtxGetCurrent, &context);
+  return context;
+}
+
+cu::Handle context_of(Stream stream) {
+  const cu::Driver& api = cu::driver();
+  cu::Handle context = nullptr;
+  cu::Result result = api.cuStreamGetCtx(stream, &context);
+  // CUDA 12 drivers answer for the stream of a green context only through the newer call.
+  if (result == cu::not_supported && api.cuStreamGetCtx_v2 != nullptr) {
+    cu::Handle green_context = nullptr;
+    result = api.cuStreamGetCtx_v2(stream, &context, &green_context);
+  }
+  cu::check(result, "cuStreamGetCtx");
   return context;
 }
 
@@ -59,7 +60,7 @@ int gpu_of(Stream stream) {
   // cuStreamGetDevice would be one call, but some drivers let it invalidate a graph capture.
   const cu::Driver& api = cu::driver();
   std::optional<ContextScope> scope;
-  if (!is_default_stream(stream)) scope.emplace(context_of(api, stream));
+  if (!is_default_stream(stream)) scope.emplace(context_of(stream));
   int gpu = 0;
   cu::check(api.cuCtxGetDevice(&gpu), "cuCtxGetDevice");
   return gpu;
@@ -87,7 +88,7 @@ void wait_for_stream(Stream consumer, Stream producer) {
   std::unique_ptr<void, cu::Result (*)(cu::Handle)> event(nullptr, api.cuEventDestroy_v2);
   {
     // An event can be recorded only on a stream of its own context.
-    const ContextScope scope(context_of(api, producer));
+    const ContextScope scope(context_of(producer));
     cu::Handle made = nullptr;
     KSTAMP_CU(cuEventCreate, &made, cu::event_without_timing);
     event.reset(made);

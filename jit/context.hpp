@@ -9,6 +9,7 @@ namespace kstamp::jit {
 
 /// The calling thread's context if that is on `gpu`, else the GPU's primary context.
 cu::Handle context_on(int gpu);
+cu::Handle context_of(Stream stream);
 
 /// Makes a context current while it lives, and then the one that was current before.
 class ContextScope {

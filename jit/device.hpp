@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 
 #include "jit/launch.hpp"
 #include "jit/stamp.hpp"
@@ -18,11 +19,28 @@ struct Binary;
 
 class Kernel {
  public:
+  enum class Copy { to_device, to_host };
+
   virtual ~Kernel() = default;
   /// The cubin behind the kernel, if it has one.
   virtual std::shared_ptr<const Binary> binary() const { return nullptr; }
   /// `parameters[i]` points at the kernel's i-th parameter.
   virtual void launch(Dim3 grid, const LaunchShape& shape, void** parameters, Stream stream) const = 0;
+
+  // For users' kernels. `symbol` is a variable of the cubin.
+  /// How many such blocks an SM runs at once.
+  virtual int blocks_per_sm(const LaunchShape& /*shape*/) const { lack("occupancy"); }
+  virtual void* variable_address(const std::string& /*symbol*/) const { lack("variables"); }
+  /// In order on `stream`, for which it waits.
+  virtual void copy_variable(const std::string& /*symbol*/, std::span<std::byte> /*host*/, Copy /*direction*/,
+                             Stream /*stream*/) const {
+    lack("variables");
+  }
+
+ private:
+  [[noreturn]] static void lack(const std::string& what) {
+    throw Error(ErrorKind::unsupported, "this device knows nothing of " + what);
+  }
 };
 
 /// Device memory, aligned to 256 bytes and freed with the last copy.

@@ -19,6 +19,7 @@ inline constexpr Result invalid_image = 200;
 inline constexpr Result no_binary_for_gpu = 209;
 inline constexpr Result unsupported_ptx_version = 222;
 inline constexpr Result invalid_source = 300;
+inline constexpr Result cooperative_launch_too_large = 720;
 inline constexpr Result not_supported = 801;
 
 enum DeviceAttribute : int {
@@ -33,12 +34,22 @@ enum CaptureMode : int { capture_thread_local = 1 };
 enum StreamFlag : unsigned { non_blocking = 1 };
 enum CaptureStatus : int { not_capturing = 0, capturing = 1 };
 enum EventFlag : unsigned { event_without_timing = 2 };
-enum MapElement : int { map_uint16 = 1, map_uint32 = 2, map_tfloat32 = 11 };
+enum MapElement : int {
+  map_uint16 = 1,
+  map_uint32 = 2,
+  map_int32 = 3,
+  map_int64 = 5,
+  map_float16 = 6,
+  map_float32 = 7,
+  map_float64 = 8,
+  map_bfloat16 = 9,
+  map_tfloat32 = 11
+};
 enum MapSwizzle : int { swizzle_none = 0, swizzle_32 = 1, swizzle_64 = 2, swizzle_128 = 3 };
 enum MapPromotion : int { promote_128 = 2 };
 
 struct LaunchAttribute {
-  enum Id : int { cluster_dimension = 4, programmatic_stream_serialization = 6 };
+  enum Id : int { cooperative = 2, cluster_dimension = 4, programmatic_stream_serialization = 6 };
 
   Id id;
   alignas(8) std::array<std::uint32_t, 16> value;
@@ -71,8 +82,10 @@ struct LaunchConfig {
   X(cuCtxSynchronize, void)                                                                                    \
   X(cuLibraryLoadData, Handle*, const void*, int*, void**, unsigned, int*, void**, unsigned)                   \
   X(cuLibraryGetKernel, Handle*, Handle, const char*)                                                          \
+  X(cuLibraryGetGlobal, void**, std::size_t*, Handle, const char*)                                             \
   X(cuKernelGetFunction, Handle*, Handle)                                                                      \
   X(cuKernelSetAttribute, FunctionAttribute, int, Handle, int)                                                 \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int*, Handle, int, std::size_t)                               \
   X(cuLaunchKernelEx, const LaunchConfig*, Handle, void**, void**)                                             \
   X(cuTensorMapEncodeTiled, void*, MapElement, std::uint32_t, const void*, const std::uint64_t*,               \
     const std::uint64_t*, const std::uint32_t*, const std::uint32_t*, int, MapSwizzle, MapPromotion, int)      \
@@ -85,8 +98,11 @@ struct LaunchConfig {
   X(cuMemsetD8_v2, void*, unsigned char, std::size_t)                                                          \
   X(cuMemcpyHtoD_v2, void*, const void*, std::size_t)                                                          \
   X(cuMemcpyDtoH_v2, void*, const void*, std::size_t)                                                          \
+  X(cuMemcpyHtoDAsync_v2, void*, const void*, std::size_t, Stream)                                             \
+  X(cuMemcpyDtoHAsync_v2, void*, const void*, std::size_t, Stream)                                             \
   X(cuStreamCreate, Stream*, unsigned)                                                                         \
   X(cuStreamDestroy_v2, Stream)                                                                                \
+  X(cuStreamSynchronize, Stream)                                                                               \
   X(cuStreamGetCtx, Stream, Handle*)                                                                           \
   X(cuStreamWaitEvent, Stream, Handle, unsigned)                                                               \
   X(cuStreamIsCapturing, Stream, CaptureStatus*)                                                               \

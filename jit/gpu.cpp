@@ -1,6 +1,5 @@
 #include "jit/gpu.hpp"
 
-#include <map>
 #include <mutex>
 #include <set>
 
@@ -8,6 +7,7 @@
 #include "jit/context.hpp"
 #include "jit/cuda_graph.hpp"
 #include "jit/driver.hpp"
+#include "jit/gpu_kernel.hpp"
 #include "jit/kernel_store.hpp"
 #include "jit/known_targets.hpp"
 
@@ -40,103 +40,21 @@ Target read_target(int device) {
        attribute(cu::shared_per_multiprocessor)});
 }
 
-void check_load(cu::Result result, const std::string& entry) {
-  if (result == cu::success) return;
-  const bool blames_cubin = result == cu::invalid_image || result == cu::no_binary_for_gpu ||
-                            result == cu::unsupported_ptx_version || result == cu::invalid_source;
-  const CudaVersion driver = driver_version();
-  fail(
-      ErrorKind::driver, "the driver cannot load kernel {}: {}.{}", entry, cu::explain(cu::driver(), result),
-      blames_cubin
-          ? text(
-                " It supports CUDA {}, and loads no kernel of an NVRTC after {}.x. {}, or update the driver.",
-                driver.str(), driver.major, how_to_install_nvrtc(driver.major))
-          : "");
+cu::MapElement driver_element(TensorMapSpec::Element element) {
+  using Element = TensorMapSpec::Element;
+  switch (element) {
+  case Element::b16: return cu::map_uint16;
+  case Element::b32: return cu::map_uint32;
+  case Element::tf32: return cu::map_tfloat32;
+  case Element::f16: return cu::map_float16;
+  case Element::bf16: return cu::map_bfloat16;
+  case Element::f32: return cu::map_float32;
+  case Element::f64: return cu::map_float64;
+  case Element::i32: return cu::map_int32;
+  case Element::i64: break;
+  }
+  return cu::map_int64;
 }
-
-/// A kernel handle serves every context, also one made later. It is never unloaded, since a launch in flight
-/// or a captured graph may outlive its plan.
-cu::Handle load_once(const Binary& binary, const std::string& entry) {
-  struct Loaded {
-    std::mutex mutex;
-    cu::Handle library = nullptr;
-    std::map<std::string, cu::Handle> kernels;
-  };
-  static std::mutex table_mutex;
-  static auto& table = *new std::map<Digest, Loaded>;
-
-  Loaded& loaded = [&]() -> Loaded& {
-    const std::lock_guard lock(table_mutex);
-    return table[binary.key];
-  }();
-  const std::lock_guard lock(loaded.mutex);
-  const cu::Driver& api = cu::driver();
-  if (loaded.library == nullptr) {
-    cu::Handle library = nullptr;
-    check_load(api.cuLibraryLoadData(&library, binary.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-               entry);
-    loaded.library = library;
-  }
-  cu::Handle& kernel = loaded.kernels[entry];
-  if (kernel == nullptr) check_load(api.cuLibraryGetKernel(&kernel, loaded.library, entry.c_str()), entry);
-  return kernel;
-}
-
-class GpuKernel final : public Kernel {
- public:
-  GpuKernel(std::shared_ptr<const Binary> binary, cu::Handle handle, std::string entry, int device,
-            bool can_overlap)
-      : binary_(std::move(binary)),
-        handle_(handle),
-        entry_(std::move(entry)),
-        device_(device),
-        can_overlap_(can_overlap) {}
-
-  std::shared_ptr<const Binary> binary() const override { return binary_; }
-
-  void launch(Dim3 grid, const LaunchShape& shape, void** parameters, Stream stream) const override {
-    // A kernel handle runs on whichever GPU the stream belongs to.
-    if (const int gpu = gpu_of(stream); gpu != device_) refuse(stream, gpu);
-    std::array<cu::LaunchAttribute, 2> attributes;
-    std::uint32_t count = 0;
-    if (shape.overlap_prior && can_overlap_) {
-      attributes[count++] = {cu::LaunchAttribute::programmatic_stream_serialization, {1}};
-    }
-    if (shape.cluster.count() > 1) {
-      attributes[count++] = {cu::LaunchAttribute::cluster_dimension,
-                             {shape.cluster.x, shape.cluster.y, shape.cluster.z}};
-    }
-    const cu::LaunchConfig config{{grid.x, grid.y, grid.z}, {shape.block.x, shape.block.y, shape.block.z},
-                                  shape.shared_bytes,       stream,
-                                  attributes.data(),        count};
-    const cu::Result result = api_.cuLaunchKernelEx(&config, handle_, parameters, nullptr);
-    if (result != cu::success)
-      fail(ErrorKind::driver, "launching {} failed: {}", entry_, cu::explain(api_, result));
-  }
-
- private:
-  [[noreturn]] void refuse(Stream stream, int gpu) const {
-    if (is_default_stream(stream)) {
-      fail(ErrorKind::driver,
-           "cannot launch {0} on the default stream: it was made for GPU {1}, but GPU {2} is current. Make "
-           "GPU "
-           "{1} current, pass one of its streams, or make a Runtime for each GPU.",
-           entry_, device_, gpu);
-    }
-    fail(
-        ErrorKind::driver,
-        "cannot launch {0}: it was made for GPU {1}, but the stream belongs to GPU {2}. Pass a stream of GPU "
-        "{1}, or make a Runtime for each GPU.",
-        entry_, device_, gpu);
-  }
-
-  const cu::Driver& api_ = cu::driver();
-  std::shared_ptr<const Binary> binary_;
-  cu::Handle handle_;
-  std::string entry_;
-  int device_;
-  bool can_overlap_;
-};
 
 class Gpu final : public Device {
  public:
@@ -147,22 +65,9 @@ class Gpu final : public Device {
 
   std::shared_ptr<const Kernel> load(const KernelSpec& spec, std::uint32_t shared_bytes,
                                      KernelStore& store) override {
-    constexpr int shared_without_opt_in = 48 * 1024;
     std::shared_ptr<const Binary> binary = store.get(spec, target_.architecture());
     attach();
-    cu::Handle kernel = load_once(*binary, spec.source->user ? binary->interface.symbol : spec.entry);
-    // The driver loads lazily. Asking for the function makes it load, and fail, here and not in a launch.
-    // It loads into the current context, so not where that is another GPU's.
-    int current = device_;
-    KSTAMP_CU(cuCtxGetDevice, &current);
-    cu::Handle function = nullptr;
-    if (current == device_) check_load(api_.cuKernelGetFunction(&function, kernel), spec.entry);
-    if (static_cast<int>(shared_bytes) + binary->static_shared_bytes > shared_without_opt_in) {
-      KSTAMP_CU(cuKernelSetAttribute, cu::max_dynamic_shared,
-                target_.shared_per_block - binary->static_shared_bytes, kernel, device_);
-    }
-    return std::make_shared<GpuKernel>(std::move(binary), kernel, spec.entry, device_,
-                                       target_.compute_capability >= 90);
+    return load_on_gpu(std::move(binary), spec, shared_bytes, device_, target_);
   }
 
   void attach() const override {
@@ -183,10 +88,7 @@ class Gpu final : public Device {
   void encode(TensorMap& map, const TensorMapSpec& spec, const void* address) const override {
     // The driver encodes for the current GPU, which may be of another architecture.
     const ContextScope scope(context_on(device_));
-    using Element = TensorMapSpec::Element;
-    const cu::MapElement element = spec.element == Element::b16   ? cu::map_uint16
-                                   : spec.element == Element::b32 ? cu::map_uint32
-                                                                  : cu::map_tfloat32;
+    const cu::MapElement element = driver_element(spec.element);
     const cu::MapSwizzle swizzle = spec.swizzle_bytes == 128  ? cu::swizzle_128
                                    : spec.swizzle_bytes == 64 ? cu::swizzle_64
                                    : spec.swizzle_bytes == 32 ? cu::swizzle_32
@@ -243,7 +145,7 @@ class Gpu final : public Device {
   /// Drivers up to CUDA 13.1 set bit 85 of every map, which makes Blackwell fault on a tensor under 128 KiB.
   static void mend_small_tensor(TensorMap& map, const TensorMapSpec& spec) {
     constexpr std::uint64_t small_bytes = std::uint64_t{128} * 1024;
-    std::uint64_t span = spec.extent[0] * (spec.element == TensorMapSpec::Element::b16 ? 2 : 4);
+    std::uint64_t span = spec.extent[0] * TensorMapSpec::bytes_of(spec.element);
     for (std::size_t axis = 1; axis < spec.rank; ++axis)
       span += (spec.extent[axis] - 1) * spec.stride_bytes[axis - 1];
     if (span < small_bytes) map.opaque[1] &= ~(std::uint64_t{1} << 21);

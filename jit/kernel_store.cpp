@@ -251,7 +251,7 @@ struct KernelStore::State {
   }
 
   /// Compiles under a lock on the entry, so that of all processes that want it only one does.
-  BinaryPointer build(const Request& request) {
+  BinaryPointer build(const Request& request, const Compiler& compile) {
     const cache::Name name{request.key, request.maker(nvrtc)};
     std::optional<cache::Lock> held;
     try_to_write([&](const cache::Folder& folder) {
@@ -262,17 +262,12 @@ struct KernelStore::State {
       return binary;
     count_miss(request);
 
-    const Nvrtc& compiler = Nvrtc::load(nvrtc, needs);
-    const auto start = std::chrono::steady_clock::now();
-    Compiled made = compiler.cubin(request.spec, request.architecture);
-    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-    std::string notes = text("nvrtc={} {}", compiler.version(), notes_on(made));
-    for (const EntryReport& entry : made.later_entries) notes += '\n' + notes_on(entry);
-    BinaryPointer binary = make_binary(std::move(made.cubin), request.key, notes);
+    Built made = compile({nvrtc, needs, request.spec, request.architecture});
+    BinaryPointer binary = make_binary(std::move(made.cubin), request.key, made.notes);
 
     std::uint64_t evicted = 0;
     const bool on_disk = try_to_write([&](const cache::Folder& folder) {
-      const std::string bytes = cache::encode({name, request.words, notes, binary->cubin});
+      const std::string bytes = cache::encode({name, request.words, made.notes, binary->cubin});
       cache::require_room(bytes.size(), layers.max_size);
       folder.write(name, bytes);
       held.reset();
@@ -282,15 +277,15 @@ struct KernelStore::State {
       const std::lock_guard lock(mutex);
       memory.keep(binary, on_disk);
       ++counters.compiled;
-      counters.compile_seconds += took.count();
+      counters.compile_seconds += made.seconds;
       counters.evicted += evicted;
     }
-    tell(Event::Kind::compiled, request, took.count());
+    tell(Event::Kind::compiled, request, made.seconds);
     return binary;
   }
 
   /// Of the threads that want one kernel, the first builds it and the others wait for that.
-  BinaryPointer build_once(const Request& request) {
+  BinaryPointer build_once(const Request& request, const Compiler& compile) {
     for (;;) {
       std::unique_lock lock(mutex);
       built.wait(lock, [&] { return !building.contains(request.key); });
@@ -307,7 +302,7 @@ struct KernelStore::State {
       built.notify_all();
     };
     const std::unique_ptr<const Digest, decltype(finish)> turn(&request.key, finish);
-    return build(request);
+    return build(request, compile);
   }
 
   const cache::Layers layers;
@@ -316,6 +311,7 @@ struct KernelStore::State {
   const OnMiss on_miss;
   const bool must_store;
   const std::function<void(const Event&)> log;
+  Compiler compiler = compile_here;
 
   std::mutex mutex;  ///< Over all below. It is never held while the disk, NVRTC or the hook is at work.
   std::condition_variable built;
@@ -331,12 +327,15 @@ KernelStore::KernelStore(const RuntimeOptions& options, const CompilerNeeds& nee
     : state_(std::make_unique<State>(options, needs)) {}
 KernelStore::~KernelStore() = default;
 
-std::shared_ptr<const Binary> KernelStore::get(const KernelSpec& spec, const std::string& architecture) {
+std::shared_ptr<const Binary> KernelStore::get(const KernelSpec& spec, const std::string& architecture,
+                                               const Compiler& compiler) {
   const Request request(spec, architecture);
   if (BinaryPointer binary = state_->find(request)) return for_entry(std::move(binary), spec);
   if (state_->on_miss != OnMiss::compile || !state_->nvrtc) state_->refuse(request);
-  return for_entry(state_->build_once(request), spec);
+  return for_entry(state_->build_once(request, compiler ? compiler : state_->compiler), spec);
 }
+
+void KernelStore::set_compiler(Compiler compiler) { state_->compiler = std::move(compiler); }
 
 std::shared_ptr<const Binary> KernelStore::find(const KernelSpec& spec, const std::string& architecture) {
   return for_entry(state_->find(Request(spec, architecture)), spec);
@@ -362,6 +361,16 @@ void KernelStore::warn_once(const std::string& topic, const std::string& message
 }
 
 const cache::Layers& KernelStore::layers() const { return state_->layers; }
+
+Built compile_here(const CompileRequest& request) {
+  const Nvrtc& compiler = Nvrtc::load(request.nvrtc, request.needs);
+  const auto start = std::chrono::steady_clock::now();
+  Compiled made = compiler.cubin(request.spec, request.architecture);
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+  std::string notes = text("nvrtc={} {}", compiler.version(), notes_on(made));
+  for (const EntryReport& entry : made.later_entries) notes += '\n' + notes_on(entry);
+  return {std::move(made.cubin), std::move(notes), took.count()};
+}
 
 std::string compile_ptx(const KernelSpec& spec, const std::string& architecture) {
   return Nvrtc::load(find_nvrtc({compute_capability_of(architecture)})).ptx(spec, architecture);

@@ -1,11 +1,13 @@
 // Cubins by kernel: from memory, else from disk, else from NVRTC.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "jit/interface.hpp"
+#include "jit/nvrtc_file.hpp"
 #include "jit/stamp.hpp"
 #include "kstamp/runtime.hpp"
 
@@ -14,8 +16,6 @@ struct Layers;
 }  // namespace kstamp::cache
 
 namespace kstamp::jit {
-
-struct CompilerNeeds;
 
 struct Binary {
   std::string cubin;
@@ -28,6 +28,24 @@ struct Binary {
   std::vector<std::string> entry_notes{};
 };
 
+struct CompileRequest {
+  NvrtcFile nvrtc;
+  CompilerNeeds needs;
+  KernelSpec spec;
+  std::string architecture;
+};
+
+/// What goes into a cache entry, and how long the compile took.
+struct Built {
+  std::string cubin;
+  std::string notes;
+  double seconds = 0;
+};
+
+/// Runs NVRTC in this process.
+Built compile_here(const CompileRequest& request);
+using Compiler = std::function<Built(const CompileRequest&)>;
+
 /// Safe from many threads.
 class KernelStore {
  public:
@@ -37,7 +55,11 @@ class KernelStore {
   ~KernelStore();
 
   /// Compiles the kernel if no cache has it, or throws `not_cached` or `no_compiler` where it may not.
-  std::shared_ptr<const Binary> get(const KernelSpec& spec, const std::string& architecture);
+  /// With no `compiler`, it takes the store's own.
+  std::shared_ptr<const Binary> get(const KernelSpec& spec, const std::string& architecture,
+                                    const Compiler& compiler = {});
+  /// Replaces `compile_here` as the store's own. Call it before other threads use the store.
+  void set_compiler(Compiler compiler);
   /// Null if no cache has it.
   std::shared_ptr<const Binary> find(const KernelSpec& spec, const std::string& architecture);
   /// Keeps in memory a kernel that another process compiled.

@@ -4,6 +4,8 @@
 #include <array>
 #include <cstdint>
 
+#include "kstamp/tensor_map.hpp"
+
 namespace kstamp::jit {
 
 struct Dim3 {
@@ -21,18 +23,21 @@ struct LaunchShape {
   /// Programmatic dependent launch, where the GPU has it. The kernel may then start before the one ahead of
   /// it ends, so it must call `wait_for_prior_kernel()` before it touches global memory.
   bool overlap_prior = false;
+  bool cooperative = false;
 };
 
-/// A `CUtensorMap`.
-struct alignas(64) TensorMap {
-  std::array<std::uint64_t, 16> opaque;
-};
+using kstamp::TensorMap;
 
 /// What a tensor map describes, but for its address. Axes go innermost first. Elements out of bounds read as
 /// zero and are not written.
 struct TensorMapSpec {
   /// `tf32` is four bytes that a load rounds to the nearest TF32 value.
-  enum class Element : std::uint32_t { b16, b32, tf32 };
+  enum class Element : std::uint32_t { b16, b32, tf32, f16, bf16, f32, f64, i32, i64 };
+
+  static constexpr int bytes_of(Element element) {
+    if (element == Element::b16 || element == Element::f16 || element == Element::bf16) return 2;
+    return element == Element::f64 || element == Element::i64 ? 8 : 4;
+  }
 
   Element element = Element::b16;
   std::uint32_t rank = 0;

@@ -5,6 +5,7 @@ library_sources += files(
   'cuda_version.cpp',
   'driver.cpp',
   'gpu.cpp',
+  'gpu_kernel.cpp',
   'cuda_graph.cpp',
   'interface.cpp',
   'kernel_store.cpp',
@@ -20,4 +21,5 @@ library_sources += files(
   'toolkit.cpp',
   'user_stamp.cpp',
   'user_template.cpp',
+  'variables.cpp',
 )

@@ -20,6 +20,8 @@ class LoadedKernel {
   /// Null for a built-in kernel on the emulator.
   const jit::Binary* binary() const { return binary_.get(); }
 
+  /// Call `attach_device` first.
+  const jit::Kernel& loaded() const { return *kernel_; }
   /// Call `attach_device` first. A grid with no block launches nothing.
   void launch(jit::Dim3 grid, const jit::LaunchShape& shape, void** parameters, Stream stream) const {
     if (grid.count() > 0) kernel_->launch(grid, shape, parameters, stream);

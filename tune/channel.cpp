@@ -5,13 +5,15 @@
 #include <cerrno>
 #include <nlohmann/json.hpp>
 
+#include "base/text.hpp"
+#include "jit/kernel_key.hpp"
 #include "kstamp/version.h"
 #include "templates/embedded.hpp"
 
 namespace kstamp::tuning {
 namespace {
 
-constexpr int protocol_version = 2;
+constexpr int protocol_version = 3;
 
 /// It precedes each message.
 struct FrameHeader {
@@ -45,7 +47,7 @@ bool receive_bytes(int socket, void* into, std::size_t count) {
 }  // namespace
 
 std::string build_identity() {
-  std::string all = std::to_string(protocol_version) + " " KSTAMP_VERSION;
+  std::string all = text("{} {} {}", protocol_version, jit::stamp_version, KSTAMP_VERSION);
   for (const EmbeddedFile& file : embedded_files()) all += digest(file.text).hex();
   return digest(all).hex();
 }

@@ -3,9 +3,10 @@
 //
 //   tuner    worker
 //   hello    ready, or error
-//   trial    need_job if it lacks the problem, which the tuner answers with job;
+//   trial    need_job if it lacks the problem, which the tuner answers with job, and then opened;
 //            running, before each stretch that the timeout limits; then result
 //   close    no answer
+//   compile  built, or error. Only a worker whose hello gave it the role of a compiler gets this.
 #pragma once
 
 #include <memory>

@@ -1,8 +1,12 @@
 library_sources += files(
   'channel.cpp',
+  'child_process.cpp',
+  'compiler_pool.cpp',
   'custom/bench.cpp',
   'custom/compare.cpp',
+  'custom/elements.cpp',
   'custom/job.cpp',
+  'custom/task.cpp',
   'custom/tune.cpp',
   'floor.cpp',
   'op_task.cpp',
@@ -16,6 +20,7 @@ library_sources += files(
   'trial/timing.cpp',
   'trial_log.cpp',
   'tuning_choices.cpp',
+  'wire_kernel.cpp',
   'worker.cpp',
   'worker_process.cpp',
 )

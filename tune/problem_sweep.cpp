@@ -21,10 +21,11 @@ bool contains(const std::vector<std::size_t>& list, std::size_t item) {
   return std::find(list.begin(), list.end(), item) != list.end();
 }
 
-/// The compiler's log; empty if it compiled. Other trouble, as a missing compiler, ends the whole sweep.
+/// The compiler's log; empty if it compiled, or may yet. Other trouble, as a missing compiler, ends the whole
+/// sweep.
 std::string compile_failure(const jit::ThreadPool::Job& job) {
   try {
-    if (job.error) std::rethrow_exception(job.error);
+    if (job.is_done && job.error) std::rethrow_exception(job.error);
     return {};
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::compile_failed) throw;
@@ -40,44 +41,46 @@ std::span<const Candidate> most_promising(const Task& task, std::size_t top) {
 }
 
 ProblemSweep::ProblemSweep(const SweepContext& context, std::size_t number, const Task& task,
-                           const TuneOptions& options, TrialLog log, jit::ThreadPool& pool,
-                           WorkerProcess& worker)
+                           const TuneOptions& options, TrialLog log, const Compilers& compilers)
     : context_(context),
       number_(number),
       task_(task),
       candidates_(most_promising(task, options.top)),
       exhaustive_(options.exhaustive),
       log_(std::move(log)),
-      pool_(pool),
-      worker_(worker),
-      search_(candidates_, task.baselines, options.exhaustive) {
+      compilers_(compilers),
+      search_(candidates_, task.baselines, options.exhaustive, compilers.threads) {
   for (std::size_t i = 0; i < candidates_.size(); ++i) {
     const std::optional<TrialResult> earlier = log_.find(candidates_[i]);
     if (!earlier || (earlier->outcome == Outcome::dropped && (exhaustive_ || i < task.baselines))) continue;
-    resumed_.push_back(i);
+    order_[i] = resumed_++;
     trials_[i] = *earlier;
     search_.report(i, earlier->is_right() ? std::optional(earlier->microseconds) : std::nullopt);
   }
   for (const jit::KernelSpec& tool : task.tools) tools_.push_back(compile({&tool, 1}));
-  compile_next();
+  propose();
 }
 
 ProblemSweep::Compilation ProblemSweep::compile(std::span<const jit::KernelSpec> kernels) {
   const auto binaries = std::make_shared<Binaries>();
   // The job may outlive this object, but not the tasks or the runtime.
-  const auto work = [&context = context_, kernels, binaries] {
+  const auto work = [&context = context_, compiler = compilers_.compile, kernels, binaries] {
     for (const jit::KernelSpec& kernel : kernels)
-      binaries->push_back(context.store.get(kernel, context.target.architecture()));
+      binaries->push_back(context.store.get(kernel, context.target.architecture(), compiler));
   };
-  return {pool_.submit(work), binaries};
+  return {compilers_.pool.submit(work), binaries};
 }
 
-void ProblemSweep::compile_next() {
-  pending_ = search_.propose();
-  for (const std::size_t i : pending_) compilations_[i] = compile(candidates_[i].kernels);
+void ProblemSweep::propose() {
+  for (const std::size_t i : search_.propose()) {
+    if (compilations_.contains(i)) continue;
+    compilations_[i] = compile(candidates_[i].kernels);
+    pending_.push_back(i);
+  }
 }
 
 void ProblemSweep::cut_short() {
+  if (!is_searching_) return;
   std::erase_if(pending_, [&](std::size_t i) {
     if (i < task_.baselines) return false;
     compilations_.erase(i);
@@ -85,51 +88,107 @@ void ProblemSweep::cut_short() {
   });
 }
 
-bool ProblemSweep::step() {
-  const auto is_done = [](const Compilation& compilation) { return compilation.job->is_done.load(); };
-  const auto ready = std::find_if(pending_.begin(), pending_.end(),
-                                  [&](std::size_t i) { return is_done(compilations_.at(i)); });
-  if (ready == pending_.end() || !std::all_of(tools_.begin(), tools_.end(), is_done)) return false;
-  const std::size_t candidate = *ready;
-  std::optional<TrialResult> trial = run(candidate, false);
-  if (!trial) return false;
-  search_.report(candidate, trial->is_right() ? std::optional(trial->microseconds) : std::nullopt);
-  note(candidate, std::move(*trial));
-  pending_.erase(ready);
-  if (pending_.empty() && !was_cut_) compile_next();
-  return true;
+void ProblemSweep::forget(int gpu) {
+  if (finals_ && finals_->gpu == gpu) finals_.reset();
+}
+
+void ProblemSweep::advance() {
+  if (is_done_) return;
+  settle_failed_compiles();
+  if (error_) {
+    is_done_ = running_.empty();
+    return;
+  }
+  // A search needs all of a batch's times. An exhaustive sweep needs none, so it keeps every core busy.
+  const bool needs_more =
+      exhaustive_ ? pending_.size() <= compilers_.threads : pending_.empty() && running_.empty();
+  if (is_searching_ && !was_cut_ && needs_more) propose();
+  if (!pending_.empty() || !running_.empty() || finals_) return;
+  is_searching_ = false;
+  plan_finals();
+}
+
+void ProblemSweep::settle_failed_compiles() {
+  for (const Compilation& tool : tools_) {
+    const std::string failure = compile_failure(*tool.job);
+    if (!failure.empty()) error_ = Error(ErrorKind::compile_failed, failure);
+  }
+  std::vector<std::size_t> waiting = pending_;
+  // A resumed finalist is compiled only for the final rounds.
+  if (finals_ && running_.empty()) waiting.push_back(finals_->turns.front());
+  for (const std::size_t i : waiting) {
+    std::string failure = compile_failure(*compilations_.at(i).job);
+    if (failure.empty()) continue;
+    std::erase(pending_, i);
+    report({.candidate = i}, {Outcome::compile_failed, 0, std::move(failure)});
+  }
+}
+
+bool ProblemSweep::is_compiled(std::size_t candidate) const {
+  const auto is_ready = [](const Compilation& each) { return each.job->is_done && !each.job->error; };
+  return is_ready(compilations_.at(candidate)) && std::ranges::all_of(tools_, is_ready);
+}
+
+std::optional<TrialRequest> ProblemSweep::next(int gpu) {
+  if (error_) return std::nullopt;
+  TrialRequest request{.bench = number_, .task = &task_};
+  if (finals_) {
+    if (!running_.empty() || finals_->gpu.value_or(gpu) != gpu || !is_compiled(finals_->turns.front()))
+      return std::nullopt;
+    finals_->gpu = gpu;
+    request.candidate = finals_->turns.front();
+    request.must_check = false;
+  } else {
+    const auto ready = std::ranges::find_if(pending_, [&](std::size_t i) { return is_compiled(i); });
+    if (ready == pending_.end()) return std::nullopt;
+    request.candidate = *ready;
+    request.cutoff = cutoff(*ready);
+    pending_.erase(ready);
+  }
+  running_.insert(request.candidate);
+  request.kernels = *compilations_.at(request.candidate).binaries;
+  for (const Compilation& tool : tools_) request.tools.push_back(tool.binaries->front());
+  return request;
+}
+
+void ProblemSweep::report(const TrialRequest& request, TrialResult trial) {
+  running_.erase(request.candidate);
+  if (trial.blames_problem) {
+    error_ = Error(ErrorKind::unsupported, trial.problem_fault());
+  } else if (finals_) {
+    report_final(request.candidate, std::move(trial));
+  } else {
+    search_.report(request.candidate, trial.is_right() ? std::optional(trial.microseconds) : std::nullopt);
+    note(request.candidate, std::move(trial));
+  }
+}
+
+void ProblemSweep::report_final(std::size_t candidate, TrialResult trial) {
+  if (!trial.is_right()) {
+    // One that fails only now leaves its place to the next.
+    note(candidate, std::move(trial));
+    finals_.reset();
+    return;
+  }
+  Finals& finals = finals_.value();
+  finals.times[candidate].push_back(trial.microseconds);
+  finals.turns.pop_front();
+  if (!finals.turns.empty()) return;
+  for (auto& [i, rounds] : finals.times) {
+    std::sort(rounds.begin(), rounds.end());
+    TrialResult timed = trials_.at(i);
+    timed.final_microseconds = rounds[final_rounds / 2];
+    note(i, std::move(timed));
+  }
+  finals_.reset();
 }
 
 void ProblemSweep::note(std::size_t candidate, TrialResult trial) {
   // Failed compiles and refusals can come from a passing lack of memory, and are quick to find again.
   if (trial.outcome != Outcome::compile_failed && trial.outcome != Outcome::refused)
     log_.add(candidates_[candidate], trial);
+  order_.emplace(candidate, order_.size());
   trials_[candidate] = std::move(trial);
-}
-
-std::optional<TrialResult> ProblemSweep::run(std::size_t candidate, bool is_final) {
-  Compilation& own = compilations_[candidate];
-  if (!own.job) own = compile(candidates_[candidate].kernels);
-  const auto binaries_of = [&](const Compilation& compilation, Binaries& binaries) {
-    // Only the finalists of a resumed sweep are still to come.
-    while (!compilation.job->is_done) pool_.wait_for_any(std::chrono::milliseconds(100));
-    binaries.insert(binaries.end(), compilation.binaries->begin(), compilation.binaries->end());
-    return compile_failure(*compilation.job);
-  };
-  Binaries kernels;
-  Binaries tools;
-  std::string failure = binaries_of(own, kernels);
-  for (const Compilation& tool : tools_) {
-    if (failure.empty()) failure = binaries_of(tool, tools);
-  }
-  if (!failure.empty()) return TrialResult{Outcome::compile_failed, 0, failure};
-
-  std::optional<TrialResult> trial = worker_.run({number_, task_, tools, candidates_[candidate].setting,
-                                                  kernels, !is_final, is_final ? 0 : cutoff(candidate)});
-  for (const auto& kernel : kernels) {
-    if (trial) trial->spill_bytes += kernel->spill_bytes;
-  }
-  return trial;
 }
 
 double ProblemSweep::cutoff(std::size_t candidate) const {
@@ -155,51 +214,51 @@ std::vector<std::size_t> ProblemSweep::finalists() const {
   return chosen;
 }
 
-bool ProblemSweep::time_in_turn(const std::vector<std::size_t>& finalists) {
-  std::map<std::size_t, std::vector<double>> times;
-  for (std::size_t round = 0; round < final_rounds; ++round) {
-    for (std::size_t turn = 0; turn < finalists.size(); ++turn) {
-      const std::size_t i = finalists[(turn + round) % finalists.size()];
-      std::optional<TrialResult> trial = run(i, true);
-      if (!trial) return false;
-      if (!trial->is_right()) {
-        note(i, std::move(*trial));
-        return true;
-      }
-      times[i].push_back(trial->microseconds);
-    }
-  }
-  for (auto& [i, rounds] : times) {
-    std::sort(rounds.begin(), rounds.end());
-    TrialResult trial = trials_.at(i);
-    trial.final_microseconds = rounds[final_rounds / 2];
-    note(i, std::move(trial));
-  }
-  return true;
-}
-
-void ProblemSweep::time_finalists() {
+void ProblemSweep::plan_finals() {
   // With only baselines timed, a record would claim a search that there was not.
   const bool has_rivals = !trials_.empty() && trials_.rbegin()->first >= task_.baselines;
   // But `select` takes a baseline, so one that failed must give way to the other.
   const bool are_all_right =
       std::all_of(trials_.begin(), trials_.end(), [](const auto& found) { return found.second.is_right(); });
-  if (was_cut_ && !has_rivals && are_all_right) return;
-  const auto has_final_time = [&](std::size_t i) { return trials_.at(i).final_microseconds.has_value(); };
-  std::vector<std::size_t> chosen = finalists();
-  // One that fails only now leaves its place to the next.
-  for (; !std::all_of(chosen.begin(), chosen.end(), has_final_time); chosen = finalists()) {
-    if (!time_in_turn(chosen)) return;
+  is_done_ = was_cut_ && !has_rivals && are_all_right;
+  if (is_done_) return;
+
+  const std::vector<std::size_t> chosen = finalists();
+  if (std::ranges::all_of(chosen,
+                          [&](std::size_t i) { return trials_.at(i).final_microseconds.has_value(); })) {
+    finalists_ = chosen;
+    for (const std::size_t i : chosen) {
+      if (!winner_ || trials_.at(i).final_microseconds < trials_.at(*winner_).final_microseconds) winner_ = i;
+    }
+    is_done_ = has_verdict_ = true;
+    return;
   }
-  finalists_ = chosen;
+  Finals& finals = finals_.emplace(Finals{});
+  for (std::size_t round = 0; round < final_rounds; ++round) {
+    for (std::size_t turn = 0; turn < chosen.size(); ++turn)
+      finals.turns.push_back(chosen[(turn + round) % chosen.size()]);
+  }
   for (const std::size_t i : chosen) {
-    if (!winner_ || trials_.at(i).final_microseconds < trials_.at(*winner_).final_microseconds) winner_ = i;
+    if (!compilations_.contains(i)) compilations_[i] = compile(candidates_[i].kernels);
   }
-  is_over_ = true;
+}
+
+void ProblemSweep::describe(TuneProgress& progress) const {
+  progress.problem = number_;
+  progress.problem_trials = trials_.size();
+  progress.best_microseconds = 0;
+  progress.best_trial = 0;
+  for (const auto& [i, trial] : trials_) {
+    if (!trial.is_right() || (progress.best_trial > 0 && trial.microseconds >= progress.best_microseconds))
+      continue;
+    progress.best_microseconds = trial.microseconds;
+    progress.best_trial = order_.at(i) + 1;
+  }
 }
 
 TuneResult ProblemSweep::result() const {
-  TuneResult result{.candidates = candidates_.size(), .complete = is_over_ && !was_cut_};
+  TuneResult result{
+      .candidates = candidates_.size(), .complete = error_ || (has_verdict_ && !was_cut_), .error = error_};
   if (!trials_.contains(0)) return result;
   for (const auto& [i, trial] : trials_) {
     if (i == winner_) result.best = result.trials.size();
@@ -208,9 +267,9 @@ TuneResult ProblemSweep::result() const {
     result.trials.push_back(
         {candidate.setting.strategy, candidate.setting.values, is_finalist ? Outcome::timed : trial.outcome,
          is_finalist ? trial.final_microseconds.value() : trial.microseconds, candidate.estimate,
-         trial.spill_bytes, is_finalist, contains(resumed_, i), trial.message});
+         trial.spill_bytes, is_finalist, order_.at(i) < resumed_, trial.message, order_.at(i) + 1});
   }
-  if (is_over_ && !winner_) {
+  if (has_verdict_ && !winner_) {
     const Trial& first = result.trials[0];
     result.error =
         Error(first.outcome == Outcome::compile_failed ? ErrorKind::compile_failed : ErrorKind::unsupported,

@@ -1,7 +1,9 @@
-// One problem's sweep, from its first compile to its winner.
+// One problem's sweep, from its first compile to its winner. It hands out trials, and never waits.
 #pragma once
 
+#include <deque>
 #include <map>
+#include <set>
 
 #include "jit/thread_pool.hpp"
 #include "tune/search.hpp"
@@ -12,20 +14,35 @@ namespace kstamp::tuning {
 /// The first `top` candidates, and at least the baselines. 0: all.
 std::span<const Candidate> most_promising(const Task& task, std::size_t top);
 
+/// Where kernels are compiled. Each of the pool's threads waits for one compile.
+struct Compilers {
+  jit::ThreadPool& pool;
+  std::size_t threads;
+  jit::Compiler compile;
+};
+
 class ProblemSweep {
  public:
-  /// Resumes from the trials in `log`. `number` tells the task from others in the worker.
+  /// Resumes from the trials in `log`. `number` tells the task from others in a worker.
   ProblemSweep(const SweepContext& context, std::size_t number, const Task& task, const TuneOptions& options,
-               TrialLog log, jit::ThreadPool& pool, WorkerProcess& worker);
+               TrialLog log, const Compilers& compilers);
 
-  /// Runs one candidate that is compiled, and starts to compile the next ones. False if none was ready.
-  bool step();
+  /// Takes note of finished compiles, starts further ones, and moves on from the search to the final rounds.
+  void advance();
+  /// A trial that this GPU can run now. Its result goes to `report`.
+  std::optional<TrialRequest> next(int gpu);
+  void report(const TrialRequest& request, TrialResult trial);
   /// Gives up the candidates that have not run, but for the baselines.
   void cut_short();
-  bool is_searching() const { return !pending_.empty(); }
-  /// Times the finalists in turn, so that a drift of the GPU's clock favours none, and picks the winner.
-  void time_finalists();
+  /// For a GPU that runs no more trials.
+  void forget(int gpu);
 
+  bool is_done() const { return is_done_; }
+  bool is_in_finals() const { return finals_.has_value(); }
+  /// How many candidates have an outcome, less those that were resumed.
+  std::size_t new_trials() const { return order_.size() - resumed_; }
+  /// Sets the members that are about one problem.
+  void describe(TuneProgress& progress) const;
   TuneResult result() const;
 
  private:
@@ -35,14 +52,22 @@ class ProblemSweep {
     std::shared_ptr<const Binaries> binaries;
   };
 
+  /// The finalists are timed in turn, so that a drift of the clock favours none, and on one GPU.
+  struct Finals {
+    std::deque<std::size_t> turns{};
+    std::map<std::size_t, std::vector<double>> times{};
+    std::optional<int> gpu{};
+  };
+
   Compilation compile(std::span<const jit::KernelSpec> kernels);
-  void compile_next();
+  void propose();
+  void settle_failed_compiles();
+  void plan_finals();
+  void report_final(std::size_t candidate, TrialResult trial);
   void note(std::size_t candidate, TrialResult trial);
-  std::optional<TrialResult> run(std::size_t candidate, bool is_final);
+  bool is_compiled(std::size_t candidate) const;
   double cutoff(std::size_t candidate) const;
   std::vector<std::size_t> finalists() const;
-  /// Returns false if the sweep was stopped.
-  bool time_in_turn(const std::vector<std::size_t>& finalists);
 
   const SweepContext& context_;
   const std::size_t number_;
@@ -50,19 +75,24 @@ class ProblemSweep {
   const std::span<const Candidate> candidates_;
   const bool exhaustive_;
   const TrialLog log_;
-  jit::ThreadPool& pool_;
-  WorkerProcess& worker_;
+  const Compilers& compilers_;
   Search search_;
 
   std::vector<Compilation> tools_;
   std::map<std::size_t, Compilation> compilations_;
-  std::vector<std::size_t> pending_;
+  std::vector<std::size_t> pending_;  ///< Proposed, and not begun.
+  std::set<std::size_t> running_;
   std::map<std::size_t, TrialResult> trials_;
-  std::vector<std::size_t> resumed_;
+  std::map<std::size_t, std::size_t> order_;  ///< By candidate. Those that were resumed come first.
+  std::size_t resumed_ = 0;
+  std::optional<Finals> finals_;
   std::vector<std::size_t> finalists_;
   std::optional<std::size_t> winner_;
+  std::optional<Error> error_;
+  bool is_searching_ = true;
   bool was_cut_ = false;
-  bool is_over_ = false;
+  bool has_verdict_ = false;  ///< It has a winner, or knows that there is none.
+  bool is_done_ = false;
 };
 
 }  // namespace kstamp::tuning

@@ -6,10 +6,10 @@
 namespace kstamp::tuning {
 namespace {
 
-constexpr std::size_t batch_size = 4;
-constexpr std::size_t exhaustive_batch_size = 16;
+constexpr std::size_t least_batch = 4;
+constexpr std::size_t widest_batch = 16;
 constexpr std::size_t least_trials = 6;
-constexpr std::size_t most_trials = 24;  // Twice that with no cost model.
+constexpr std::size_t most_batches = 6;  // Twice that with no cost model.
 
 // All in logarithms of time, and chosen on recorded sweeps of convolutions.
 constexpr double trust_in_estimates = 0.8;
@@ -90,8 +90,10 @@ class Search::Posterior {
   std::vector<std::vector<double>> factors_;  ///< The columns of a Cholesky factor.
 };
 
-Search::Search(std::span<const Candidate> candidates, std::size_t baselines, bool exhaustive)
+Search::Search(std::span<const Candidate> candidates, std::size_t baselines, bool exhaustive,
+               std::size_t compilers)
     : baselines_(std::min(baselines, candidates.size())),
+      compilers_(compilers),
       exhaustive_(exhaustive),
       has_estimates_(std::all_of(candidates.begin(), candidates.end(),
                                  [](const Candidate& candidate) { return candidate.estimate > 0; })) {
@@ -153,7 +155,7 @@ std::vector<std::size_t> Search::propose() const {
     if (!points_[i].tried) (i < baselines_ ? batch : open).push_back(i);
   }
   if (exhaustive_ || points_.size() <= least_trials) {
-    open.resize(std::min(open.size(), exhaustive_batch_size));
+    open.resize(std::min(open.size(), widest_batch + 2 * compilers_));
     batch.insert(batch.end(), open.begin(), open.end());
     return batch;
   }
@@ -164,8 +166,11 @@ std::vector<std::size_t> Search::propose() const {
   // Failures do not count, so that a space with many still gets its share of times.
   const auto timed = static_cast<std::size_t>(std::count_if(
       points_.begin(), points_.end(), [](const Point& point) { return point.log_time.has_value(); }));
+  // With no cost model, more trials are worth more, and a wider batch takes no longer to compile.
+  const std::size_t batch_size =
+      has_estimates_ ? least_batch : std::clamp(compilers_, least_batch, widest_batch);
   const std::size_t quota =
-      std::clamp(points_.size() / 4, least_trials, most_trials * (has_estimates_ ? 1 : 2));
+      std::clamp(points_.size() / 4, least_trials, batch_size * most_batches * (has_estimates_ ? 1 : 2));
   if (points_.size() - open.size() >= 2 * quota) return batch;
   while (batch.size() < batch_size && timed + batch.size() < quota && !open.empty()) {
     const auto next = std::min_element(open.begin(), open.end(), [&](std::size_t a, std::size_t b) {

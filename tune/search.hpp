@@ -14,12 +14,14 @@ namespace kstamp::tuning {
 /// when none could beat the best, or at a quarter of the candidates.
 class Search {
  public:
-  /// The first `baselines` candidates are always proposed.
-  Search(std::span<const Candidate> candidates, std::size_t baselines, bool exhaustive);
+  /// The first `baselines` candidates are always proposed. `compilers` kernels can be compiled at once.
+  Search(std::span<const Candidate> candidates, std::size_t baselines, bool exhaustive,
+         std::size_t compilers = 1);
 
   /// `microseconds` is nothing for a candidate that failed.
   void report(std::size_t candidate, std::optional<double> microseconds);
-  /// The next few to time; none when the search is over. Report them all before the next call.
+  /// The next few to time; none when the search is over. Unless the sweep is exhaustive, report them all
+  /// before the next call.
   std::vector<std::size_t> propose() const;
 
  private:
@@ -40,6 +42,7 @@ class Search {
 
   std::vector<Point> points_;
   std::size_t baselines_;
+  std::size_t compilers_;
   bool exhaustive_;
   bool has_estimates_;
 };

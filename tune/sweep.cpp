@@ -1,5 +1,6 @@
 #include "tune/sweep.hpp"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,13 +10,14 @@
 #include "cache/file.hpp"
 #include "cache/layers.hpp"
 #include "jit/cores.hpp"
+#include "tune/compiler_pool.hpp"
 #include "tune/problem_sweep.hpp"
 
 namespace kstamp::tuning {
 namespace {
 
 /// So many problems are under way at once: while one is timed, the others' batches keep the cores busy.
-constexpr std::size_t window = 6;
+constexpr std::size_t least_window = 6;
 constexpr std::chrono::milliseconds tick{100};
 
 void check_options(const TuneOptions& options) {
@@ -23,6 +25,10 @@ void check_options(const TuneOptions& options) {
     fail(ErrorKind::invalid_problem, "the budget is {} s, but must be above 0", *options.budget_seconds);
   if (!(options.timeout_seconds > 0))
     fail(ErrorKind::invalid_problem, "the timeout is {} s, but must be above 0", options.timeout_seconds);
+  for (const int gpu : options.gpus) {
+    if (gpu < 0 || std::ranges::count(options.gpus, gpu) > 1)
+      fail(ErrorKind::invalid_problem, "`gpus` has {}, but must list distinct ordinals from 0 up", gpu);
+  }
   if (!options.output.empty()) check_records_output(options.output);
 }
 
@@ -35,13 +41,25 @@ class Sweep {
         options_(options),
         waiting_(waiting.begin(), waiting.end()),
         progress_{.problems = waiting.size()},
-        worker_(context, options, [this] { return should_continue(); }),
-        pool_(options.threads == 0 ? jit::usable_cores() : options.threads) {}
+        processes_(find_command(options.command)),
+        pool_(threads_),
+        compilers_{pool_, threads_, processes_.compiler()} {
+    for (const int gpu : options.gpus.empty() ? std::vector{context.gpu_ordinal} : options.gpus)
+      workers_.emplace_back(context, gpu, options);
+  }
+  Sweep(const Sweep&) = delete;
+  Sweep& operator=(const Sweep&) = delete;
+  ~Sweep() { processes_.cancel(); }
 
   void run(std::vector<TuneResult>& results) {
     TrialLog::remove_stale(context_.store);
     for (begin_more(); !running_.empty() && should_continue(); begin_more()) {
-      if (!advance(results)) pool_.wait_for_any(tick);
+      // Before the trials, for the budget may have run out. After them, so that a winner is stored at once.
+      if (advance(results)) continue;
+      begin_trials();
+      wait();
+      collect_trials();
+      advance(results);
     }
     for (const Running& running : running_) results[running.task] = running.sweep.result();
     should_continue();
@@ -55,6 +73,7 @@ class Sweep {
     std::size_t task;
     double deadline;
     ProblemSweep sweep;
+    std::set<int> gpus{};  ///< Those that have its tensors.
   };
 
   double seconds() const {
@@ -68,6 +87,7 @@ class Sweep {
 
   void begin_more() {
     const double budget = options_.budget_seconds.value_or(std::numeric_limits<double>::infinity());
+    const std::size_t window = std::max(least_window, 2 * workers_.size());
     while (!is_stopped_ && running_.size() < window && !waiting_.empty() && seconds() < budget) {
       const std::size_t task = waiting_.front();
       const auto left = static_cast<double>(waiting_.size() + running_.size());
@@ -75,36 +95,94 @@ class Sweep {
       TrialLog log(context_.store, tasks_[task],
                    text("{} {}", context_.target.model(), options_.timeout_seconds));
       logs_.push_back(log.path());
-      running_.push_back(
-          {task, now + (budget - now) * std::min(1.0, window / left),
-           ProblemSweep(context_, task, tasks_[task], options_, std::move(log), pool_, worker_)});
+      running_.push_back({task, now + (budget - now) * std::min(1.0, static_cast<double>(window) / left),
+                          ProblemSweep(context_, task, tasks_[task], options_, std::move(log), compilers_)});
       waiting_.pop_front();
+    }
+    if (seconds() >= budget) progress_.problems_not_begun = waiting_.size();
+  }
+
+  /// Moves each problem on. True if one has ended.
+  bool advance(std::vector<TuneResult>& results) {
+    progress_.trials = ended_trials_;
+    const auto has_ended = [&](Running& running) {
+      ProblemSweep& sweep = running.sweep;
+      if (seconds() > running.deadline) sweep.cut_short();
+      sweep.advance();
+      progress_.trials += sweep.new_trials();
+      if (!sweep.is_done()) return false;
+      ended_trials_ += sweep.new_trials();
+      for (const WorkerProcess& worker : workers_) {
+        if (running.gpus.contains(worker.gpu())) to_close_.emplace(worker.gpu(), running.task);
+      }
+      const TuneResult& result = results[running.task] = sweep.result();
+      if (result.best) keep(tasks_[running.task], result.trials[*result.best]);
+      ++(result.complete ? complete_ : progress_.problems_cut_short);
+      ++progress_.problems_done;
+      return true;
+    };
+    return running_.remove_if(has_ended) > 0;
+  }
+
+  void begin_trials() {
+    for (WorkerProcess& worker : workers_) {
+      if (!worker.is_idle()) continue;
+      for (auto task = to_close_.extract(worker.gpu()); task; task = to_close_.extract(worker.gpu()))
+        worker.close(task.mapped());
+      // Final rounds run back to back. A GPU takes up a problem that others have only if it has nothing else.
+      const auto rank = [&](const Running& running) {
+        return running.sweep.is_in_finals()                                  ? 0
+               : running.gpus.empty() || running.gpus.contains(worker.gpu()) ? 1
+                                                                             : 2;
+      };
+      for (int wanted = 0; wanted <= 2 && worker.is_idle(); ++wanted) {
+        for (auto running = running_.begin(); running != running_.end(); ++running) {
+          std::optional<TrialRequest> request =
+              rank(*running) == wanted ? running->sweep.next(worker.gpu()) : std::nullopt;
+          if (!request) continue;
+          worker.begin(std::move(*request));
+          running->gpus.insert(worker.gpu());
+          running_.splice(running_.end(), running_, running);  // The problems take turns.
+          break;
+        }
+      }
     }
   }
 
-  /// Gives each problem one turn. False if all wait for the compiler.
-  bool advance(std::vector<TuneResult>& results) {
-    bool has_moved = false;
-    for (auto running = running_.begin(); running != running_.end() && !is_stopped_;) {
-      ProblemSweep& sweep = running->sweep;
-      if (seconds() > running->deadline) sweep.cut_short();
-      if (sweep.is_searching()) {
-        const bool has_run = sweep.step();
-        progress_.trials += has_run ? 1 : 0;
-        has_moved = has_moved || has_run;
-        ++running;
+  /// Until a worker has news or, where one is idle, a compile may have ended.
+  void wait() {
+    std::vector<pollfd> busy;
+    for (const WorkerProcess& worker : workers_) {
+      if (worker.socket() < 0) return;
+      if (!worker.is_idle()) busy.push_back({worker.socket(), POLLIN, 0});
+    }
+    if (busy.empty()) return pool_.wait_for_any(tick);
+    poll(busy.data(), busy.size(), busy.size() == workers_.size() ? static_cast<int>(tick.count()) : 2);
+  }
+
+  void collect_trials() {
+    for (auto worker = workers_.begin(); worker != workers_.end();) {
+      std::optional<TrialResult> trial;
+      try {
+        trial = worker->poll();
+      } catch (const Error& error) {
+        if (!should_continue()) return;
+        if (workers_.size() == 1) throw;
+        context_.store.warn_once(text("GPU {}", worker->gpu()),
+                                 text("tuning goes on without GPU {}: {}", worker->gpu(), error.what()));
+        for (Running& running : running_) running.sweep.forget(worker->gpu());
+        worker = workers_.erase(worker);
         continue;
       }
-      sweep.time_finalists();
-      worker_.close(running->task);
-      const TuneResult& result = results[running->task] = sweep.result();
-      if (result.best) keep(tasks_[running->task], result.trials[*result.best]);
-      complete_ += result.complete ? 1 : 0;
-      progress_.problems_done += is_stopped_ ? 0 : 1;
-      running = running_.erase(running);
-      has_moved = true;
+      // A scheduler that ends a job signals the worker too, which is no fault of its candidate.
+      if (trial && trial->outcome == Trial::Outcome::faulted && !should_continue()) return;
+      if (trial) {
+        ProblemSweep& sweep = std::ranges::find(running_, worker->request().bench, &Running::task)->sweep;
+        sweep.report(worker->request(), std::move(*trial));
+        sweep.describe(progress_);
+      }
+      ++worker;
     }
-    return has_moved;
   }
 
   void keep(const Task& task, const Trial& winner) {
@@ -156,8 +234,14 @@ class Sweep {
   bool is_stopped_ = false;
   bool are_all_saved_ = true;
   std::vector<std::string> logs_;
-  WorkerProcess worker_;
+  std::size_t ended_trials_ = 0;  ///< Of the problems that have ended.
+  std::list<WorkerProcess> workers_;
+  /// By GPU. A busy worker may be waiting for a job, and could not tell these from it.
+  std::multimap<int, std::size_t> to_close_;
+  const std::size_t threads_ = options_.threads == 0 ? jit::usable_cores() : options_.threads;
+  CompilerPool processes_;
   jit::ThreadPool pool_;
+  const Compilers compilers_;
   std::list<Running> running_;
 };
 

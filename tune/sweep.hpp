@@ -12,7 +12,7 @@ namespace kstamp::tuning {
 /// What a sweep needs of a runtime. It has no device, so the parent cannot launch anything.
 struct SweepContext {
   const Target& target;
-  int gpu_ordinal;
+  int gpu_ordinal;  ///< For options that list no GPUs.
   jit::KernelStore& store;
   Records& records;
 };

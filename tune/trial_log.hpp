@@ -16,7 +16,10 @@ struct TrialResult {
   std::string message{};
   int spill_bytes = 0;
   std::optional<double> final_microseconds{};
+  /// It failed before the candidate was loaded, so every other would fail too.
+  bool blames_problem = false;
 
+  std::string problem_fault() const { return "its tensors or its reference failed: " + message; }
   bool is_right() const { return outcome == Trial::Outcome::timed || outcome == Trial::Outcome::dropped; }
 };
 

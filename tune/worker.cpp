@@ -13,6 +13,7 @@
 #include "base/text.hpp"
 #include "plan/setting.hpp"
 #include "tune/channel.hpp"
+#include "tune/compiler_pool.hpp"
 #include "tune/recycling_device.hpp"
 #include "tune/trial_log.hpp"
 
@@ -35,12 +36,14 @@ void die_with_parent() {
 struct Request {
   explicit Request(const Message& message)
       : must_check(message.at("check").get<bool>()),
+        must_time(message.at("time").get<bool>()),
         bench(message.at("problem").get<std::size_t>()),
         setting(read_setting(message.at("setting"))),
         cutoff(message.at("cutoff").get<double>()),
         kernels(read_binaries(message.at("kernels"))) {}
 
   bool must_check;
+  bool must_time;
   std::size_t bench;
   Setting setting;
   double cutoff;  ///< A glance above so many microseconds drops the candidate. 0: none is dropped.
@@ -94,6 +97,7 @@ class Worker {
         return {Outcome::wrong, 0, std::move(fault)};
       }
     }
+    if (!request.must_time) return {Outcome::timed};
     send_message(parent, {{"type", "running"}});
     const double rough = request.cutoff > 0 ? bench.glance() : 0;
     if (rough > request.cutoff) return {Outcome::dropped, rough};
@@ -127,7 +131,9 @@ class Worker {
         std::find_if(kinds_.begin(), kinds_.end(), [&](const JobKind& k) { return k.name == name; });
     if (kind == kinds_.end()) fail(ErrorKind::unsupported, "the worker knows no job of the kind {:?}", name);
     for (const auto& tool : read_binaries(job.at("tools"))) context_.store->adopt(tool);
-    return kind->open(context_, read_bytes(job.at("job")));
+    std::unique_ptr<Bench> bench = kind->open(context_, read_bytes(job.at("job")));
+    send_message(parent, {{"type", "opened"}});
+    return bench;
   }
 
   std::span<const JobKind> kinds_;
@@ -137,10 +143,6 @@ class Worker {
 };
 
 WorkerContext set_up(const Message& hello, const OpenDevice& open_device) {
-  if (hello.at("build") != build_identity()) {
-    fail(ErrorKind::unsupported,
-         "it is of another kstamp build than this program. Set KSTAMP_COMMAND to the matching `kstamp`");
-  }
   // The parent has warned of whatever is wrong with the cache.
   const RuntimeOptions options{.cache_dir = hello.at("cache_dir").get<std::string>(),
                                .cache_path = hello.at("cache_path").get<std::vector<std::string>>(),
@@ -159,6 +161,14 @@ int serve(std::span<const JobKind> kinds, const OpenDevice& open_device) {
   die_with_parent();
   WorkerContext context;
   try {
+    if (hello->at("build") != build_identity()) {
+      fail(ErrorKind::unsupported,
+           "it is of another kstamp build than this program. Set KSTAMP_COMMAND to the matching `kstamp`");
+    }
+    if (hello->at("role") == "compiler") {
+      serve_compiles(parent);
+      return 0;
+    }
     context = set_up(*hello, open_device);
   } catch (const Error& error) {
     send_message(parent, {{"type", "error"}, {"kind", error.kind()}, {"message", error.what()}});

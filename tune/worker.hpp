@@ -1,4 +1,4 @@
-// The worker process: it checks and times what its parent sends.
+// The worker process: it checks and times what its parent sends, or compiles it.
 #pragma once
 
 #include <functional>

@@ -1,61 +1,67 @@
-// The parent's handle on the worker. It starts a new one after each fault or timeout.
+// The parent's handle on the worker of one GPU. It starts a new one after each fault or timeout.
 #pragma once
 
-#include <sys/types.h>
+#include <chrono>
+#include <memory>
 
-#include <functional>
-
-#include "tune/channel.hpp"
+#include "tune/child_process.hpp"
 #include "tune/sweep.hpp"
 #include "tune/trial_log.hpp"
 
 namespace kstamp::tuning {
 
-/// The path of the running program.
-std::string own_program();
-
 /// One candidate to run.
 struct TrialRequest {
   std::size_t bench = 0;  ///< The task's number.
-  const Task& task;
-  const Binaries& tools;
-  const Setting& setting;
-  const Binaries& kernels;
+  const Task* task = nullptr;
+  std::size_t candidate = 0;
+  Binaries tools{};
+  Binaries kernels{};
   bool must_check = true;
+  bool must_time = true;
   double cutoff = 0;  ///< In microseconds: a candidate that is slower at a glance is dropped. 0: none is.
 };
 
+/// No member waits for the worker, but for `run`.
 class WorkerProcess {
  public:
-  /// Starts the worker, and does not wait for it. `should_continue` is asked all through every wait.
-  WorkerProcess(const SweepContext& context, const TuneOptions& options,
-                std::function<bool()> should_continue);
-  WorkerProcess(const WorkerProcess&) = delete;
-  WorkerProcess& operator=(const WorkerProcess&) = delete;
-  ~WorkerProcess() { end(); }
+  WorkerProcess(const SweepContext& context, int gpu, const TuneOptions& options);
 
-  /// Nothing once `should_continue` is false. Throws where no worker can start, or it has another GPU than
-  /// the context.
-  std::optional<TrialResult> run(const TrialRequest& request);
-  /// Frees a task's tensors.
+  int gpu() const { return gpu_; }
+  /// It becomes readable when `poll` has something to do. It is -1 where `poll` must start a new worker.
+  int socket() const { return process_ ? process_->socket() : -1; }
+  bool is_idle() const { return stage_ == Stage::idle; }
+
+  /// For an idle worker.
+  void begin(TrialRequest request);
+  /// The request that was begun last.
+  const TrialRequest& request() const { return request_; }
+  /// Answers the worker, and gives the trial's result once there is one. Throws where no worker can start, or
+  /// it has another GPU than the context.
+  std::optional<TrialResult> poll();
+  /// One trial from start to end.
+  TrialResult run(TrialRequest request);
+  /// Frees a task's tensors, in an idle worker.
   void close(std::size_t bench) const;
 
  private:
-  enum class Wait { message, timed_out, died, stopped };
+  enum class Stage { starting, idle, opening, loading, running };
 
+  void enter(Stage stage);
+  double limit_seconds() const;
   void start();
-  /// Kills the worker if it still runs, and says how it ended.
-  std::string end();
-  Wait wait_for_message(double seconds, Message& message) const;
-  bool await_ready();
+  void greet();
+  std::optional<TrialResult> hear(const Message& message);
+  TrialResult finish(TrialResult trial, bool must_restart);
 
   const SweepContext& context_;
-  const std::vector<std::string> command_;
+  const int gpu_;
+  const Command command_;
   const double timeout_seconds_;
-  const std::function<bool()> should_continue_;
-  pid_t process_ = -1;
-  int socket_ = -1;
-  bool is_ready_ = false;
+  std::unique_ptr<ChildProcess> process_;
+  Stage stage_ = Stage::starting;
+  std::chrono::steady_clock::time_point entered_;
+  TrialRequest request_;
 };
 
 }  // namespace kstamp::tuning

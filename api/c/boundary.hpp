@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/text.hpp"
+#include "kstamp/custom.hpp"
 #include "kstamp/kstamp.h"
 #include "kstamp/network_plan.hpp"
 #include "kstamp/plan.hpp"
@@ -23,6 +24,13 @@ struct kstamp_plan {
   std::uint64_t tag = own_tag;
   kstamp::Plan plan;
   std::string sku;
+};
+
+struct kstamp_kernel {
+  static constexpr std::uint64_t own_tag = 0x6b7374616d706b6e;
+  std::uint64_t tag = own_tag;
+  kstamp::CustomKernel kernel;
+  std::string constants;
 };
 
 struct kstamp_network {
@@ -84,6 +92,10 @@ inline constexpr std::size_t first_size = 0;
 template <>
 inline constexpr std::size_t first_size<kstamp_argument> = 56;
 template <>
+inline constexpr std::size_t first_size<kstamp_geometry> = 96;
+template <>
+inline constexpr std::size_t first_size<kstamp_kernel_info> = 48;
+template <>
 inline constexpr std::size_t first_size<kstamp_network_plan_info> = 56;
 template <>
 inline constexpr std::size_t first_size<kstamp_plan_info> = 32;
@@ -93,6 +105,10 @@ template <>
 inline constexpr std::size_t first_size<kstamp_runtime_options> = 32;
 template <>
 inline constexpr std::size_t first_size<kstamp_tensor> = 48;
+template <>
+inline constexpr std::size_t first_size<kstamp_tune_counts> = 40;
+template <>
+inline constexpr std::size_t first_size<kstamp_tune_options> = 32;
 template <>
 inline constexpr std::size_t first_size<kstamp_warm_counts> = 32;
 

@@ -25,11 +25,26 @@ RuntimeOptions read_options(const kstamp_runtime_options* theirs) {
   return options;
 }
 
+unsigned read_threads(std::int32_t threads) {
+  if (threads < 0) fail(ErrorKind::invalid_problem, "threads is {}, but must be 0 or more", threads);
+  return static_cast<unsigned>(threads);
+}
+
+std::vector<Problem> problems_of(const std::vector<WorkloadRow>& rows) {
+  std::vector<Problem> problems;
+  problems.reserve(rows.size());
+  for (const WorkloadRow& row : rows) problems.push_back(row.problem);
+  return problems;
+}
+
+[[noreturn]] void fail_for_row(const WorkloadRow& row, const Error& error, std::size_t failed,
+                               std::size_t problems) {
+  fail(error.kind(), "{}:{}: {}\n{} of {} problems failed.", row.file, row.line, error.what(), failed,
+       problems);
+}
+
 void warm(const Runtime& runtime, const std::string& path, unsigned threads, kstamp_warm_counts* theirs) {
   const std::vector<WorkloadRow> rows = read_workload(path);
-  std::vector<Problem> problems;
-  for (const WorkloadRow& row : rows) problems.push_back(row.problem);
-
   const std::uint64_t compiled_before = runtime.counters().compiled;
   kstamp_warm_counts counts{};
   counts.problems = rows.size();
@@ -40,14 +55,39 @@ void warm(const Runtime& runtime, const std::string& path, unsigned threads, kst
     if (!first_failure || selection.index < first_failure->index) first_failure = std::move(selection);
     return true;
   };
-  select_each(runtime, problems, record, {}, threads);
+  select_each(runtime, problems_of(rows), record, {}, threads);
   counts.compiled = runtime.counters().compiled - compiled_before;
 
   if (theirs != nullptr) write_struct(theirs, counts, "counts");
   if (!first_failure) return;
-  const WorkloadRow& row = rows[first_failure->index];
-  fail(first_failure->error->kind(), "{}:{}: {}\n{} of {} problems failed.", row.file, row.line,
-       first_failure->error->what(), counts.failed, counts.problems);
+  fail_for_row(rows[first_failure->index], first_failure->error.value(), counts.failed, counts.problems);
+}
+
+TuneOptions read_tune_options(const kstamp_tune_options* theirs) {
+  if (theirs == nullptr) return {};
+  const kstamp_tune_options given = read_struct(theirs, "options");
+  TuneOptions options{.exhaustive = given.exhaustive != 0, .threads = read_threads(given.threads)};
+  if (given.budget_milliseconds != 0)
+    options.budget_seconds = static_cast<double>(given.budget_milliseconds) / 1000;
+  if (given.output != nullptr) options.output = given.output;
+  return options;
+}
+
+void tune_file(const Runtime& runtime, const std::string& path, const TuneOptions& options,
+               kstamp_tune_counts* theirs) {
+  const std::vector<WorkloadRow> rows = read_workload(path);
+  const std::vector<TuneResult> results = tune(runtime, problems_of(rows), options);
+  kstamp_tune_counts counts{};
+  counts.problems = rows.size();
+  for (const TuneResult& result : results) {
+    counts.failed += result.error ? 1 : 0;
+    counts.incomplete += result.complete ? 0 : 1;
+    counts.trials += result.trials.size();
+  }
+  if (theirs != nullptr) write_struct(theirs, counts, "counts");
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (const auto& error = results[i].error) fail_for_row(rows[i], *error, counts.failed, counts.problems);
+  }
 }
 
 }  // namespace
@@ -69,8 +109,16 @@ kstamp_status kstamp_warm(const kstamp_runtime* runtime, const char* path, int32
                           kstamp_warm_counts* counts, char** message) {
   return c::guarded(message, [&] {
     if (counts != nullptr) c::write_struct(counts, {}, "counts");
-    if (threads < 0) fail(ErrorKind::invalid_problem, "threads is {}, but must be 0 or more", threads);
-    c::warm(c::open(runtime, "runtime").runtime, c::not_null(path, "path"), static_cast<unsigned>(threads),
-            counts);
+    const unsigned jobs = c::read_threads(threads);
+    c::warm(c::open(runtime, "runtime").runtime, c::not_null(path, "path"), jobs, counts);
+  });
+}
+
+kstamp_status kstamp_tune(const kstamp_runtime* runtime, const char* path, const kstamp_tune_options* options,
+                          kstamp_tune_counts* counts, char** message) {
+  return c::guarded(message, [&] {
+    if (counts != nullptr) c::write_struct(counts, {}, "counts");
+    c::tune_file(c::open(runtime, "runtime").runtime, c::not_null(path, "path"),
+                 c::read_tune_options(options), counts);
   });
 }

@@ -1,8 +1,11 @@
 #include "api/workload/custom_row.hpp"
 
+#include "api/workload/custom_launch.hpp"
 #include "base/json_document.hpp"
 #include "base/printable.hpp"
+#include "jit/source_lines.hpp"
 #include "ops/custom/options.hpp"
+#include "ops/custom/row.hpp"
 #include "ops/custom/state.hpp"
 #include "plan/fields.hpp"
 
@@ -35,18 +38,20 @@ TuneValue value_of(const json::Document& row, const json::Value& value, const st
   return *whole;
 }
 
-/// An axis for each member of the object `field`, named with `prefix`.
-void read_axes(const json::Document& row, const char* field, std::string_view prefix, Space& space) {
-  const json::Value* object = json::find(row.root, field);
-  if (object == nullptr) return;
-  if (!object->is_object())
-    reject_field(field, "must be an object such as {{\"BLOCK\": 128}}, not {}.", row.describe(*object));
-  for (const auto& [name, constant] : object->items()) {
-    if (constant.is_null()) continue;
-    Space::Axis& axis = space.axes.emplace_back(Space::Axis{std::string(prefix) + name});
-    for (const json::Value& value : items_of(&constant))
-      axis.values.push_back(value_of(row, value, text("{}.{}", field, printable(name))));
+/// An axis for each member of the `tile` and the `defines` of `owner`, which is the row or its reference.
+std::vector<Space::Axis> read_axes(const json::Document& row, const Field& owner) {
+  std::vector<Space::Axis> axes;
+  for (const auto& [key, prefix] :
+       {std::pair("tile", std::string_view()), std::pair("defines", macro_prefix)}) {
+    const std::optional<Field> object = owner.find(key);
+    if (!object) continue;
+    for (const Field& constant : object->members(R"(an object such as {"BLOCK": 128})")) {
+      Space::Axis& axis = axes.emplace_back(Space::Axis{std::string(prefix) + constant.key()});
+      for (const json::Value& value : items_of(&constant.value()))
+        axis.values.push_back(value_of(row, value, printable(constant.name())));
+    }
   }
+  return axes;
 }
 
 /// `item` is a word of a command line, or a list of one option's alternatives, where "" leaves it out.
@@ -73,9 +78,7 @@ Space::Axis read_option_axis(const json::Document& row, const json::Value& item)
 }
 
 Space read_space(const json::Document& row) {
-  Space space;
-  read_axes(row, "tile", "", space);
-  read_axes(row, "defines", macro_prefix, space);
+  Space space{read_axes(row, Field(row))};
   for (const json::Value& item : items_of(json::find(row.root, "options")))
     space.axes.push_back(read_option_axis(row, item));
   std::size_t count = 1;
@@ -87,13 +90,36 @@ Space read_space(const json::Document& row) {
   return space;
 }
 
+std::map<std::string, i64> read_sizes(const Field& object, const TuneValues& constants) {
+  std::map<std::string, i64> sizes;
+  for (const Field& size : object.members(R"(an object such as {"n": 4096})")) {
+    if (!jit::is_identifier(size.key()) || constants.contains(size.key()))
+      size.reject(text("the size {} needs a name of letters and digits that no constant has.",
+                       json::excerpt(size.key())));
+    sizes[size.key()] = size.integer();
+  }
+  return sizes;
+}
+
+/// Finds a wrong name or a slip in a formula now, and not when its turn comes in a sweep.
+void try_formulas(const RowState& row, const Constants& constants) {
+  const Target any_target = Target::named("h100");
+  const TuneValues names = row.names(constants, &any_target);
+  row.geometry.value().at(names);
+  if (row.reference) row.reference->geometry.at(row.names(row.reference->known, &any_target));
+  for (const RowArgument& argument : row.arguments) {
+    if (argument.role == TuneArgument::Role::scalar) argument.value.number(names);
+    // All candidates run on the same tensors.
+    if (argument.shape) dims_of(*argument.shape, row.names(row.fixed(), &any_target));
+    dims_of(argument.box, names);
+    argument.swizzle_bytes.integer(names);
+  }
+}
+
 }  // namespace
 
 std::vector<Problem> RowReader::read(const json::Document& row, const std::string& folder) {
-  const auto path_of = [&](const json::Value& value, std::string_view field) {
-    const std::string path = string_of(row, value, field);
-    return path.starts_with('/') ? path : folder + path;
-  };
+  const Field fields(row);
   std::vector<std::string> entries;
   for (const json::Value& value : items_of(&row.root.at("entry")))
     entries.push_back(string_of(row, value, "entry"));
@@ -102,22 +128,77 @@ std::vector<Problem> RowReader::read(const json::Document& row, const std::strin
   // A row without lists takes no more room than its text, which has a limit of its own.
   if (combinations > 1) count(row, combinations);
 
-  std::vector<std::string> paths{path_of(row.root.at("template"), "template")};
-  for (const json::Value& value : items_of(json::find(row.root, "include_folders")))
-    paths.push_back(path_of(value, "include_folders"));
-  std::shared_ptr<const CustomTemplate>& source = templates_[paths];
-  if (!source) {
-    source = std::make_shared<CustomTemplate>(
-        CustomTemplate::from_file(paths.front(), {.folders = {paths.begin() + 1, paths.end()}}));
-  }
-  spec_of(Access::state(*source).source, entries, combination(axes, 0));  // Refuses a wrong entry or macro.
+  const auto state = std::make_shared<RowState>(
+      RowState{template_of(fields.member("template"), fields, folder), std::move(entries), std::move(axes)});
+  const Constants first = combination(state->axes, 0);
+  spec_of(Access::state(state->source).source, state->entries, first);  // Refuses a wrong entry or macro.
+  if (const auto field = fields.find("sizes")) state->sizes = read_sizes(*field, state->names(first));
+  if (const auto field = fields.find("constraints"))
+    state->constraints = read_formulas(*field, json::max_items);
+  for (const Formula& constraint : state->constraints) constraint.check(state->names(first));
 
-  const auto shared =
-      std::make_shared<const RowState>(RowState{*source, std::move(entries), std::move(axes)});
+  const bool has_launch =
+      std::ranges::any_of(launch_fields, [&](const char* key) { return fields.find(key).has_value(); });
   std::vector<Problem> problems;
-  problems.reserve(combinations);
-  for (std::size_t index = 0; index < combinations; ++index) problems.push_back(problem_of(shared, index));
+  for (std::size_t index = 0; index < combinations; ++index) {
+    if (!state->constraints.empty() && !state->allows(combination(state->axes, index))) continue;
+    if (has_launch) read_launch(row, folder, *state, combination(state->axes, index));
+    problems.push_back(problem_of(state, index));
+    if (has_launch) break;
+  }
+  if (problems.empty()) reject_field("constraints", "leave no combination of the constants.");
   return problems;
+}
+
+CustomTemplate RowReader::template_of(const Field& name, const Field& row, const std::string& folder) {
+  std::vector<std::string> paths{read_path(name, folder)};
+  if (const auto folders = row.find("include_folders")) {
+    for (const Field& each : folders->items()) paths.push_back(read_path(each, folder));
+  }
+  const Includes includes{.folders = {paths.begin() + 1, paths.end()}};
+  if (source_ && name.name() == "template")
+    return CustomTemplate::from_string(name.string(), *source_, includes);
+  std::shared_ptr<const CustomTemplate>& source = templates_[paths];
+  if (!source) source = std::make_shared<CustomTemplate>(CustomTemplate::from_file(paths.front(), includes));
+  return *source;
+}
+
+void RowReader::read_launch(const json::Document& row, const std::string& folder, RowState& state,
+                            const Constants& first) {
+  const Field fields(row);
+  if (state.entries.size() > 1) fields.member("entry").must_be("one name in a row that is launched");
+  state.geometry = read_geometry(fields);
+  state.arguments = read_arguments(fields, folder);
+  if (const auto field = fields.find("seed")) state.seed = static_cast<std::uint64_t>(field->integer());
+  if (fields.find("reference")) state.reference = read_reference(row, folder, state, first);
+  try_formulas(state, first);
+  state.text = portable_text(row.root, folder);
+}
+
+RowReference RowReader::read_reference(const json::Document& row, const std::string& folder,
+                                       const RowState& state, const Constants& first) {
+  const Field object = Field(row).member("reference");
+  object.allow_only(
+      {"template", "entry", "tile", "defines", "grid", "block", "shared_bytes", "cluster", "cooperative"},
+      R"(an object such as {"tile": {"BLOCK": 32}} or {"entry": "naive", "grid": 1, "block": 32})");
+  const std::optional<Field> file = object.find("template");
+  const std::optional<Field> entry = file ? object.require("entry") : object.find("entry");
+
+  TuneValues constants = (file ? state.fixed() : first).values();
+  for (const Space::Axis& axis : read_axes(row, object)) {
+    if (axis.values.size() != 1) object.reject("the reference takes one value for each of its constants.");
+    if (!entry && !constants.contains(axis.name))
+      object.reject(
+          text("the reference sets {}, which is no constant of the row.", json::excerpt(axis.name)));
+    constants[axis.name] = axis.values[0];
+  }
+  TuneValues known = constants;
+  known.insert(first.values().begin(), first.values().end());
+  RowReference reference{file ? template_of(*file, Field(row), folder) : state.source,
+                         entry ? entry->string() : state.entries.front(), constants, known,
+                         read_geometry(object, entry ? RowGeometry() : state.geometry.value())};
+  spec_of(Access::state(reference.source).source, {reference.entry}, reference.constants);
+  return reference;
 }
 
 void RowReader::count(const json::Document& row, std::size_t combinations) {

@@ -23,8 +23,26 @@ class Field {
 
   const json::Value& value() const { return value_; }
   const std::string& key() const { return path_.back(); }
+  const std::string& name() const { return name_; }
   Field member(const std::string& key) const {
     return child(value_.at(key), key, path_.empty() ? key : name_ + "." + key);
+  }
+
+  /// A null, as a script writes for "none", counts as absent.
+  std::optional<Field> find(const std::string& key) const {
+    return json::find(value_, key) != nullptr ? std::optional(member(key)) : std::nullopt;
+  }
+
+  Field require(const std::string& key) const {
+    if (!find(key)) reject(text("{} is missing.", json::excerpt(path_.empty() ? key : name_ + "." + key)));
+    return member(key);
+  }
+
+  /// `wanted` describes the object, for a value that is none.
+  void allow_only(const std::vector<std::string>& keys, std::string_view wanted) const {
+    for (const Field& field : members(wanted)) {
+      if (std::ranges::count(keys, field.key()) == 0) field.reject_unknown(keys);
+    }
   }
 
   [[noreturn]] void reject(const std::string& message, ErrorKind kind = ErrorKind::invalid_problem) const {
@@ -51,6 +69,13 @@ class Field {
     std::vector<Field> items;
     for (const json::Value& item : value_) items.push_back(child(item, std::to_string(items.size()), name_));
     return items;
+  }
+
+  /// A list's items, which messages name by their place, from 1.
+  std::vector<Field> numbered_items() const {
+    std::vector<Field> numbered = items();
+    for (std::size_t i = 0; i < numbered.size(); ++i) numbered[i].name_ += text(".{}", i + 1);
+    return numbered;
   }
 
   /// An object's members, less those that are null.

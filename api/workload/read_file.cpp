@@ -6,6 +6,7 @@
 #include "base/json_document.hpp"
 #include "base/text.hpp"
 #include "jit/paths.hpp"
+#include "ops/custom/row.hpp"
 
 namespace kstamp {
 namespace detail {
@@ -75,17 +76,14 @@ std::vector<WorkloadRow> parse_workload(std::string bytes, const std::string& fi
   }
 }
 
-}  // namespace detail
-
-std::vector<WorkloadRow> read_workload(const std::string& path) {
-  if (detail::is_onnx_path(path)) return detail::read_onnx_workload(path);
-  return detail::parse_workload(detail::read_workload_bytes(path), path);
-}
-
-Problem Problem::from_json(std::string_view json) {
+Problem parse_problem(std::string_view json, custom::RowReader& custom_rows) {
   try {
-    detail::custom::RowReader custom_rows;
-    const std::vector<WorkloadRow> rows = detail::read_rows(std::string(json), {}, custom_rows);
+    const std::vector<WorkloadRow> rows = read_rows(std::string(json), {}, custom_rows);
+    if (rows.size() > 1 && rows.front().problem.op() == custom::op_name && rows[0].line == rows[1].line) {
+      fail(ErrorKind::invalid_problem,
+           "the row's lists make {} problems. Give each constant one value, or give the row a \"grid\".",
+           rows.size());
+    }
     if (rows.size() != 1) {
       fail(ErrorKind::invalid_problem, "a problem is one JSON object, but the text has {}.", rows.size());
     }
@@ -95,6 +93,18 @@ Problem Problem::from_json(std::string_view json) {
     throw Error(error.kind() == ErrorKind::bad_file ? ErrorKind::invalid_problem : error.kind(),
                 error.what());
   }
+}
+
+}  // namespace detail
+
+std::vector<WorkloadRow> read_workload(const std::string& path) {
+  if (detail::is_onnx_path(path)) return detail::read_onnx_workload(path);
+  return detail::parse_workload(detail::read_workload_bytes(path), path);
+}
+
+Problem Problem::from_json(std::string_view json) {
+  detail::custom::RowReader custom_rows;
+  return detail::parse_problem(json, custom_rows);
 }
 
 }  // namespace kstamp

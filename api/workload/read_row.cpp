@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "api/workload/axis_shorthand.hpp"
+#include "api/workload/custom_launch.hpp"
 #include "api/workload/field.hpp"
 #include "api/workload/row.hpp"
 #include "base/json_document.hpp"
@@ -61,10 +62,10 @@ class RowReader final : public Fields {
  public:
   explicit RowReader(const json::Document& row) : row_(row) {}
 
-  /// Notes that the row may have this field. A null, as a script writes for "none", counts as absent.
+  /// Notes that the row may have this field.
   std::optional<Field> take(std::string_view name, Need need = optional) {
     known_.emplace_back(name);
-    if (json::find(row_.value(), name) != nullptr) return row_.member(known_.back());
+    if (std::optional<Field> field = row_.find(known_.back())) return field;
     if (need == required) missing_.push_back(json::quoted(name));
     return std::nullopt;
   }
@@ -214,7 +215,9 @@ const OpEntry* find_op(const Field& row, const std::optional<Field>& field) {
 
 void check_custom_fields(RowReader& reader) {
   for (const char* name : {"template", "entry"}) reader.take(name, Fields::required);
-  for (const char* name : {"tile", "defines", "options", "include_folders"}) reader.take(name);
+  for (const char* name : {"tile", "defines", "options", "include_folders", "sizes", "constraints"})
+    reader.take(name);
+  for (const char* name : custom::launch_fields) reader.take(name);
   reader.finish(custom::op_name);
 }
 
@@ -229,7 +232,10 @@ void reject_repeated_keys(const json::Document& row) {
 /// `field` is a name such as `tensors.input.align`.
 i64 line_of_field(const json::Document& row, std::string_view field) {
   const std::vector<std::string_view> keys = split(field, '.');
-  return row.line_of({keys.begin(), keys.end()});
+  json::Path path(keys.begin(), keys.end());
+  // Messages count a kernel's arguments from 1.
+  if (path.size() > 1 && path[0] == "arguments") path[1] = std::to_string(std::atoi(path[1].c_str()) - 1);
+  return row.line_of(path);
 }
 
 }  // namespace

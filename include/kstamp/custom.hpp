@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "kstamp/plan.hpp"
+#include "kstamp/tensor_map.hpp"
 #include "kstamp/tune.hpp"
 
 namespace kstamp {
@@ -99,6 +100,11 @@ struct LaunchGeometry {
   Size3 block{};
   std::int64_t shared_bytes = 0;  ///< Dynamic shared memory, up to all that the GPU has.
   Size3 cluster{};                ///< In blocks; sm_90 and later.
+  /// All blocks run at once, so that they can wait for each other. `blocks_per_sm` bounds such a grid.
+  bool cooperative = false;
+  /// Programmatic dependent launch, on sm_90 and later: the kernel may start before the one ahead of it ends,
+  /// so it must run `griddepcontrol.wait` before it touches memory that the other uses.
+  bool dependent = false;
 };
 
 /// A view of the value for one kernel parameter.
@@ -155,8 +161,12 @@ class CustomKernel {
                                                const Constants& constants = {});
   /// As `compile`, with the constants that won in `tune`. It never tunes.
   static CustomKernel select(const Runtime& runtime, const CustomDescriptor& descriptor);
+  /// The same for a `custom` workload row with one entry.
+  static CustomKernel select(const Runtime& runtime, const Problem& row);
 
   const Constants& constants() const;
+  /// What the descriptor or row gives for these constants. Throws `invalid_problem` where it gives none.
+  const LaunchGeometry& geometry() const;
   /// Whether `select` took the constants from a tuning record.
   bool is_tuned() const;
   /// `threads` is what `__launch_bounds__` allows, or 0; `shared_bytes` is the static part alone.
@@ -179,7 +189,37 @@ class CustomKernel {
   void launch_list(Stream stream, const LaunchGeometry& geometry,
                    std::span<const KernelArgument> arguments) const;
 
+  /// The occupancy: how many blocks of this size and `shared_bytes` an SM runs at once.
+  int blocks_per_sm(const LaunchGeometry& geometry) const;
+
+  /// Copies a value, or the elements of an array, vector or span, to the start of a `__constant__` or
+  /// `__device__` variable. Like `get`, it runs in order on `stream`, and waits for it.
+  template <class Values>
+  void set(Stream stream, const std::string& variable, const Values& values) const {
+    if constexpr (requires { std::data(values); }) {
+      static_assert(std::is_trivially_copyable_v<std::remove_pointer_t<decltype(std::data(values))>>);
+      set_bytes(stream, variable, std::as_bytes(std::span(std::data(values), std::size(values))));
+    } else {
+      static_assert(std::is_trivially_copyable_v<Values>);
+      set_bytes(stream, variable, std::as_bytes(std::span(&values, 1)));
+    }
+  }
+  /// The whole variable, as elements of `T`.
+  template <class T>
+  std::vector<T> get(Stream stream, const std::string& variable) const {
+    static_assert(std::is_trivially_copyable_v<T>);
+    std::vector<T> values((variable_bytes(variable) + sizeof(T) - 1) / sizeof(T));
+    get_bytes(stream, variable, std::as_writable_bytes(std::span(values)));
+    return values;
+  }
+  void set_bytes(Stream stream, const std::string& variable, std::span<const std::byte> values) const;
+  void get_bytes(Stream stream, const std::string& variable, std::span<std::byte> values) const;
+  std::size_t variable_bytes(const std::string& variable) const;
+  /// In device memory, for the calling thread's context.
+  void* variable_address(const std::string& variable) const;
+
  private:
+  friend struct detail::custom::Access;
   explicit CustomKernel(std::shared_ptr<const detail::custom::KernelState> state)
       : state_(std::move(state)) {}
 
@@ -192,14 +232,15 @@ struct Tolerance {
   double relative = 0;
 };
 
-/// One kernel parameter in a sweep, as a copy of host data.
+/// One kernel parameter or variable in a sweep, as a copy of host data.
 struct TuneArgument {
   enum class Role {
-    scalar,   ///< Passed by value. The others are passed as pointers to buffers of the tuner's own.
-    input,    ///< The kernel must leave it as it is.
-    output,   ///< Poisoned before a check, so the kernel must write all of it.
-    in_out,   ///< Set to `data` again before every run.
-    scratch,  ///< It starts as rubbish, and is not compared.
+    scalar,    ///< Passed by value. The others are passed as pointers to buffers of the tuner's own.
+    input,     ///< The kernel must leave it as it is.
+    output,    ///< Poisoned before a check, so the kernel must write all of it.
+    in_out,    ///< Set to `data` again before every run.
+    scratch,   ///< It starts as rubbish, and is not compared.
+    variable,  ///< No parameter: the `__constant__` or `__device__` variable `name` is set to `data`.
   };
 
   Role role = Role::scalar;
@@ -210,6 +251,11 @@ struct TuneArgument {
   Tolerance tolerance{};
   KernelArgument::Kind kind = KernelArgument::Kind::opaque;  ///< Of a scalar.
   std::size_t scratch_bytes = 0;
+  std::string name{};  ///< Of a variable.
+  /// With a `box`, the kernel gets a `TensorMap` of the buffer, which is a dense tensor of `dtype` and
+  /// `shape`.
+  Dims shape{};
+  std::function<TensorMapBox(const Constants&)> box{};
 
   template <class T>
   static TuneArgument scalar(const T& value) {
@@ -238,6 +284,18 @@ struct TuneArgument {
     return argument;
   }
   static TuneArgument scratch(std::size_t bytes) { return {.role = Role::scratch, .scratch_bytes = bytes}; }
+  template <class Values>
+  static TuneArgument variable(std::string name, const Values& values) {
+    return {.role = Role::variable, .data = bytes_of(values), .name = std::move(name)};
+  }
+  /// Passes `buffer` as a TMA descriptor.
+  static TuneArgument tensor_map(TuneArgument buffer, DType dtype, const Dims& shape,
+                                 std::function<TensorMapBox(const Constants&)> box) {
+    buffer.dtype = dtype;
+    buffer.shape = shape;
+    buffer.box = std::move(box);
+    return buffer;
+  }
 
  private:
   template <class Values>
@@ -257,8 +315,8 @@ struct TuneArgument {
 };
 
 /// Finds the descriptor's fastest right combination and records it, for every later `CustomKernel::select`.
-/// `arguments` are the kernel's, in order, and at least one has expected values. Kernels run only in a worker
-/// process. Throws where the descriptor or an argument is wrong.
+/// `arguments` are the kernel's, in order, then its variables. At least one has expected values. Kernels run
+/// only in a worker process. Throws where the descriptor or an argument is wrong.
 TuneResult tune(const Runtime& runtime, const CustomDescriptor& descriptor,
                 const std::vector<TuneArgument>& arguments, const TuneOptions& options = {});
 

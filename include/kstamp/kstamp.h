@@ -80,6 +80,27 @@ typedef struct kstamp_warm_counts {
 kstamp_status kstamp_warm(const kstamp_runtime* runtime, const char* path, int32_t threads,
                           kstamp_warm_counts* counts, char** message);
 
+typedef struct kstamp_tune_options {
+  size_t struct_size;
+  int64_t budget_milliseconds; /* 0: no limit. */
+  const char* output;          /* Null, or a file to merge the records into, besides the cache. */
+  int32_t exhaustive;          /* Not 0: time every candidate, in place of a search. */
+  int32_t threads;             /* Kernels to compile at once. 0: one for each core. */
+} kstamp_tune_options;
+
+typedef struct kstamp_tune_counts {
+  size_t struct_size;
+  size_t problems;
+  size_t failed;
+  size_t incomplete; /* Cut short by the budget, or not begun. The same call goes on from there. */
+  size_t trials;
+} kstamp_tune_counts;
+
+/* Finds and records the fastest right kernel for each row of a workload file, in a worker process. Failures
+ * and `counts` are as for kstamp_warm. `options` may be null. */
+kstamp_status kstamp_tune(const kstamp_runtime* runtime, const char* path, const kstamp_tune_options* options,
+                          kstamp_tune_counts* counts, char** message);
+
 /* The kernels for one problem, ready to launch. It owns no device memory, may outlive its runtime, and is
  * safe to use from many threads. */
 typedef struct kstamp_plan kstamp_plan;
@@ -158,6 +179,82 @@ kstamp_status kstamp_plan_can_implement(const kstamp_plan* plan, void* workspace
 kstamp_status kstamp_plan_prepare(const kstamp_plan* plan, void* stream, void* memory, size_t memory_size,
                                   const kstamp_tensor* tensors, size_t tensor_count, kstamp_plan** prepared,
                                   char** message);
+
+enum { KSTAMP_CODE_SOURCE = 1, KSTAMP_CODE_PTX = 2, KSTAMP_CODE_CUBIN = 3 };
+
+/* The code of one of the plan's kernels, in a KSTAMP_CODE_ form. Give *code to kstamp_message_free. A zero
+ * byte follows it, which *size does not count. `size` may be null. PTX needs NVRTC. */
+kstamp_status kstamp_plan_get_code(const kstamp_plan* plan, size_t index, int32_t form, char** code,
+                                   size_t* size, char** message);
+
+/* A kernel of one's own template, compiled and loaded. It may outlive its runtime, and is safe to use from
+ * many threads. */
+typedef struct kstamp_kernel kstamp_kernel;
+
+/* `json` is a "custom" row of a workload file, and `kernel_count` the number of its entries. A row with a
+ * "grid" takes the constants that won in tuning. `source` is null, or the text of the row's "template", which
+ * is then only a name. On failure all `kernels` are null. */
+kstamp_status kstamp_kernel_create(const kstamp_runtime* runtime, const char* json, const char* source,
+                                   kstamp_kernel** kernels, size_t kernel_count, char** message);
+void kstamp_kernel_destroy(kstamp_kernel* kernel);
+
+typedef struct kstamp_kernel_info {
+  size_t struct_size;
+  const char* constants; /* A JSON object. It lasts as long as the kernel. */
+  size_t parameter_count;
+  int32_t max_threads; /* By __launch_bounds__, or 0. */
+  int32_t registers;
+  int32_t shared_bytes; /* The static part. */
+  int32_t spill_bytes;
+  int64_t is_tuned;
+} kstamp_kernel_info;
+
+kstamp_status kstamp_kernel_get_info(const kstamp_kernel* kernel, kstamp_kernel_info* info, char** message);
+/* Of an integer constant. */
+kstamp_status kstamp_kernel_get_constant(const kstamp_kernel* kernel, const char* name, int64_t* value,
+                                         char** message);
+/* As kstamp_plan_get_code. */
+kstamp_status kstamp_kernel_get_code(const kstamp_kernel* kernel, int32_t form, char** code, size_t* size,
+                                     char** message);
+
+typedef struct kstamp_geometry {
+  size_t struct_size;
+  int64_t
+      grid[3]; /* In blocks. Set the extents that are not used to 1. With grid[0] 0, nothing is launched. */
+  int64_t block[3];
+  int64_t cluster[3];   /* In blocks. All 0: none. */
+  int64_t shared_bytes; /* Dynamic shared memory. */
+  int32_t cooperative;  /* Not 0: all blocks run at once. */
+  int32_t dependent;    /* Not 0: programmatic dependent launch. */
+} kstamp_geometry;
+
+/* What the kernel's row gives for its constants. */
+kstamp_status kstamp_kernel_get_geometry(const kstamp_kernel* kernel, kstamp_geometry* geometry,
+                                         char** message);
+
+/* `values[i]` points at the value for parameter i, which has `sizes[i]` bytes. A null `geometry` is the
+ * row's. The stream and the guarantees are those of kstamp_plan_run. */
+kstamp_status kstamp_kernel_launch(const kstamp_kernel* kernel, void* stream, const kstamp_geometry* geometry,
+                                   const void* const* values, const size_t* sizes, size_t count,
+                                   char** message);
+
+/* How many blocks of the geometry's size and shared memory an SM runs at once. `sm_count` may be null. */
+kstamp_status kstamp_kernel_get_occupancy(const kstamp_kernel* kernel, const kstamp_geometry* geometry,
+                                          int32_t* blocks_per_sm, int32_t* sm_count, char** message);
+
+/* These copy between host memory and the start of a __constant__ or __device__ variable. They run in order on
+ * `stream`, and wait for it. */
+kstamp_status kstamp_kernel_set_variable(const kstamp_kernel* kernel, void* stream, const char* name,
+                                         const void* data, size_t bytes, char** message);
+kstamp_status kstamp_kernel_get_variable(const kstamp_kernel* kernel, void* stream, const char* name,
+                                         void* data, size_t bytes, char** message);
+
+enum { KSTAMP_TENSOR_MAP_BYTES = 128 };
+
+/* Writes a tiled TMA descriptor, a CUtensorMap, to `map`, which needs no alignment. `box` has an extent for
+ * each of the tensor's axes, in their order. `swizzle_bytes` is 0, 32, 64 or 128. */
+kstamp_status kstamp_tensor_map_encode(const kstamp_runtime* runtime, const kstamp_tensor* tensor,
+                                       const int64_t* box, int32_t swizzle_bytes, void* map, char** message);
 
 /* A whole network: named values, and nodes that are ONNX operators of the newest opset. A call that changes
  * it needs it for itself, and changes nothing if it fails. */

@@ -24,6 +24,7 @@
 #include "kstamp/select_each.hpp"
 #include "kstamp/target.hpp"
 #include "kstamp/tensor.hpp"
+#include "kstamp/tensor_map.hpp"
 #include "kstamp/trial.hpp"
 #include "kstamp/tune.hpp"
 #include "kstamp/version.h"

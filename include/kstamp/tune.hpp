@@ -26,6 +26,16 @@ struct TuneProgress {
   std::size_t problems_done = 0;
   std::size_t problems = 0;
   std::size_t trials = 0;
+  /// What the budget has not reached. The first are among `problems_done`.
+  std::size_t problems_cut_short = 0;
+  std::size_t problems_not_begun = 0;
+
+  /// The problem of the latest trial, by its place in the call, and how many trials it has had.
+  std::size_t problem = 0;
+  std::size_t problem_trials = 0;
+  /// Its best time so far, and the `Trial::order` that gave it. Both are 0 where there is none.
+  double best_microseconds = 0;
+  std::size_t best_trial = 0;
 };
 
 struct TuneOptions {
@@ -49,6 +59,8 @@ struct TuneOptions {
   std::vector<std::string> command{};
   /// Called on the caller's thread, several times a second. False stops the sweep; the next one resumes it.
   std::function<bool(const TuneProgress&)> progress{};
+  /// The ordinals of the GPUs that share the trials, all of the runtime's model. Empty: the runtime's alone.
+  std::vector<int> gpus{};
 };
 
 /// What became of one candidate.
@@ -73,6 +85,7 @@ struct Trial {
   bool finalist = false;  ///< `microseconds` comes from the last rounds, in turn with the other finalists.
   bool resumed = false;   ///< An interrupted sweep ran it.
   std::string message{};
+  std::size_t order = 0;  ///< Its place among the problem's trials as they ended, from 1.
 };
 
 std::string_view to_string(Trial::Outcome outcome);

@@ -12,7 +12,6 @@ namespace kstamp {
 namespace detail::custom {
 namespace {
 
-constexpr std::size_t max_parameters = 256;
 constexpr i64 max_cluster_blocks = 8;
 
 using ParameterKind = jit::Parameter::Kind;
@@ -28,6 +27,11 @@ std::string words_of(const Size3& size) { return text("{} x {} x {}", size.x, si
 jit::Dim3 dim3_of(const Size3& size) {
   return {static_cast<std::uint32_t>(size.x), static_cast<std::uint32_t>(size.y),
           static_cast<std::uint32_t>(size.z)};
+}
+
+jit::LaunchShape shape_of(const LaunchGeometry& geometry) {
+  return {dim3_of(geometry.block), static_cast<std::uint32_t>(geometry.shared_bytes),
+          dim3_of(geometry.cluster), geometry.dependent, geometry.cooperative};
 }
 
 ParameterKind kind_of(const KernelArgument& argument) {
@@ -82,7 +86,7 @@ LaunchLimits::LaunchLimits(const Target& target, const jit::Binary* binary)
 std::string LaunchLimits::rejection(const LaunchGeometry& geometry) const {
   static constexpr Size3 max_grid{max_int32, 65535, 65535};
   static constexpr Size3 max_block{1024, 1024, 64};
-  const auto& [grid, block, shared, cluster] = geometry;
+  const auto& [grid, block, shared, cluster, cooperative, dependent] = geometry;
   if (!is_within(grid, 0, max_grid))
     return text("the grid is {}, but must be within {}", words_of(grid), words_of(max_grid));
   if (!is_within(block, 1, max_block) || count_of(block) > threads) {
@@ -107,6 +111,7 @@ KernelState::KernelState(RuntimeState on, jit::KernelSpec stamped, Constants val
       spec(std::move(stamped)),
       constants(std::move(values)),
       binary(launchable_binary(runtime, spec)),
+      variables(jit::variables_of(binary->cubin)),
       limits(runtime.target, binary.get()),
       // Each launch brings its own geometry, so any of them may want all the shared memory.
       kernel(runtime, spec, static_cast<std::uint32_t>(limits.shared_bytes), binary) {}
@@ -143,10 +148,7 @@ void KernelState::launch(Stream stream, const LaunchGeometry& geometry,
   attach_device(runtime, spec.entry);
   std::array<void*, max_parameters> values;
   for (std::size_t i = 0; i < arguments.size(); ++i) values[i] = const_cast<void*>(arguments[i].value);
-  kernel.launch(
-      dim3_of(geometry.grid),
-      {dim3_of(geometry.block), static_cast<std::uint32_t>(geometry.shared_bytes), dim3_of(geometry.cluster)},
-      values.data(), stream);
+  kernel.launch(dim3_of(geometry.grid), shape_of(geometry), values.data(), stream);
 }
 
 std::vector<std::shared_ptr<KernelState>> compile(const Runtime& runtime, const CustomTemplate& source,
@@ -189,6 +191,14 @@ std::vector<CustomKernel> CustomKernel::compile_all(const Runtime& runtime, cons
 }
 
 const Constants& CustomKernel::constants() const { return state_->constants; }
+
+const LaunchGeometry& CustomKernel::geometry() const {
+  if (state_->geometry) return *state_->geometry;
+  fail(ErrorKind::invalid_problem,
+       "{} has no geometry of its own. It takes one from a row's \"grid\" or a descriptor's `geometry`.",
+       state_->spec.entry);
+}
+
 bool CustomKernel::is_tuned() const { return state_->is_tuned; }
 const KernelInfo& CustomKernel::info() const { return state_->kernel.info(); }
 std::string CustomKernel::source() const { return jit::stamp(state_->spec); }
@@ -203,6 +213,14 @@ std::vector<std::size_t> CustomKernel::parameter_sizes() const {
   for (const jit::Parameter& parameter : state_->binary->interface.parameters)
     sizes.push_back(parameter.bytes);
   return sizes;
+}
+
+int CustomKernel::blocks_per_sm(const LaunchGeometry& geometry) const {
+  const LaunchGeometry block{.block = geometry.block, .shared_bytes = geometry.shared_bytes};
+  if (const std::string rejection = state_->limits.rejection(block); !rejection.empty())
+    fail(ErrorKind::invalid_problem, "cannot launch {}: {}.", state_->spec.entry, rejection);
+  detail::attach_device(state_->runtime, state_->spec.entry);
+  return state_->kernel.loaded().blocks_per_sm(detail::custom::shape_of(block));
 }
 
 void CustomKernel::launch_list(Stream stream, const LaunchGeometry& geometry,

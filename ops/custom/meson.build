@@ -1,6 +1,11 @@
 library_sources += files(
+  'formula.cpp',
   'kernel.cpp',
   'options.cpp',
   'row.cpp',
+  'row_state.cpp',
+  'select.cpp',
   'template.cpp',
+  'tensor_map.cpp',
+  'variables.cpp',
 )

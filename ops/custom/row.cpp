@@ -2,6 +2,7 @@
 
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "ops/custom/row_state.hpp"
 #include "ops/custom/state.hpp"
 #include "plan/op.hpp"
 #include "plan/setting.hpp"
@@ -46,7 +47,7 @@ class CustomOp final : public Op {
   }
 
   std::string row(const Pins& /*pins*/) const override {
-    return row_of(source(), row_->entries, constants());
+    return row_->geometry ? row_->text : row_of(source(), row_->entries, constants());
   }
   ProblemKey key(const Pins& pins) const override { return {row(pins)}; }
 
@@ -64,11 +65,18 @@ class CustomOp final : public Op {
   }
   Launch reference(const PrecisionGuarantee& /*precision*/) const override { refuse(); }
 
+  const std::shared_ptr<const RowState>& state() const { return row_; }
+  Constants constants() const { return combination(row_->axes, index_); }
+
  private:
-  [[noreturn]] static void refuse() { fail(ErrorKind::unsupported, "{}", why_it_cannot_run); }
+  [[noreturn]] static void refuse() {
+    fail(ErrorKind::unsupported,
+         "the plan of a custom row only compiles. Launch the row as a kernel (CustomKernel::select), and "
+         "check "
+         "it with `kstamp run`.");
+  }
 
   const TemplateState& source() const { return Access::state(row_->source); }
-  Constants constants() const { return combination(row_->axes, index_); }
 
   std::shared_ptr<const RowState> row_;
   std::size_t index_;
@@ -76,8 +84,17 @@ class CustomOp final : public Op {
 
 }  // namespace
 
-Problem problem_of(std::shared_ptr<const RowState> row, std::size_t index) {
-  return detail::Access::problem(std::make_shared<CustomOp>(std::move(row), index));
+Problem problem_of(std::shared_ptr<const RowState> row, std::size_t combination) {
+  return detail::Access::problem(std::make_shared<CustomOp>(std::move(row), combination));
+}
+
+std::shared_ptr<const RowState> row_state_of(const Problem& problem) {
+  const auto* op = dynamic_cast<const CustomOp*>(&detail::Access::op(problem));
+  return op != nullptr ? op->state() : nullptr;
+}
+
+Constants constants_of(const Problem& problem) {
+  return dynamic_cast<const CustomOp&>(detail::Access::op(problem)).constants();
 }
 
 std::string row_of(const TemplateState& source, const std::vector<std::string>& entries,

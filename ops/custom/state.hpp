@@ -5,10 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "jit/variables.hpp"
 #include "kstamp/custom.hpp"
 #include "plan/loaded_kernel.hpp"
 
 namespace kstamp::detail::custom {
+
+inline constexpr std::size_t max_parameters = 256;
 
 struct TemplateState {
   std::shared_ptr<const jit::Template> source;
@@ -20,17 +23,10 @@ struct TemplateState {
 /// The axes with each value once. Throws `invalid_problem` for a wrong name or value.
 std::vector<Space::Axis> distinct_axes(const std::vector<Space::Axis>& axes);
 std::size_t count_combinations(const std::vector<Space::Axis>& axes);
+/// Those that have one value.
+Constants fixed_constants(const std::vector<Space::Axis>& axes);
 /// Combinations are numbered from 0, and the last axis varies fastest.
 Constants combination(const std::vector<Space::Axis>& axes, std::size_t index);
-
-/// What the problems of one workload row share. Each adds only the number of its combination.
-struct RowState {
-  CustomTemplate source;
-  std::vector<std::string> entries;
-  std::vector<Space::Axis> axes;
-};
-
-Problem problem_of(std::shared_ptr<const RowState> row, std::size_t index);
 
 /// Of the first entry. Checks the entries and the constants; throws `invalid_problem`.
 jit::KernelSpec spec_of(std::shared_ptr<const jit::Template> source, const std::vector<std::string>& entries,
@@ -55,13 +51,18 @@ struct KernelState {
   /// Throws `invalid_problem` for what `launch` would refuse.
   void check(const LaunchGeometry& geometry, std::span<const KernelArgument> arguments) const;
   void launch(Stream stream, const LaunchGeometry& geometry, std::span<const KernelArgument> arguments) const;
+  /// Null where there is none.
+  const jit::Variable* find_variable(const std::string& name) const;
+  void set_variable(Stream stream, const std::string& name, std::span<const std::byte> values) const;
 
   RuntimeState runtime;
   jit::KernelSpec spec;
   Constants constants;
   std::shared_ptr<const jit::Binary> binary;
+  std::vector<jit::Variable> variables;
   LaunchLimits limits;
   LoadedKernel kernel;
+  std::optional<LaunchGeometry> geometry;
   bool is_tuned = false;
 };
 
@@ -72,6 +73,7 @@ std::vector<std::shared_ptr<KernelState>> compile(const Runtime& runtime, const 
 
 struct Access {
   static const TemplateState& state(const CustomTemplate& source) { return *source.state_; }
+  static const KernelState& state(const CustomKernel& kernel) { return *kernel.state_; }
 };
 
 }  // namespace kstamp::detail::custom

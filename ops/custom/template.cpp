@@ -107,6 +107,14 @@ std::size_t count_combinations(const std::vector<Space::Axis>& axes) {
   return count;
 }
 
+Constants fixed_constants(const std::vector<Space::Axis>& axes) {
+  TuneValues fixed;
+  for (const Space::Axis& axis : axes) {
+    if (axis.values.size() == 1) fixed[axis.name] = axis.values[0];
+  }
+  return fixed;
+}
+
 Constants combination(const std::vector<Space::Axis>& axes, std::size_t index) {
   TuneValues values;
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {

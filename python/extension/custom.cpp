@@ -4,13 +4,16 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <deque>
 
 #include "base/text.hpp"
-#include "python/extension/gpu.hpp"
+#include "plan/access.hpp"
+#include "python/extension/launch.hpp"
 #include "python/extension/tuning.hpp"
 #include "python/extension/views.hpp"
 
@@ -19,11 +22,14 @@ namespace {
 
 using namespace nb::literals;
 using Kind = KernelArgument::Kind;
-/// A grid, a block, a cluster, and the shared bytes.
-using FlatGeometry = std::array<std::int64_t, 10>;
+/// A grid, a block, a cluster, the shared bytes, and whether it is cooperative and dependent.
+using FlatGeometry = std::array<std::int64_t, 12>;
+/// The extents and the swizzle.
+using FlatBox = std::pair<std::vector<std::int64_t>, int>;
 
 struct KernelOnGpu {
   CustomKernel kernel;
+  Runtime runtime;
   std::optional<int> gpu;
   std::vector<std::size_t> parameter_sizes = kernel.parameter_sizes();
 };
@@ -39,8 +45,22 @@ TuneValue read_constant(const std::string& name, nb::handle value) {
 }
 
 LaunchGeometry to_geometry(const FlatGeometry& g) {
-  return {{g[0], g[1], g[2]}, {g[3], g[4], g[5]}, g[9], {g[6], g[7], g[8]}};
+  return {{g[0], g[1], g[2]}, {g[3], g[4], g[5]}, g[9], {g[6], g[7], g[8]}, g[10] != 0, g[11] != 0};
 }
+
+FlatGeometry flatten(const LaunchGeometry& geometry) {
+  const auto& [grid, block, shared_bytes, cluster, cooperative, dependent] = geometry;
+  return {grid.x,    grid.y,    grid.z,    block.x,      block.y,     block.z,
+          cluster.x, cluster.y, cluster.z, shared_bytes, cooperative, dependent};
+}
+
+Dims to_dims(const std::vector<std::int64_t>& extents) {
+  Dims dims;
+  for (const std::int64_t extent : extents) dims.push_back(extent);
+  return dims;
+}
+
+TensorMapBox to_box(const FlatBox& box) { return {to_dims(box.first), box.second}; }
 
 /// `kernel` is a `kstamp.Tunable`, which outlives the result.
 CustomDescriptor to_descriptor(nb::handle kernel) {
@@ -74,7 +94,7 @@ std::vector<KernelOnGpu> compile_kernels(const RuntimeOnGpu& on_gpu, const Custo
   const GpuScope scope(on_gpu.gpu);
   std::vector<KernelOnGpu> kernels;
   for (const CustomKernel& kernel : CustomKernel::compile_all(on_gpu.runtime, source, entries, constants))
-    kernels.push_back({kernel, on_gpu.gpu});
+    kernels.push_back({kernel, on_gpu.runtime, on_gpu.gpu});
   return kernels;
 }
 
@@ -82,7 +102,13 @@ KernelOnGpu select_kernel(const RuntimeOnGpu& on_gpu, nb::handle kernel) {
   const CustomDescriptor descriptor = to_descriptor(kernel);
   const nb::gil_scoped_release released;
   const GpuScope scope(on_gpu.gpu);
-  return {CustomKernel::select(on_gpu.runtime, descriptor), on_gpu.gpu};
+  return {CustomKernel::select(on_gpu.runtime, descriptor), on_gpu.runtime, on_gpu.gpu};
+}
+
+KernelOnGpu select_row(const RuntimeOnGpu& on_gpu, const std::string& row) {
+  return {
+      without_gil(on_gpu.gpu, [&] { return CustomKernel::select(on_gpu.runtime, Problem::from_json(row)); }),
+      on_gpu.runtime, on_gpu.gpu};
 }
 
 std::vector<std::byte> bytes_of(nb::handle buffer) {
@@ -121,14 +147,17 @@ std::optional<TuneArgument> read_scalar(nb::handle object, std::size_t index,
   return TuneArgument{.data = bytes_of(object)};
 }
 
-/// The tensors at the places `strided` may have any strides.
+/// The tensors at the places `strided` may have any strides. Those with a box are passed as tensor maps.
 void launch(const KernelOnGpu& self, const FlatGeometry& geometry, const nb::tuple& objects,
-            const std::vector<std::size_t>& strided, std::optional<std::uintptr_t> stream) {
+            const std::vector<std::size_t>& strided, const std::map<std::size_t, FlatBox>& boxes,
+            std::optional<std::uintptr_t> stream) {
   LaunchTensors reader(objects, stream, self.gpu);
   std::vector<TuneArgument> values;
   std::vector<View> views(objects.size());
   for (std::size_t i = 0; i < objects.size(); ++i) {
-    if (std::optional<TuneArgument> scalar = read_scalar(objects[i], i, self.parameter_sizes)) {
+    std::optional<TuneArgument> scalar =
+        boxes.contains(i) ? std::nullopt : read_scalar(objects[i], i, self.parameter_sizes);
+    if (scalar) {
       values.push_back(std::move(*scalar));
       continue;
     }
@@ -144,8 +173,37 @@ void launch(const KernelOnGpu& self, const FlatGeometry& geometry, const nb::tup
 
   const nb::gil_scoped_release released;
   const GpuScope scope(self.gpu);
+  std::deque<TensorMap> maps;
+  for (const auto& [place, box] : boxes) {
+    if (!views.at(place).has_dtype)
+      fail(ErrorKind::unsupported, "argument {} has a type that kstamp makes no tensor map of", place + 1);
+    arguments[place] = KernelArgument::of(
+        maps.emplace_back(make_tensor_map(self.runtime, views[place].tensor, to_box(box))));
+  }
   reader.wait_for_producers();
   self.kernel.launch_list(reader.stream(), to_geometry(geometry), arguments);
+}
+
+/// With no stream there is no tensor to tell which one the kernel's launches took, so it waits for all.
+Stream stream_for_variable(const KernelOnGpu& self, std::optional<std::uintptr_t> stream) {
+  if (stream) return to_stream(*stream);
+  std::byte nothing{};
+  if (const auto& device = detail::Access::state(self.runtime).device)
+    device->download(&nothing, &nothing, 0);
+  return nullptr;
+}
+
+void set_variable(const KernelOnGpu& self, const std::string& name, nb::handle values,
+                  std::optional<std::uintptr_t> stream) {
+  const std::vector<std::byte> bytes = bytes_of(values);
+  without_gil(self.gpu, [&] { self.kernel.set(stream_for_variable(self, stream), name, bytes); });
+}
+
+nb::bytes get_variable(const KernelOnGpu& self, const std::string& name,
+                       std::optional<std::uintptr_t> stream) {
+  const auto bytes =
+      without_gil(self.gpu, [&] { return self.kernel.get<char>(stream_for_variable(self, stream), name); });
+  return nb::bytes(bytes.data(), bytes.size());
 }
 
 /// `buffer` is a `kstamp.Buffer`.
@@ -165,16 +223,29 @@ TuneArgument read_buffer(nb::handle buffer) {
   return argument;
 }
 
+/// `map` is a `kstamp.TensorMap` of a `kstamp.Buffer`, and outlives the result.
+TuneArgument read_mapped_buffer(nb::handle map) {
+  TuneArgument argument = read_buffer(map.attr("tensor"));
+  argument.shape = to_dims(nb::cast<std::vector<std::int64_t>>(map.attr("tensor").attr("_shape")()));
+  argument.box = [map](const Constants& constants) {
+    const nb::gil_scoped_acquire acquired;
+    return to_box(nb::cast<FlatBox>(map.attr("_flat")(to_python(constants.values()))));
+  };
+  return argument;
+}
+
 nb::dict tune_kernel(const RuntimeOnGpu& on_gpu, nb::handle kernel, const nb::list& objects,
-                     const nb::dict& fields) {
+                     const nb::dict& variables, const nb::dict& fields) {
   const TuneOptions options = read_tune_options(fields);
   const CustomDescriptor descriptor = to_descriptor(kernel);
   const std::vector<std::size_t> sizes = select_kernel(on_gpu, kernel).parameter_sizes;
   std::vector<TuneArgument> arguments;
   for (std::size_t i = 0; i < objects.size(); ++i) {
     const nb::handle object = objects[i];
-    std::optional<TuneArgument> argument =
-        nb::hasattr(object, "_compared_as") ? read_buffer(object) : read_scalar(object, i, sizes);
+    std::optional<TuneArgument> argument = nb::hasattr(object, "swizzle_bytes") ? read_mapped_buffer(object)
+                                           : nb::hasattr(object, "_compared_as")
+                                               ? read_buffer(object)
+                                               : read_scalar(object, i, sizes);
     if (!argument) {
       throw nb::type_error(
           text("argument {} must be a number or a kstamp.Buffer, since the sweep runs in another process",
@@ -183,6 +254,8 @@ nb::dict tune_kernel(const RuntimeOnGpu& on_gpu, nb::handle kernel, const nb::li
     }
     arguments.push_back(std::move(*argument));
   }
+  for (const auto [name, values] : variables)
+    arguments.push_back(TuneArgument::variable(nb::cast<std::string>(name), bytes_of(values)));
   TuneResult result;
   {
     const nb::gil_scoped_release released;
@@ -208,6 +281,14 @@ void bind_custom(nb::module_& module) {
   nb::class_<KernelOnGpu>(module, "Kernel")
       .def_static("compile", compile_kernels)
       .def_static("select", select_kernel)
+      .def_static("select_row", select_row)
+      .def("geometry", [](const KernelOnGpu& self) { return flatten(self.kernel.geometry()); })
+      .def("blocks_per_sm",
+           [](const KernelOnGpu& self, const FlatGeometry& geometry) {
+             return without_gil(self.gpu, [&] { return self.kernel.blocks_per_sm(to_geometry(geometry)); });
+           })
+      .def("set", set_variable, "variable"_a, "values"_a, "stream"_a.none())
+      .def("get", get_variable, "variable"_a, "stream"_a.none())
       .def_prop_ro("constants",
                    [](const KernelOnGpu& self) { return to_python(self.kernel.constants().values()); })
       .def_prop_ro("is_tuned", [](const KernelOnGpu& self) { return self.kernel.is_tuned(); })
@@ -215,7 +296,7 @@ void bind_custom(nb::module_& module) {
       .def("source", [](const KernelOnGpu& self) { return to_python(self.kernel.source()); })
       .def("ptx", [](const KernelOnGpu& self) { return self.kernel.ptx(); })
       .def("cubin", [](const KernelOnGpu& self) { return to_bytes(self.kernel.cubin()); })
-      .def("launch", launch, "geometry"_a, "arguments"_a, "strided"_a, "stream"_a.none());
+      .def("launch", launch, "geometry"_a, "arguments"_a, "strided"_a, "boxes"_a, "stream"_a.none());
   module.def("tune_kernel", tune_kernel);
 }
 

@@ -170,6 +170,7 @@ NB_MODULE(_core, module) {
                   "records"_a.none())
       .def_ro("gpu", &RuntimeOnGpu::gpu)
       .def_prop_ro("name", [](const RuntimeOnGpu& on_gpu) { return on_gpu.runtime.target().name; })
+      .def_prop_ro("sm_count", [](const RuntimeOnGpu& on_gpu) { return on_gpu.runtime.target().sm_count; })
       .def_prop_ro("architecture",
                    [](const RuntimeOnGpu& on_gpu) { return on_gpu.runtime.target().architecture(); })
       .def("counters", counters_of);

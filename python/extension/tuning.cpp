@@ -24,6 +24,7 @@ nb::dict trial_fields(const Trial& trial) {
   fields["outcome"] = to_python(to_string(trial.outcome));
   fields["microseconds"] = trial.microseconds;
   fields["message"] = to_python(trial.message);
+  fields["order"] = trial.order;
   return fields;
 }
 
@@ -54,6 +55,7 @@ TuneOptions read_tune_options(const nb::dict& fields) {
   read_option(fields, "output", options.output);
   read_option(fields, "timeout_seconds", options.timeout_seconds);
   read_option(fields, "threads", options.threads);
+  read_option(fields, "gpus", options.gpus);
   read_option(fields, "command", options.command);
   options.progress = [](const TuneProgress&) {
     check_signals();

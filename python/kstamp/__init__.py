@@ -1,7 +1,7 @@
 """JIT-compiled CUDA kernels for DLPack tensors. `kstamp.torch` has drop-in functions for PyTorch."""
 
 from kstamp import _command, _core
-from kstamp._custom import Address, Buffer, Geometry, Kernel, Template, Tunable
+from kstamp._custom import Address, Buffer, Geometry, Kernel, Template, TensorMap, Tunable
 from kstamp._error import Error
 from kstamp._network import Launch, Network, NetworkPlan
 from kstamp._plan import Argument, CheckResult, KernelInfo, Plan, PrecisionGuarantee, Timing
@@ -26,6 +26,7 @@ __all__ = [
     "PrecisionGuarantee",
     "Runtime",
     "Template",
+    "TensorMap",
     "Timing",
     "Trial",
     "Tunable",

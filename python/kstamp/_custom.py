@@ -60,11 +60,15 @@ class Geometry:
     block: Extents
     shared_bytes: int = 0
     cluster: Extents = 1
+    cooperative: bool = False
+    """All blocks run at once, so that they can wait for each other."""
+    dependent: bool = False
+    """Programmatic dependent launch: the kernel may start before the one ahead of it ends."""
 
     @property
     def _flat(self) -> list[int]:
         extents = _three("grid", self.grid) + _three("block", self.block) + _three("cluster", self.cluster)
-        return [*extents, operator.index(self.shared_bytes)]
+        return [*extents, operator.index(self.shared_bytes), int(self.cooperative), int(self.dependent)]
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,35 @@ class Address:
     """A tensor as an argument of a kernel that follows its strides, whatever they are."""
 
     tensor: object
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A tensor as a TMA descriptor, for a parameter `const __grid_constant__ CUtensorMap`.
+
+    `box` has an extent for each of the tensor's axes. In a sweep, `tensor` is a `Buffer`, and `box` and
+    `swizzle_bytes` may be functions of the constants.
+    """
+
+    tensor: object
+    box: Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
+    swizzle_bytes: int | Callable[[dict[str, Any]], int] = 0
+
+    def _flat(self, constants: dict[str, Any]) -> tuple[list[int], int]:
+        box = self.box(constants) if callable(self.box) else self.box
+        swizzle = self.swizzle_bytes(constants) if callable(self.swizzle_bytes) else self.swizzle_bytes
+        return [operator.index(extent) for extent in box], operator.index(swizzle)
+
+
+def host_bytes(name: str, values: Any) -> bytes:
+    """A variable's values. A list or a Python number has no element type, so it is refused."""
+    try:
+        return memoryview(values).tobytes()
+    except TypeError:
+        raise TypeError(
+            f"the values of {name} must be a NumPy array or scalar, a ctypes value or bytes, "
+            f"not {type(values).__name__}"
+        ) from None
 
 
 class Kernel:
@@ -90,10 +123,39 @@ class Kernel:
         `stream` is as in `Plan.run`.
         """
         strided = [place for place, argument in enumerate(arguments) if isinstance(argument, Address)]
-        if strided:
-            arguments = tuple(each.tensor if isinstance(each, Address) else each for each in arguments)
+        boxes = {
+            place: each._flat(self.constants)
+            for place, each in enumerate(arguments)
+            if isinstance(each, TensorMap)
+        }
+        if strided or boxes:
+            arguments = tuple(
+                each.tensor if isinstance(each, Address | TensorMap) else each for each in arguments
+            )
         refuse_negated(enumerate(arguments, 1))
-        self._kernel.launch(geometry._flat, arguments, strided, stream_handle(stream))
+        self._kernel.launch(geometry._flat, arguments, strided, boxes, stream_handle(stream))
+
+    @property
+    def geometry(self) -> Geometry:
+        """What the `Tunable` or the row that it was selected from gives for its constants."""
+        flat = self._kernel.geometry()
+        grid, block, cluster = (tuple(flat[first : first + 3]) for first in (0, 3, 6))
+        return Geometry(grid, block, flat[9], cluster, bool(flat[10]), bool(flat[11]))
+
+    def blocks_per_sm(self, block: Extents, shared_bytes: int = 0) -> int:
+        """The occupancy: how many such blocks an SM runs at once."""
+        return self._kernel.blocks_per_sm(Geometry(1, block, shared_bytes)._flat)
+
+    def set(self, variable: str, values: object, *, stream: object = None) -> None:
+        """Copies host values to the start of a `__constant__` or `__device__` variable.
+
+        Like `get`, it runs in order on `stream`, and waits for it. With none, it waits for all streams.
+        """
+        self._kernel.set(variable, host_bytes(variable, values), stream_handle(stream))
+
+    def get(self, variable: str, *, stream: object = None) -> bytes:
+        """The whole variable. `numpy.frombuffer` gives it a type."""
+        return self._kernel.get(variable, stream_handle(stream))
 
     def source(self) -> str:
         """The stamped text of the main file."""
@@ -146,7 +208,7 @@ class Buffer:
     atol: float = 0.0
     rtol: float = 0.0
     dtype: str | None = None
-    """How to read `expected`, as `"bf16"`. The default is the array's own type."""
+    """How to read the values, as `"bf16"`. The default is the array's own type."""
 
     def __post_init__(self) -> None:
         if (self.before is None and self.expected is None) != (self.scratch_bytes > 0):
@@ -157,10 +219,15 @@ class Buffer:
             if values is not None:
                 memoryview(values)  # A list of small ints would pass for bytes.
 
+    def _shape(self) -> tuple[int, ...]:
+        values = self.before if self.expected is None else self.expected
+        return () if values is None else memoryview(values).shape or ()
+
     def _compared_as(self) -> str:
         """A name that is no dtype's compares bytes."""
-        if self.dtype or self.expected is None:
+        values = self.before if self.expected is None else self.expected
+        if self.dtype or values is None:
             return self.dtype or ""
-        view = memoryview(self.expected)
+        view = memoryview(values)
         code = view.format.lstrip("@=<")
         return f"{'f' if code in 'efd' else 'i' if code in 'ilq' else 'b'}{8 * view.itemsize}"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from kstamp import _core
-from kstamp._custom import Kernel, Path, Template, Tunable
+from kstamp._custom import Buffer, Kernel, Path, Template, TensorMap, Tunable, host_bytes
 from kstamp._dlpack import Tensor
 from kstamp._error import Error
 from kstamp._network import Network, NetworkOptions, NetworkPlan, select_network
@@ -69,6 +69,7 @@ class Runtime:
         )
         self.target: str = self._runtime.name
         self.architecture: str = self._runtime.architecture
+        self.sm_count: int = self._runtime.sm_count
         self.device: int | None = self._runtime.gpu
 
     def __repr__(self) -> str:
@@ -156,22 +157,40 @@ class Runtime:
         ]
 
     @overload
-    def select(self, tunable: Tunable) -> Kernel: ...
+    def select(self, tunable: Tunable | Row) -> Kernel: ...
     @overload
     def select(self, tunable: Network, /, **options: "Unpack[NetworkOptions]") -> NetworkPlan: ...
-    def select(self, tunable: Tunable | Network, **options: Any) -> Kernel | NetworkPlan:
+    def select(self, tunable: Tunable | Row | Network, **options: Any) -> Kernel | NetworkPlan:
         """For a network, chooses and compiles the kernels of all its launches, in parallel.
 
-        For a `Tunable`, it is `compile` with the constants that won in `tune_kernel`. It never tunes.
+        For a `Tunable` or a `custom` row, it is `compile` with the constants that won in tuning. It never tunes.
         """
         if isinstance(tunable, Network):
             return select_network(self._runtime, tunable, **options)
         if options:
-            raise TypeError(f"select takes no {', '.join(options)} for a Tunable")
+            raise TypeError(f"select takes no {', '.join(options)} for a kernel")
+        if isinstance(tunable, str | Mapping):
+            return Kernel(_core.Kernel.select_row(self._runtime, to_text(tunable)))
         return Kernel(_core.Kernel.select(self._runtime, tunable))
 
     def tune_kernel(
-        self, tunable: Tunable, arguments: Iterable[object], **options: "Unpack[TuneOptions]"
+        self,
+        tunable: Tunable,
+        arguments: Iterable[object],
+        *,
+        variables: Mapping[str, object] | None = None,
+        **options: "Unpack[TuneOptions]",
     ) -> TuneResult:
-        """Finds and records the fastest right combination. `arguments` are numbers and `Buffer`s."""
-        return read_result(_core.tune_kernel(self._runtime, tunable, list(arguments), spell_options(options)))
+        """Finds and records the fastest right combination.
+
+        `arguments` are numbers, `Buffer`s and `TensorMap`s of those. `variables` are set as by `Kernel.set`.
+        """
+        arguments = list(arguments)
+        if any(isinstance(each, TensorMap) and not isinstance(each.tensor, Buffer) for each in arguments):
+            raise TypeError(
+                "a TensorMap in a sweep must hold a kstamp.Buffer, since it runs in another process"
+            )
+        values = {name: host_bytes(name, each) for name, each in (variables or {}).items()}
+        return read_result(
+            _core.tune_kernel(self._runtime, tunable, arguments, values, spell_options(options))
+        )

@@ -23,6 +23,7 @@ class TuneOptions(TypedDict, total=False):
     output: str | os.PathLike[str]
     timeout_seconds: float
     threads: int
+    gpus: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Trial:
     outcome: str
     microseconds: float
     message: str
+    order: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
 // ONNX files in `kstamp warm`, `tune`, `show` and `run`.
-#include "cli/npy.hpp"
+#include "api/workload/npy.hpp"
 #include "cli/run.hpp"
 #include "cli/tune.hpp"
 #include "jit/device.hpp"
@@ -159,7 +159,7 @@ KERNEL_TEST("run checks a network on a given input, times each launch, and saves
 
   const std::string saved = files.folder / "new/out/a_b.npy";
   CHECK(network.at("saved").at("../a/b").get<std::string>() == saved);
-  CHECK(cli::read_npy(saved).shape == Dims{1, 2, 1, 2});
+  CHECK(detail::read_npy(saved).shape == Dims{1, 2, 1, 2});
   CHECK(file_contents(saved).ends_with(onnx::raw<float>({7, 10, 0, 2})));
 }
 
@@ -188,8 +188,9 @@ EMULATED_TEST("tune takes the launches of a run, and show then uses its records"
                            .json = true};
   command.tuning.top = 1;
   command.tuning.output = files.folder / "m.records";
-  const Finished tuned = run_in_process(
-      [&] { return static_cast<int>(cli::tune(command, [] { return Target::named("h100"); })); });
+  const Finished tuned = run_in_process([&] {
+    return static_cast<int>(cli::tune(command, [] { return std::vector{Target::named("h100")}; }));
+  });
   check_exit(tuned, 0);
   CHECK(files.rows({"--dtype", "f16", "--channels-last"}).size() > 1);
   const json::Value rows = tuned.json().at("rows");

@@ -1,5 +1,5 @@
 // The .npy files of `kstamp run`, and their names.
-#include "cli/npy.hpp"
+#include "api/workload/npy.hpp"
 
 #include <cstring>
 
@@ -16,7 +16,7 @@ using namespace std::string_literals;
 
 HostTensor read_bytes(const std::string& bytes) {
   const TemporaryFolder folder;
-  return cli::read_npy(folder.write("t.npy", bytes));
+  return detail::read_npy(folder.write("t.npy", bytes));
 }
 
 template <class T>
@@ -61,14 +61,15 @@ TEST_CASE("npy: what is written reads back, and bf16 does so as f32") {
   for (const DType dtype : {DType::f16, DType::f32, DType::f64, DType::i32, DType::i64}) {
     for (const auto& [shape, count] : {std::pair{Dims{}, 1U}, {Dims{3}, 3U}, {Dims{2, 0}, 0U}}) {
       const HostTensor written{dtype, shape, std::vector(count * size_of(dtype), std::byte{0x91})};
-      cli::write_npy(path, written);
-      const HostTensor read = cli::read_npy(path);
+      detail::write_npy(path, written);
+      const HostTensor read = detail::read_npy(path);
       CHECK((read.dtype == dtype && read.shape == shape && read.data == written.data));
       CHECK((file_contents(path).size() - written.data.size()) % 64 == 0);
     }
   }
-  cli::write_npy(path, {DType::bf16, {2}, {std::byte{0xc0}, std::byte{0x3f}, std::byte{0}, std::byte{0xc0}}});
-  CHECK(values_of<float>(cli::read_npy(path)) == std::vector{1.5F, -2.0F});
+  detail::write_npy(path,
+                    {DType::bf16, {2}, {std::byte{0xc0}, std::byte{0x3f}, std::byte{0}, std::byte{0xc0}}});
+  CHECK(values_of<float>(detail::read_npy(path)) == std::vector{1.5F, -2.0F});
 }
 
 TEST_CASE("npy: a wrong or cut file is refused with the cause") {
@@ -95,8 +96,8 @@ TEST_CASE("npy: a wrong or cut file is refused with the cause") {
     CHECK(throws(ErrorKind::bad_file, "cut short", [&] { read_bytes(good.substr(0, size)); }));
 
   const TemporaryFolder folder;
-  CHECK(throws(ErrorKind::bad_file, "No such file", [&] { cli::read_npy(folder / "none.npy"); }));
-  CHECK(throws(ErrorKind::bad_file, "not a regular file", [&] { cli::read_npy(folder.path()); }));
+  CHECK(throws(ErrorKind::bad_file, "No such file", [&] { detail::read_npy(folder / "none.npy"); }));
+  CHECK(throws(ErrorKind::bad_file, "not a regular file", [&] { detail::read_npy(folder.path()); }));
 }
 
 TEST_CASE("each output gets a file of its own, inside the folder") {

@@ -1,5 +1,6 @@
 // Launching a user's kernel, and what a launch refuses.
 #include "tests/custom/fixture.hpp"
+#include "tests/support/mock_driver.hpp"
 
 namespace kstamp::test {
 namespace {
@@ -73,6 +74,59 @@ HOPPER_GPU_TEST("a user's kernel gets a cluster, and all the shared memory") {
   kernel.launch(nullptr, {.grid = 4, .block = 32, .shared_bytes = bytes, .cluster = 2}, out.data(),
                 bytes / 4 - 1);
   CHECK(out.values() == std::vector<int>(4, 22));
+}
+
+GPU_TEST("the blocks of a cooperative grid wait for each other, as many as the occupancy allows") {
+  const Runtime runtime = gpu();
+  const auto kernel = CustomKernel::compile(runtime, CustomTemplate::from_string("meet.cu", R"(
+    #include <cooperative_groups.h>
+    __global__ void k(int* counts) {
+      if (threadIdx.x == 0) atomicAdd(counts, 1);
+      cooperative_groups::this_grid().sync();
+      if (threadIdx.x == 0 && counts[0] == gridDim.x) atomicAdd(counts + 1, 1);
+    })"),
+                                            "k");
+  LaunchGeometry geometry{.block = 256, .cooperative = true};
+  const int blocks = kernel.blocks_per_sm(geometry) * runtime.target().sm_count;
+  CHECK(kernel.blocks_per_sm({.block = 256, .shared_bytes = runtime.target().shared_per_block}) == 1);
+  const DeviceArray counts(runtime, std::vector<int>(2));
+  geometry.grid = blocks;
+  kernel.launch(nullptr, geometry, counts.data());
+  CHECK(counts.values() == std::vector<int>(2, blocks));
+  geometry.grid = blocks + 1;
+  CHECK(throws(ErrorKind::invalid_problem, "must run at once",
+               [&] { kernel.launch(nullptr, geometry, counts.data()); }));
+}
+
+HOPPER_GPU_TEST("a dependent launch sees the results of the kernel ahead of it") {
+  const Runtime runtime = gpu();
+  const auto kernel = CustomKernel::compile(runtime, CustomTemplate::from_string("chain.cu", R"(
+    __global__ void k(int* count) {
+      asm volatile("griddepcontrol.launch_dependents;");
+      asm volatile("griddepcontrol.wait;" ::: "memory");
+      ++*count;
+    })"),
+                                            "k");
+  const DeviceArray count(runtime, std::vector<int>(1));
+  for (int i = 0; i < 100; ++i) kernel.launch(nullptr, {.dependent = true}, count.data());
+  CHECK(count.values()[0] == 100);
+}
+
+TEST_CASE("the driver hears of a cooperative and of a dependent launch") {
+  if (!has_mock_driver("the driver hears of a cooperative and of a dependent launch")) return;
+  using Attribute = jit::cu::LaunchAttribute;
+  const auto attributes_on = [](int gpu, const LaunchGeometry& geometry) {
+    make_context(gpu);
+    CustomKernel::compile(Runtime(), CustomTemplate::from_string("k.cu", empty_kernel), "k")
+        .launch(nullptr, geometry);
+    return call_mock("mock_last_launch_attributes");
+  };
+  CHECK(attributes_on(0, {}) == 0);
+  CHECK(attributes_on(0, {.grid = 400, .block = 512, .cooperative = true}) == 1 << Attribute::cooperative);
+  CHECK(attributes_on(0, {.dependent = true}) == 1 << Attribute::programmatic_stream_serialization);
+  CHECK(attributes_on(2, {.dependent = true}) == 0);
+  CHECK(throws(ErrorKind::invalid_problem, {"all 401 blocks", "an SM holds 4"},
+               [&] { attributes_on(0, {.grid = 401, .block = 512, .cooperative = true}); }));
 }
 
 TEST_CASE_FIXTURE(UserFolder,

@@ -51,12 +51,14 @@ TEST_CASE_FIXTURE(CustomRows, "warm compiles every combination of a custom row, 
              {"w.jsonl:1", "scale.cu(2)"});
 }
 
-TEST_CASE_FIXTURE(CustomRows, "run and tune say that a custom row goes through the API") {
-  for (const char* command : {"run", "tune"})
-    check_exit(run_command({command, workload(lists)}), 1, {"w.jsonl:1", "through the API"});
+TEST_CASE_FIXTURE(CustomRows, "constraints leave combinations out of a row") {
+  CHECK(read_workload(workload(lists + R"(, "constraints": "BLOCK * sizeof(T) > 256 && FAST")")).size() == 2);
+}
+
+TEST_CASE_FIXTURE(CustomRows, "the plan of a custom row says how the row is launched") {
   const Plan plan = Plan::select(emulated(), read_workload(workload(lists))[0].problem);
-  CHECK(throws(ErrorKind::unsupported, "through the API", [&] { plan.run(nullptr, {}, {}); }));
-  CHECK(throws(ErrorKind::unsupported, "through the API", [&] { check(plan); }));
+  CHECK(throws(ErrorKind::unsupported, "CustomKernel::select", [&] { plan.run(nullptr, {}, {}); }));
+  CHECK(throws(ErrorKind::unsupported, "CustomKernel::select", [&] { check(plan); }));
 }
 
 TEST_CASE_FIXTURE(CustomRows, "a wrong custom row is refused at its line") {

@@ -1,5 +1,7 @@
 #include "tests/harness/emulator.hpp"
 
+#include <dlfcn.h>
+
 #include <atomic>
 #include <chrono>
 #include <cstring>
@@ -35,6 +37,18 @@ class EmulatedKernel final : public jit::Kernel {
            shape.shared_bytes, shared_bytes_);
     }
     run({name_, code_.entry, parameters, grid, shape, compute_capability_, launches_++ % 2 == 1});
+  }
+
+  void* variable_address(const std::string& symbol) const override {
+    void* const address = dlsym(code_.library.get(), symbol.c_str());
+    if (address == nullptr) fail(ErrorKind::unsupported, "the emulator cannot reach the variable {}", symbol);
+    return address;
+  }
+
+  void copy_variable(const std::string& symbol, std::span<std::byte> host, Copy direction,
+                     Stream) const override {
+    if (direction == Copy::to_device) std::memcpy(variable_address(symbol), host.data(), host.size());
+    if (direction == Copy::to_host) std::memcpy(host.data(), variable_address(symbol), host.size());
   }
 
  private:

@@ -122,8 +122,11 @@ Files gather_sources(const jit::KernelSpec& spec, int compute_capability, const 
       files[header.name] = with_name(header.name, header.text);
     }
   }
-  files[main_file] = text(R"(#define __CUDA_ARCH__ {}0
+  // A user's variables are looked up by name.
+  files[main_file] =
+      text(R"(#define __CUDA_ARCH__ {}0
 #include "shim/cuda.cuh"
+#pragma GCC visibility push({})
 {}
 #line 1 "the emulator's entry"
 #pragma GCC visibility push(default)
@@ -131,8 +134,8 @@ extern "C" void kstamp_entry(void** parameters) {{ kstamp::emulator::call({}, pa
 extern "C" int kstamp_most_threads() {{ return kstamp::emulator::thread_bound{}; }}
 #pragma GCC visibility pop
 )",
-                          compute_capability, with_name(spec.source->main.name, stamped), spec.entry,
-                          launch_bounds(stamped, spec.entry));
+           compute_capability, spec.source->user ? "protected" : "hidden",
+           with_name(spec.source->main.name, stamped), spec.entry, launch_bounds(stamped, spec.entry));
   return files;
 }
 

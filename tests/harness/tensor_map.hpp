@@ -25,7 +25,7 @@ struct MapFields {
   std::uint8_t rank;
   std::uint8_t swizzle_bytes;
 
-  int element_bytes() const { return element == jit::TensorMapSpec::Element::b16 ? 2 : 4; }
+  int element_bytes() const { return jit::TensorMapSpec::bytes_of(element); }
   int row_bytes() const { return box[0] * element_bytes(); }
   /// Of `row_bytes()` each, in one transfer.
   int rows() const;

@@ -28,14 +28,22 @@ TEST_CASE("the driver's declarations match cuda.h") {
   CHECK(same(no_binary_for_gpu, CUDA_ERROR_NO_BINARY_FOR_GPU));
   CHECK(same(unsupported_ptx_version, CUDA_ERROR_UNSUPPORTED_PTX_VERSION));
   CHECK(same(invalid_source, CUDA_ERROR_INVALID_SOURCE));
+  CHECK(same(cooperative_launch_too_large, CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE));
   CHECK(same(not_supported, CUDA_ERROR_NOT_SUPPORTED));
   CHECK(same(map_uint16, CU_TENSOR_MAP_DATA_TYPE_UINT16));
   CHECK(same(map_uint32, CU_TENSOR_MAP_DATA_TYPE_UINT32));
+  CHECK(same(map_int32, CU_TENSOR_MAP_DATA_TYPE_INT32));
+  CHECK(same(map_int64, CU_TENSOR_MAP_DATA_TYPE_INT64));
+  CHECK(same(map_float16, CU_TENSOR_MAP_DATA_TYPE_FLOAT16));
+  CHECK(same(map_float32, CU_TENSOR_MAP_DATA_TYPE_FLOAT32));
+  CHECK(same(map_float64, CU_TENSOR_MAP_DATA_TYPE_FLOAT64));
+  CHECK(same(map_bfloat16, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16));
   CHECK(same(map_tfloat32, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32));
   CHECK(same(swizzle_32, CU_TENSOR_MAP_SWIZZLE_32B));
   CHECK(same(swizzle_64, CU_TENSOR_MAP_SWIZZLE_64B));
   CHECK(same(swizzle_128, CU_TENSOR_MAP_SWIZZLE_128B));
   CHECK(same(promote_128, CU_TENSOR_MAP_L2_PROMOTION_L2_128B));
+  CHECK(same(LaunchAttribute::cooperative, CU_LAUNCH_ATTRIBUTE_COOPERATIVE));
   CHECK(same(LaunchAttribute::cluster_dimension, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION));
   CHECK(same(LaunchAttribute::programmatic_stream_serialization,
              CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION));

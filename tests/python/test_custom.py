@@ -1,12 +1,15 @@
 """A user's own templates."""
 
+import os
 import struct
+from pathlib import Path
 
 import pytest
 
 kstamp = pytest.importorskip("kstamp")
 numpy = pytest.importorskip("numpy")
 
+BUILD = Path(__file__).parents[2] / os.environ.get("BUILD_DIR", "build")
 ON_GPU = kstamp._core.device_name == "cuda"
 SOURCE = """
 #include "pair.cuh"
@@ -63,6 +66,78 @@ def test_options_macros_and_several_entries():
     assert "sin.approx" in first.ptx() and first.constants == given | {"N": 1}
     assert first.cubin().startswith(b"\x7fELF") and first.cubin() == second.cubin()
     assert "sin.approx" not in runtime.compile(template, "k<float>", {"-DACT": "sinf"}, N=1).ptx()
+
+
+TABLE = """
+__constant__ float table[2];
+__device__ int calls;
+__global__ void look_up(float* out) { out[threadIdx.x] = SCALE * table[threadIdx.x]; atomicAdd(&calls, 1); }
+"""
+
+
+def test_a_row_gives_a_kernel_with_its_geometry_and_variables(runtime, xp, tmp_path):
+    (tmp_path / "table.cu").write_text(TABLE)
+    row = {
+        "op": "custom",
+        "template": tmp_path / "table.cu",
+        "entry": "look_up",
+        "tile": {"SCALE": [2.0, 3.0]},
+    }
+    kernel = runtime.select(row | {"sizes": {"n": 2}, "grid": 1, "block": "n"})
+    assert kernel.geometry == kstamp.Geometry((1, 1, 1), (2, 1, 1), 0, (1, 1, 1))
+    out = xp.zeros(2, "float32")
+    kernel.set("table", numpy.array([5, 0, 7], "float32")[::2])
+    kernel.set("calls", numpy.int32(40))
+    kernel.launch(kernel.geometry, out)
+    assert out.tolist() == [10, 14] and struct.unpack("i", kernel.get("calls")) == (42,)
+    with pytest.raises(TypeError, match="values of table must be a NumPy array"):
+        kernel.set("table", [1, 2])
+    with pytest.raises(kstamp.Error, match="has 8 bytes, but the values have 16"):
+        kernel.set("table", numpy.ones(2))
+    with pytest.raises(kstamp.Error, match="make 2 problems"):
+        runtime.select(row)
+
+
+MAPPED = """
+struct alignas(64) Map { long long words[16]; };
+__global__ void peek(const __grid_constant__ Map map, int* out) { *out = map.words[0] != 0 ? ROWS : 0; }
+"""
+
+
+def test_a_tensor_is_passed_as_a_tensor_map(runtime, xp):
+    if int(runtime.architecture.strip("sm_af")) < 90:
+        pytest.skip("the GPU has no TMA")
+    kernel = runtime.compile(kstamp.Template.from_string("peek.cu", MAPPED), "peek", ROWS=4)
+    matrix, out = xp.zeros((8, 16), "float32"), xp.zeros(1, "int32")
+    kernel.launch(kstamp.Geometry(1, 1), kstamp.TensorMap(matrix[:, :8], lambda c: (c["ROWS"], 8), 32), out)
+    assert out.tolist() == [4]
+    with pytest.raises(kstamp.Error, match="the last must be 1"):
+        kernel.launch(kstamp.Geometry(1, 1), kstamp.TensorMap(matrix.T, (4, 8)), out)
+    with pytest.raises(kstamp.Error, match="argument 1 has a type"):
+        kernel.launch(kstamp.Geometry(1, 1), kstamp.TensorMap(xp.zeros((8, 16), "uint8"), (4, 16)), out)
+
+
+def test_a_sweep_takes_tensor_maps_and_variables(tmp_path, monkeypatch):
+    worker = tmp_path / "worker"
+    worker.write_text(f'#!/bin/sh\nexec "{BUILD / "tests/kstamp_tests"}" emulator "$@"\n')
+    worker.chmod(0o700)
+    monkeypatch.setenv("KSTAMP_COMMAND", str(worker))
+    source = "__constant__ int base;" + MAPPED.replace("? ROWS", "? base")
+    tunable = kstamp.Tunable(
+        kstamp.Template.from_string("peek.cu", source),
+        "peek",
+        {"ROWS": [300, 4]},
+        lambda c: kstamp.Geometry(1, 1),
+    )
+    matrix = kstamp.TensorMap(kstamp.Buffer(before=numpy.zeros((8, 16), "float16")), lambda c: (c["ROWS"], 8))
+    result = kstamp.Runtime(target="h100", cache_dir=tmp_path / "cache").tune_kernel(
+        tunable,
+        [matrix, kstamp.Buffer(expected=numpy.full(1, 9, "int32"))],
+        variables={"base": numpy.int32(9)},
+        gpus=[1],
+    )
+    assert [trial.outcome for trial in result.trials] == ["refused", "timed"]
+    assert "the box is [300, 8]" in result.trials[0].message
 
 
 def test_what_does_not_compile(template):

@@ -19,7 +19,9 @@ std::optional<int> serve_if_worker(int argc, char** argv) {
   std::vector<tuning::JobKind> kinds{{scripted_job, open_scripted_bench}, {trapped_job, open_trapped_bench}};
   kinds.insert(kinds.end(), detail::job_kinds().begin(), detail::job_kinds().end());
   if (std::string_view(argv[1]) == "gpu") return tuning::serve(kinds, jit::gpu_at);
-  return tuning::serve(kinds, [](int) { return emulator::make_device(Target::named("h100")); });
+  // GPUs 0 to 2 are of one model.
+  return tuning::serve(
+      kinds, [](int gpu) { return emulator::make_device(Target::named(gpu < 3 ? "h100" : "a100")); });
 }
 
 }  // namespace kstamp::test

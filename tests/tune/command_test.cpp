@@ -33,8 +33,9 @@ HOPPER_TEST("tune goes on past a failed row, and writes every trial, the records
   command.tuning.output = folder / "team.records";
   // On a GPU, the real command is the worker.
   if (backend.is_gpu) command.tuning.command = {command_path()};
-  const Finished finished = run_in_process(
-      [&] { return static_cast<int>(cli::tune(command, [&] { return backend.runtime().target(); })); });
+  const Finished finished = run_in_process([&] {
+    return static_cast<int>(cli::tune(command, [&] { return std::vector{backend.runtime().target()}; }));
+  });
 
   check_exit(finished, 1, {"m.jsonl:1: conv: ", "BLOCK_N", "tuned 1 of 2 problems"});
   const json::Value report = finished.json();
@@ -66,8 +67,9 @@ TEST_CASE("tune fails if it could not store a winner, and prints its record") {
       R"({"op": "roi_pool", "dtype": "f32", "channels": 2, "input": 4, "num_rois": 2, "pooled": 2})");
   cli::TuneCommand command{.files = {rows}, .tuning = tune_options(), .cache_dir = folder / "cache"};
   command.tuning.top = 1;
-  const Finished finished = run_in_process(
-      [&] { return static_cast<int>(cli::tune(command, [] { return Target::named("h100"); })); });
+  const Finished finished = run_in_process([&] {
+    return static_cast<int>(cli::tune(command, [] { return std::vector{Target::named("h100")}; }));
+  });
   check_exit(finished, 1, {"1 tuning records could be stored nowhere"});
 
   const std::size_t start = finished.err.find(R"({"version")");
@@ -102,8 +104,9 @@ TEST_CASE("a report can be made of a workload that is no regular file") {
   const TemporaryFolder folder;
   const cli::TuneCommand command{.files = {folder.write("m.jsonl", conv_row(R"(, "batch": 0)")), "/dev/null"},
                                  .report = folder / "report.html"};
-  check_exit(run_in_process(
-                 [&] { return static_cast<int>(cli::tune(command, [] { return Target::named("h100"); })); }),
+  check_exit(run_in_process([&] {
+               return static_cast<int>(cli::tune(command, [] { return std::vector{Target::named("h100")}; }));
+             }),
              0);
   CHECK(mentions(file_contents(command.report), "nothing to run"));
 }
@@ -118,8 +121,9 @@ TEST_CASE("Ctrl-C ends a tune that waits for its worker, after it has printed it
   Child tuning([&] {
     std::signal(SIGINT, SIG_DFL);
     setenv("TMPDIR", folder.path().c_str(), 1);  // The signal leaves no time to tidy up.
-    return run_in_process(
-               [&] { return static_cast<int>(cli::tune(command, [] { return Target::named("h100"); })); })
+    return run_in_process([&] {
+             return static_cast<int>(cli::tune(command, [] { return std::vector{Target::named("h100")}; }));
+           })
         .err;
   });
   REQUIRE(eventually([&] { return !file_contents(started).empty(); }));
@@ -133,9 +137,9 @@ cli::TuneResults results_named(const std::string& name) {
   const TuneResult result{
       .candidates = 9,
       .floor_microseconds = 5,
-      .trials = {{"s", tile(64, 32), Trial::Outcome::timed, 12.5, 11},
-                 {"s", tile(64, 64), Trial::Outcome::timed, 10, 12},
-                 {"s", tile(128, 64), Trial::Outcome::wrong, 0, 13, 8, false, false, name}},
+      .trials = {{"s", tile(64, 32), Trial::Outcome::timed, 12.5, 11, 0, false, false, "", 2},
+                 {"s", tile(64, 64), Trial::Outcome::timed, 10, 12, 0, false, false, "", 3},
+                 {"s", tile(128, 64), Trial::Outcome::wrong, 0, 13, 8, false, false, name, 1}},
       .best = 1,
       .complete = true};
   return {Target::named("h100"), 2, {{{Problem::from_json(conv_row("")), name, 1, "m.jsonl", 3}, result}}};
@@ -145,6 +149,20 @@ TEST_CASE("the table sets the default against the best") {
   std::string table = cli::as_table(results_named("stem"));
   std::erase(table, ' ');
   CHECK(table.ends_with("\nstem12.510.01.25x3/9sBLOCK_M=64BLOCK_N=64\ngeometricmean1.25x"));
+}
+
+TEST_CASE("the progress line and the page say what was not reached, and how the best time fell") {
+  cli::TuneResults results = results_named("stem");
+  CHECK_FALSE(mentions(cli::as_html(results), "Not reached"));
+  results.rows[0].result.complete = false;
+  results.rows.push_back({results.rows[0].row, {.candidates = 20}});
+  const std::string page = cli::as_html(results);
+  CHECK(mentions(page, "1 were cut short and 1 not begun, which leaves 26 of their candidates untried"));
+  CHECK(mentions(page, "stem</a>: 3 of 9 candidates tried"));
+  // It starts at the second of three trials, and steps down to the best at the last.
+  CHECK(mentions(page, R"(<path d="M360.0 52.7H510.0V105.0H510"/>)"));
+  CHECK(cli::progress_remark({1, 2, 40, 1, 3, 0, 9, 18.84, 4}, {results.rows[0].row}) ==
+        "40 trials, 1 cut short, 3 not begun; best 18.8 us at trial 4 of 9 for stem");
 }
 
 TEST_CASE("the keys of --json and the columns of --csv stay as they were released") {
@@ -160,10 +178,10 @@ TEST_CASE("the keys of --json and the columns of --csv stay as they were release
           R"("candidates": 9, "trials": [)"
           R"({"strategy": "s", "tile": {"BLOCK_M": 64, "BLOCK_N": 32}, "outcome": "timed", )"
           R"("microseconds": 12.500, "estimated_microseconds": 11.000, "spill_bytes": 0, "finalist": false, )"
-          R"("resumed": false, "message": null}, )"
+          R"("resumed": false, "message": null, "order": 2}, )"
           R"({"strategy": "s", "tile": {"BLOCK_M": 64, "BLOCK_N": 64}, "outcome": "timed", )"
           R"("microseconds": 10.000, "estimated_microseconds": 12.000, "spill_bytes": 0, "finalist": false, )"
-          R"("resumed": false, "message": null}]}]})");
+          R"("resumed": false, "message": null, "order": 3}]}]})");
   CHECK(cli::as_csv(results).starts_with(
       "name,file,line,gpu,strategy,outcome,microseconds,estimated_microseconds,"
       "spill_bytes,default,best,finalist,resumed,message,"));

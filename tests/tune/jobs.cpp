@@ -26,6 +26,9 @@ class ScriptedBench final : public tuning::Bench {
     note("check");
     if (setting_.strategy == "crash") std::raise(SIGKILL);
     while (setting_.strategy == "hang") pause();
+    // A mate passes its check only while two others are in theirs.
+    for (std::size_t checks = 0; setting_.strategy == "mate" && checks < 3; usleep(1000))
+      checks = split(file_contents(diary_), '\n').size();
     if (setting_.strategy == "compiled" && !context_.store->find(scripted_kernel(), "sm_90a"))
       return "no kernel";
     return setting_.strategy == "wrong" ? "it is wrong" : "";

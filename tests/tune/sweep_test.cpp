@@ -124,6 +124,28 @@ TEST_CASE_FIXTURE(Scripted, "one worker serves every problem, until it dies") {
   CHECK(mentions(results[1].error.value().what(), "it is wrong"));
 }
 
+TEST_CASE_FIXTURE(Scripted,
+                  "the GPUs of one model share a problem's trials, and one of them times the finalists") {
+  options.gpus = {3, 0, 1, 2};
+  options.exhaustive = true;
+  options.timeout_seconds = 60;
+  add({{"mate", 10}, {"mate", 9.9}, {"mate", 9.8}, {"crash", 1}, {"", 50}});
+  const TuneResult result = sweep().at(0);
+  CHECK(outcomes_of(result) == "timed timed timed faulted timed");
+  CHECK(result.best == 2);
+  const std::vector<std::string> checkers = calls("check", 0);
+  CHECK(std::set(checkers.begin(), checkers.begin() + 3).size() == 3);
+  const std::vector<std::string> timers = calls("time", 0);
+  REQUIRE(timers.size() == 4 + 9);
+  CHECK(std::set(timers.begin() + 4, timers.end()).size() == 1);
+
+  tasks.clear();
+  for (int i = 0; i < 20; ++i) add({{"", 3}, {i % 5 == 0 ? "crash" : "wrong", 1}, {"", 2}});
+  for (const TuneResult& each : sweep()) CHECK(each.best == 2);
+  options.gpus = {0, 0};
+  CHECK(throws(ErrorKind::invalid_problem, "distinct", [&] { sweep(); }));
+}
+
 TEST_CASE_FIXTURE(Scripted, "an interrupted sweep resumes, and a finished one starts afresh") {
   for (int i = 0; i < 8; ++i) add({{i == 0 ? "crash" : "", 4}, {"", 3}, {"", 2}});
   options.progress = [](const TuneProgress& progress) { return progress.problems_done < 3; };
@@ -148,16 +170,25 @@ TEST_CASE_FIXTURE(Scripted, "a budget cuts a sweep short, and records what was f
   add(std::vector<std::pair<std::string, double>>(90, {"", 5}));
   options.exhaustive = true;
   options.budget_seconds = 1e-9;
+  std::size_t not_begun = 0;
+  options.progress = [&](const TuneProgress& progress) {
+    not_begun = progress.problems_not_begun;
+    return true;
+  };
   CHECK_FALSE(sweep()[0].best);
+  CHECK(not_begun == 1);
 
   options.budget_seconds = 2;
   const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(2200);
+  TuneProgress last;
   options.progress = [&](const TuneProgress& progress) {
+    last = progress;
     if (progress.trials == 3) std::this_thread::sleep_until(end);
     return true;
   };
   const TuneResult result = sweep()[0];
   CHECK(result.trials.size() == 3);
+  CHECK((last.problems_cut_short == 1 && last.problem_trials == 3 && last.best_microseconds == 5));
   CHECK((result.best && !result.complete));
   CHECK_FALSE(Access::state(runtime()).records->empty());
 }

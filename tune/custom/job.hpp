@@ -7,18 +7,45 @@
 #include <vector>
 
 #include "kstamp/custom.hpp"
+#include "ops/custom/formula.hpp"
+#include "tune/custom/elements.hpp"
 #include "tune/task.hpp"
 
 namespace kstamp::detail::custom {
 
 inline constexpr std::string_view job_kind = "custom";
 
-struct Job {
-  jit::Template source{};
+/// An output with no expected values gets those of the reference.
+struct JobArgument : TuneArgument {
+  std::size_t bytes = 0;                 ///< Of a buffer or a variable.
+  std::optional<RandomValues> random{};  ///< The worker makes `data` from it.
+};
+
+/// The parts of a launch that depend on the constants, since functions and formulas do not travel. The maps
+/// are by argument.
+struct JobLaunch {
+  LaunchGeometry geometry{};
+  std::map<std::size_t, TensorMapBox> boxes{};
+  /// For scalars with no `data`. One with no `dtype` either takes its parameter's size.
+  std::map<std::size_t, Number> numbers{};
+};
+
+struct JobKernel {
+  std::shared_ptr<const jit::Template> source{};
   std::string entry{};
-  /// By the constants as JSON, since the descriptor's function cannot travel.
-  std::map<std::string, LaunchGeometry> geometries{};
-  std::vector<TuneArgument> arguments{};
+};
+
+struct JobReference {
+  JobKernel kernel;
+  TuneValues constants;
+  JobLaunch launch;
+};
+
+struct Job {
+  JobKernel kernel{};
+  std::map<std::string, JobLaunch> launches{};  ///< By the constants as JSON.
+  std::vector<JobArgument> arguments{};         ///< The variables come last.
+  std::optional<JobReference> reference{};
 };
 
 /// As CBOR. Both ends are of one build, so this is no stored format.

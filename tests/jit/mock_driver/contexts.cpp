@@ -8,7 +8,9 @@
 #include <cstdlib>
 #include <cstring>
 #include <list>
+#include <map>
 #include <mutex>
+#include <string>
 
 #include "tests/jit/mock_driver/mock.hpp"
 
@@ -30,6 +32,9 @@ std::list<Context> contexts;
 std::list<Code> codes;
 Context primary[] = {{0}, {1}, {2}};
 int last_launch_device = -1;
+int last_launch_attributes = 0;  ///< A bit for each.
+constexpr int threads_per_sm = 2048;
+constexpr int sm_count = 100;
 
 int cuda_version() {
   const char* version = std::getenv("MOCK_CUDA_VERSION");
@@ -60,6 +65,8 @@ extern "C" {
 
 int mock_last_launch_device() { return last_launch_device; }
 
+int mock_last_launch_attributes() { return last_launch_attributes; }
+
 Result cuInit(unsigned /*flags*/) { return success; }
 Result cuDriverGetVersion(int* version) { return give(version, cuda_version()); }
 Result cuDeviceGetCount(int* count) { return give(count, 3); }
@@ -73,7 +80,7 @@ Result cuDeviceGetName(char* name, int length, int device) {
 Result cuDeviceGetAttribute(int* value, DeviceAttribute which, int device) {
   if (which == compute_capability_major) return give(value, capabilities[device] / 10);
   if (which == compute_capability_minor) return give(value, capabilities[device] % 10);
-  return give(value, which == multiprocessor_count     ? 100
+  return give(value, which == multiprocessor_count     ? sm_count
                      : which == shared_per_block_optin ? 163 << 10
                                                        : 164 << 10);
 }
@@ -118,6 +125,32 @@ Result cuKernelGetFunction(Handle* function, Handle kernel) {
   return give(function, &codes.emplace_back(Code{.kernel = code, .context = current}));
 }
 
+/// Each context has its own variables.
+Result cuLibraryGetGlobal(void** address, std::size_t* bytes, Handle /*library*/, const char* name) {
+  static std::map<std::pair<const Context*, std::string>, std::array<char, 64>> variables;
+  const std::lock_guard lock(mutex);
+  auto& variable = variables[{current, name}];
+  *bytes = variable.size();
+  return give(address, variable.data());
+}
+
+Result cuMemcpyHtoDAsync_v2(void* to, const void* from, std::size_t bytes, Stream /*stream*/) {
+  std::memcpy(to, from, bytes);
+  return success;
+}
+
+Result cuMemcpyDtoHAsync_v2(void* to, const void* from, std::size_t bytes, Stream stream) {
+  return cuMemcpyHtoDAsync_v2(to, from, bytes, stream);
+}
+
+Result cuStreamSynchronize(Stream /*stream*/) { return success; }
+
+Result cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Handle function, int threads,
+                                                   std::size_t /*shared*/) {
+  return static_cast<const Code*>(function)->context == current ? give(blocks, threads_per_sm / threads)
+                                                                : invalid_handle;
+}
+
 Result cuKernelSetAttribute(FunctionAttribute /*which*/, int value, Handle kernel, int device) {
   const std::lock_guard lock(mutex);
   return give(&static_cast<Code*>(kernel)->max_shared.at(device), value);
@@ -145,6 +178,12 @@ Result cuLaunchKernelEx(const LaunchConfig* config, Handle handle, void** /*para
   if (const Result result = check_runnable(kernel, context); result != success) return result;
   const std::lock_guard lock(mutex);
   if (static_cast<int>(config->shared_bytes) > kernel.max_shared.at(context->device)) return invalid_value;
+  last_launch_attributes = 0;
+  for (std::uint32_t i = 0; i < config->attribute_count; ++i)
+    last_launch_attributes |= (config->attributes[i].value[0] != 0 ? 1 : 0) << config->attributes[i].id;
+  if ((last_launch_attributes >> LaunchAttribute::cooperative & 1) != 0 &&
+      config->grid[0] > threads_per_sm / config->block[0] * sm_count)
+    return cooperative_launch_too_large;
   return give(&last_launch_device, context->device);
 }
 

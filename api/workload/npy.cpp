@@ -1,4 +1,4 @@
-#include "cli/npy.hpp"
+#include "api/workload/npy.hpp"
 
 #include <fcntl.h>
 
@@ -14,7 +14,7 @@
 #include "base/text.hpp"
 #include "cache/file.hpp"
 
-namespace kstamp::cli {
+namespace kstamp::detail {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
@@ -266,4 +266,4 @@ void write_npy(const std::string& path, const HostTensor& tensor) {
   file.commit();
 }
 
-}  // namespace kstamp::cli
+}  // namespace kstamp::detail
