@@ -166,11 +166,14 @@ std::vector<std::size_t> Search::propose() const {
   // Failures do not count, so that a space with many still gets its share of times.
   const auto timed = static_cast<std::size_t>(std::count_if(
       points_.begin(), points_.end(), [](const Point& point) { return point.log_time.has_value(); }));
-  // With no cost model, more trials are worth more, and a wider batch takes no longer to compile.
+  // A large space with no cost model needs more trials, and a wider batch takes no longer to compile. It is
+  // never so wide that there would be fewer batches to learn from.
+  const std::size_t batches = most_batches * (has_estimates_ ? 1 : 2);
   const std::size_t batch_size =
-      has_estimates_ ? least_batch : std::clamp(compilers_, least_batch, widest_batch);
-  const std::size_t quota =
-      std::clamp(points_.size() / 4, least_trials, batch_size * most_batches * (has_estimates_ ? 1 : 2));
+      has_estimates_
+          ? least_batch
+          : std::clamp(std::min(compilers_, points_.size() / 4 / batches), least_batch, widest_batch);
+  const std::size_t quota = std::clamp(points_.size() / 4, least_trials, batch_size * batches);
   if (points_.size() - open.size() >= 2 * quota) return batch;
   while (batch.size() < batch_size && timed + batch.size() < quota && !open.empty()) {
     const auto next = std::min_element(open.begin(), open.end(), [&](std::size_t a, std::size_t b) {

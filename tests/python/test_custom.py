@@ -1,15 +1,12 @@
 """A user's own templates."""
 
-import os
 import struct
-from pathlib import Path
 
 import pytest
 
 kstamp = pytest.importorskip("kstamp")
 numpy = pytest.importorskip("numpy")
 
-BUILD = Path(__file__).parents[2] / os.environ.get("BUILD_DIR", "build")
 ON_GPU = kstamp._core.device_name == "cuda"
 SOURCE = """
 #include "pair.cuh"
@@ -117,11 +114,7 @@ def test_a_tensor_is_passed_as_a_tensor_map(runtime, xp):
         kernel.launch(kstamp.Geometry(1, 1), kstamp.TensorMap(xp.zeros((8, 16), "uint8"), (4, 16)), out)
 
 
-def test_a_sweep_takes_tensor_maps_and_variables(tmp_path, monkeypatch):
-    worker = tmp_path / "worker"
-    worker.write_text(f'#!/bin/sh\nexec "{BUILD / "tests/kstamp_tests"}" emulator "$@"\n')
-    worker.chmod(0o700)
-    monkeypatch.setenv("KSTAMP_COMMAND", str(worker))
+def test_a_sweep_takes_tensor_maps_and_variables(emulated_tuner):
     source = "__constant__ int base;" + MAPPED.replace("? ROWS", "? base")
     tunable = kstamp.Tunable(
         kstamp.Template.from_string("peek.cu", source),
@@ -130,7 +123,7 @@ def test_a_sweep_takes_tensor_maps_and_variables(tmp_path, monkeypatch):
         lambda c: kstamp.Geometry(1, 1),
     )
     matrix = kstamp.TensorMap(kstamp.Buffer(before=numpy.zeros((8, 16), "float16")), lambda c: (c["ROWS"], 8))
-    result = kstamp.Runtime(target="h100", cache_dir=tmp_path / "cache").tune_kernel(
+    result = emulated_tuner.tune_kernel(
         tunable,
         [matrix, kstamp.Buffer(expected=numpy.full(1, 9, "int32"))],
         variables={"base": numpy.int32(9)},

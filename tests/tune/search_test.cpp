@@ -7,6 +7,7 @@
 #include <cmath>
 #include <set>
 
+#include "base/random.hpp"
 #include "kstamp/workload.hpp"
 #include "plan/recorded.hpp"
 #include "tests/support/repository.hpp"
@@ -59,8 +60,8 @@ struct Replayed {
   double gap = 0;  ///< The best time found, over the best that there is.
 };
 
-Replayed replay(const Recording& recording, bool exhaustive = false) {
-  tuning::Search search(recording.candidates, 1, exhaustive);
+Replayed replay(const Recording& recording, bool exhaustive = false, std::size_t compilers = 16) {
+  tuning::Search search(recording.candidates, 1, exhaustive, compilers);
   Replayed replayed;
   for (auto batch = search.propose(); !batch.empty(); batch = search.propose()) {
     for (const std::size_t i : batch) {
@@ -112,6 +113,26 @@ TEST_CASE("the search follows the times where the cost model points the other wa
     }
   }
   CHECK(replay(bowl).gap <= 1.1);
+}
+
+TEST_CASE("with no cost model, a large space gets more trials where more cores compile") {
+  Recording rough;
+  SplitMix64 noise(1);
+  for (i64 i = 0; i < 1024; ++i) {
+    tuning::Candidate& candidate = rough.candidates.emplace_back();
+    double time = 10 + 3 * noise.unit();
+    for (i64 axis = 0; axis < 5; ++axis) {
+      const i64 step = i >> 2 * axis & 3;
+      candidate.setting.values[std::to_string(axis)] = i64{1} << step;
+      time += real(std::abs(step - 2));
+    }
+    rough.times.emplace_back(time);
+  }
+  const Replayed narrow = replay(rough, false, 2);
+  const Replayed wide = replay(rough, false, 16);
+  CHECK(narrow.tried.size() <= 48);
+  CHECK((wide.tried.size() > 48 && wide.tried.size() <= 192));
+  CHECK(wide.gap < 1.03);
 }
 
 TEST_CASE("failures do not end a search, and an exhaustive one tries all") {
