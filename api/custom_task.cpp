@@ -113,9 +113,13 @@ tuning::Task row_task(const RuntimeState& runtime, const RowState& row, Outputs 
   for (const RowArgument& given : row.arguments) {
     const std::uint64_t seed = seeds.next();
     job.arguments.push_back(given.role == TuneArgument::Role::scalar
-                                ? JobArgument{{.dtype = given.dtype}}
+                                ? JobArgument{{.dtype = given.dtype}, given.unsigned_bytes}
                                 : tensor_argument(given, fixed, seed, bytes_left));
   }
+
+  const auto has_results = [](const JobArgument& each) { return each.is_compared() && each.bytes > 0; };
+  if (outputs == Outputs::checked && std::ranges::none_of(job.arguments, has_results))
+    reject_field("arguments", "has only empty outputs, so a wrong kernel could pass.");
 
   const auto complete = [&](const Constants& constants, JobLaunch& launch) {
     const TuneValues names = row.names(constants, &runtime.target);
@@ -135,7 +139,7 @@ tuning::Task row_task(const RuntimeState& runtime, const RowState& row, Outputs 
     complete(given.known, reference.launch);
     job.reference = std::move(reference);
   }
-  return task_of(runtime, descriptor_of(row, runtime.target), std::move(job), complete);
+  return task_of(runtime, descriptor_of(row, runtime.target), std::move(job), complete, row.launch_digest());
 }
 
 }  // namespace kstamp::detail::custom

@@ -58,6 +58,11 @@ Outcome try_custom_row(CustomRunner& runner, const WorkloadRow& row, const Plann
     const double microseconds =
         runner.run(row.problem, outcome.kernel->values, !options.no_check, !options.check_only);
     if (!options.check_only) outcome.timing = Timing{microseconds};
+    if (outcome.is_checked && is_its_own_reference(row.problem, outcome.kernel->values)) {
+      tell("{}: warning: this kernel is the row's reference, so nothing shows that it is right.",
+           place_of(row));
+      outcome.is_checked = false;
+    }
   } catch (const Error& error) {
     outcome.failure = error.what();
     outcome.exit = exit_for(error);

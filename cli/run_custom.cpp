@@ -5,9 +5,21 @@
 #include "api/custom_task.hpp"
 #include "base/text.hpp"
 #include "ops/custom/row.hpp"
+#include "ops/custom/row_state.hpp"
+#include "ops/custom/state.hpp"
 #include "tune/contexts.hpp"
 
 namespace kstamp::cli {
+
+bool is_its_own_reference(const Problem& row, const TuneValues& constants) {
+  using detail::custom::Access;
+  const auto state = detail::custom::row_state_of(row);
+  const auto& reference = state->reference;
+  return reference && reference->entry == state->entries.front() &&
+         reference->constants.values() == constants &&
+         Access::state(reference->source).source == Access::state(state->source).source &&
+         std::ranges::all_of(state->arguments, &std::string::empty, &detail::custom::RowArgument::expected);
+}
 
 CustomRunner::CustomRunner(const Runtime& runtime, const tuning::Command& command)
     : runtime_(runtime),

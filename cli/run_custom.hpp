@@ -11,6 +11,9 @@
 
 namespace kstamp::cli {
 
+/// Whether the row checks the kernel of these constants against nothing but itself.
+bool is_its_own_reference(const Problem& row, const TuneValues& constants);
+
 class CustomRunner {
  public:
   /// The worker starts with the first row. An empty `command` is this program.

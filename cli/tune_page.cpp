@@ -175,7 +175,7 @@ std::string unreached_list(const TuneResults& results) {
       text("<h2>Not reached</h2>\n<p>{} The same command goes on from here.</p><ul>\n", summary);
   for (std::size_t i = 0; i < results.rows.size(); ++i) {
     const auto& [row, result] = results.rows[i];
-    if (result.complete) continue;
+    if (result.complete || result.error) continue;
     html += text("<li><a href=\"#p{}\">{}</a>: {} of {} candidates tried</li>\n", i, escaped(label_of(row)),
                  result.trials.size(), result.candidates);
   }

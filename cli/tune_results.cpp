@@ -96,7 +96,7 @@ std::string what_was_not_reached(const TuneResults& results) {
   std::size_t not_begun = 0;
   std::size_t untried = 0;
   for (const auto& [row, result] : results.rows) {
-    if (result.complete) continue;
+    if (result.complete || result.error) continue;
     ++(result.trials.empty() ? not_begun : cut);
     untried += result.candidates - result.trials.size();
   }

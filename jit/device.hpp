@@ -30,6 +30,7 @@ class Kernel {
   // For users' kernels. `symbol` is a variable of the cubin.
   /// How many such blocks an SM runs at once.
   virtual int blocks_per_sm(const LaunchShape& /*shape*/) const { lack("occupancy"); }
+  /// Null for one that the driver does not give out.
   virtual void* variable_address(const std::string& /*symbol*/) const { lack("variables"); }
   /// In order on `stream`, for which it waits.
   virtual void copy_variable(const std::string& /*symbol*/, std::span<std::byte> /*host*/, Copy /*direction*/,
@@ -80,6 +81,11 @@ class Device {
   virtual void upload(void* memory, const void* host, std::size_t bytes) = 0;
   /// Waits for the launches before it, and throws if one of them faulted.
   virtual void download(void* host, const void* memory, std::size_t bytes) = 0;
+  /// A `download` of nothing.
+  void wait() {
+    std::byte nothing{};
+    download(&nothing, &nothing, 0);
+  }
   /// Captures what `enqueue` launches into a graph, and returns the median microseconds of a replay.
   virtual double time_graph(const std::function<void(Stream)>& enqueue) = 0;
 };

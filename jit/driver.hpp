@@ -19,6 +19,8 @@ inline constexpr Result invalid_image = 200;
 inline constexpr Result no_binary_for_gpu = 209;
 inline constexpr Result unsupported_ptx_version = 222;
 inline constexpr Result invalid_source = 300;
+inline constexpr Result not_found = 500;
+inline constexpr Result launch_out_of_resources = 701;
 inline constexpr Result cooperative_launch_too_large = 720;
 inline constexpr Result not_supported = 801;
 

@@ -89,6 +89,11 @@ class GpuKernel final : public Kernel {
                                   attributes.data(),        count};
     const cu::Result result = api_.cuLaunchKernelEx(&config, handles_.kernel, parameters, nullptr);
     if (result == cu::success) return;
+    if (result == cu::launch_out_of_resources) {
+      fail(ErrorKind::invalid_problem,
+           "cannot launch {}: an SM has no room for {} threads of {} registers each.", entry_,
+           shape.block.count(), binary_->registers);
+    }
     if (result == cu::cooperative_launch_too_large) {
       fail(ErrorKind::invalid_problem,
            "cannot launch {}: all {} blocks of a cooperative grid must run at once, but an SM holds {}.",
@@ -111,7 +116,9 @@ class GpuKernel final : public Kernel {
     const ContextScope scope(context_on(device_));
     void* address = nullptr;
     std::size_t bytes = 0;
-    KSTAMP_CU(cuLibraryGetGlobal, &address, &bytes, handles_.library, symbol.c_str());
+    const cu::Result result = api_.cuLibraryGetGlobal(&address, &bytes, handles_.library, symbol.c_str());
+    if (result == cu::not_found) return nullptr;
+    cu::check(result, "cuLibraryGetGlobal");
     return address;
   }
 
@@ -121,6 +128,8 @@ class GpuKernel final : public Kernel {
     // Each context has its own copy of a variable, and a launch uses that of its stream.
     const ContextScope scope(is_default_stream(stream) ? context_on(device_) : context_of(stream));
     void* const address = variable_address(symbol);
+    if (address == nullptr)
+      fail(ErrorKind::unsupported, "the driver does not give out the variable {}", symbol);
     if (direction == Copy::to_device) {
       KSTAMP_CU(cuMemcpyHtoDAsync_v2, address, host.data(), host.size(), stream);
     } else {

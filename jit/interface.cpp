@@ -1,7 +1,11 @@
 #include "jit/interface.hpp"
 
+#include <cxxabi.h>
+
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
+#include <memory>
 
 #include "base/text.hpp"
 
@@ -39,7 +43,31 @@ Parameter read_parameter(std::string_view declaration) {
   fail(ErrorKind::compile_failed, "kstamp cannot tell the size of the kernel parameter {:?}", declaration);
 }
 
+/// PTX calls every integer unsigned, but the kernel's name lists its parameters' types.
+void learn_signs(Interface& interface) {
+  const std::string name = demangled(interface.symbol);
+  std::size_t place = interface.parameters.size();
+  int depth = 0;
+  for (std::size_t at = name.size(), end = at - 1; at-- > 0 && place > 0 && name.ends_with(')');) {
+    depth += (name[at] == ')' || name[at] == '>') - (name[at] == '(' || name[at] == '<');
+    if (depth != 0 && (depth != 1 || name[at] != ',')) continue;
+    const std::string_view type = std::string_view(name).substr(at + 1, end - at - 1);
+    interface.parameters[--place].is_unsigned =
+        type.starts_with("unsigned ") || type.starts_with(" unsigned ");
+    end = at;
+    if (depth == 0) return;
+  }
+}
+
 }  // namespace
+
+std::string demangled(const std::string& symbol) {
+  // Any other symbol would be read as a type: `f` as `float`.
+  if (!symbol.starts_with("_Z")) return symbol;
+  const std::unique_ptr<char, void (*)(void*)> name(
+      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
+  return name ? name.get() : symbol;
+}
 
 Interface Interface::from_ptx(std::string_view ptx, const std::string& symbol) {
   const std::string_view head = after(ptx, text(".entry {}(", symbol), "{");
@@ -69,6 +97,7 @@ Interface Interface::from_notes(std::string_view notes) {
   };
   for (const std::string_view word : split(after(notes, " parameters=", " "), ','))
     interface.parameters.push_back({static_cast<Parameter::Kind>(word[0]), first_number_in(word)});
+  learn_signs(interface);
   return interface;
 }
 

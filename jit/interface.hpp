@@ -14,7 +14,11 @@ struct Parameter {
 
   Kind kind = Kind::bytes;
   std::size_t bytes = 0;
+  bool is_unsigned = false;  ///< Known only from a mangled name, so never for an `extern "C"` kernel.
 };
+
+/// As C++ spells it; the symbol itself where that is not mangled.
+std::string demangled(const std::string& symbol);
 
 struct Interface {
   std::string symbol{};  ///< The mangled name. Empty for a built-in kernel, which has no interface.

@@ -117,6 +117,7 @@ class Nvrtc::Program {
            spec.source->main.name, architecture, api.error_string(status), diagnosis(), log(),
            describe(spec));
     }
+    check_macros_hold();
   }
 
   /// The entry's name in the cubin.
@@ -179,6 +180,19 @@ class Nvrtc::Program {
     std::vector<const char*> pointers;
     for (const std::string& option : options) pointers.push_back(option.c_str());
     return api_.compile(handle_.get(), static_cast<int>(pointers.size()), pointers.data());
+  }
+
+  /// The compiler only warns, and a sweep would then time one kernel under many names.
+  void check_macros_hold() const {
+    const std::string said = spec_.macros.empty() ? "" : log();
+    for (const SourceLine& line : source_lines(spec_.macros)) {
+      if (line.tokens.size() < 3 ||
+          said.find(text("redefinition of macro \"{}\"", line.tokens[2])) == said.npos)
+        continue;
+      fail(ErrorKind::compile_failed,
+           "{0} would override the macro {1}. For a default, put it inside #ifndef {1}.\n{2}",
+           spec_.source->main.name, line.tokens[2], said);
+    }
   }
 
   /// A line in plain words, for the faults whose log does not say what to do.

@@ -1,13 +1,11 @@
 #include "jit/variables.hpp"
 
-#include <cxxabi.h>
 #include <elf.h>
 
-#include <cstdlib>
 #include <cstring>
-#include <memory>
 
 #include "base/text.hpp"
+#include "jit/interface.hpp"
 
 namespace kstamp::jit {
 namespace {
@@ -22,11 +20,7 @@ T elf_entry(std::string_view cubin, std::size_t table, std::size_t index) {
 }
 
 std::string source_name(const std::string& symbol) {
-  // Any other symbol would be read as a type: `f` as `float`.
-  if (!symbol.starts_with("_Z")) return symbol;
-  const std::unique_ptr<char, void (*)(void*)> demangled(
-      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
-  std::string name = demangled ? demangled.get() : symbol;
+  std::string name = demangled(symbol);
   // NVRTC puts what has internal linkage into a namespace of its own.
   if (name.starts_with("_INTERNAL_")) name.erase(0, name.find("::") + 2);
   constexpr std::string_view unnamed = "(anonymous namespace)::";
@@ -52,8 +46,9 @@ std::vector<Variable> variables_of(std::string_view cubin) {
       if (ELF64_ST_TYPE(symbol.st_info) != STT_OBJECT || symbol.st_shndx >= header.e_shnum) continue;
       const std::string home = string_in(header.e_shstrndx, section(symbol.st_shndx).sh_name);
       const std::string name = string_in(table.sh_link, symbol.st_name);
-      const bool is_data = home.starts_with(".nv.global") || home.starts_with(".nv.constant");
-      if (is_data && !name.starts_with('$')) variables.push_back({source_name(name), name, symbol.st_size});
+      const bool is_constant = home.starts_with(".nv.constant");
+      if ((is_constant || home.starts_with(".nv.global")) && !name.starts_with('$'))
+        variables.push_back({source_name(name), name, symbol.st_size, is_constant});
     }
   }
   return variables;

@@ -4,6 +4,7 @@
 //   tuner    worker
 //   hello    ready, or error
 //   trial    need_job if it lacks the problem, which the tuner answers with job, and then opened;
+//            between those, referring, before each run of a user's reference;
 //            running, before each stretch that the timeout limits; then result
 //   close    no answer
 //   compile  built, or error. Only a worker whose hello gave it the role of a compiler gets this.

@@ -8,6 +8,7 @@ library_sources += files(
   'custom/job.cpp',
   'custom/task.cpp',
   'custom/tune.cpp',
+  'custom/variable_keeper.cpp',
   'floor.cpp',
   'op_task.cpp',
   'problem_sweep.cpp',

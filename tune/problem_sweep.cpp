@@ -154,7 +154,7 @@ std::optional<TrialRequest> ProblemSweep::next(int gpu) {
 void ProblemSweep::report(const TrialRequest& request, TrialResult trial) {
   running_.erase(request.candidate);
   if (trial.blames_problem) {
-    error_ = Error(ErrorKind::unsupported, trial.problem_fault());
+    if (!finals_) pending_.insert(pending_.begin(), request.candidate);
   } else if (finals_) {
     report_final(request.candidate, std::move(trial));
   } else {
@@ -257,8 +257,9 @@ void ProblemSweep::describe(TuneProgress& progress) const {
 }
 
 TuneResult ProblemSweep::result() const {
-  TuneResult result{
-      .candidates = candidates_.size(), .complete = error_ || (has_verdict_ && !was_cut_), .error = error_};
+  TuneResult result{.candidates = candidates_.size(),
+                    .complete = error_ ? trials_.empty() : has_verdict_ && !was_cut_,
+                    .error = error_};
   if (!trials_.contains(0)) return result;
   for (const auto& [i, trial] : trials_) {
     if (i == winner_) result.best = result.trials.size();

@@ -31,11 +31,14 @@ class ProblemSweep {
   void advance();
   /// A trial that this GPU can run now. Its result goes to `report`.
   std::optional<TrialRequest> next(int gpu);
+  /// A trial that blames the problem is handed out again.
   void report(const TrialRequest& request, TrialResult trial);
   /// Gives up the candidates that have not run, but for the baselines.
   void cut_short();
   /// For a GPU that runs no more trials.
   void forget(int gpu);
+  /// Ends the sweep with no winner.
+  void give_up(const Error& error) { error_ = error; }
 
   bool is_done() const { return is_done_; }
   bool is_in_finals() const { return finals_.has_value(); }

@@ -73,7 +73,12 @@ class Sweep {
     std::size_t task;
     double deadline;
     ProblemSweep sweep;
-    std::set<int> gpus{};  ///< Those that have its tensors.
+    std::set<int> gpus{};               ///< Those that have its tensors.
+    std::map<int, int> failed_opens{};  ///< In a row, by GPU.
+    std::string last_fault{};
+
+    /// One failure may pass, as a lack of memory may.
+    bool can_use(int gpu) const { return !failed_opens.contains(gpu) || failed_opens.at(gpu) < 2; }
   };
 
   double seconds() const {
@@ -108,6 +113,9 @@ class Sweep {
     const auto has_ended = [&](Running& running) {
       ProblemSweep& sweep = running.sweep;
       if (seconds() > running.deadline) sweep.cut_short();
+      if (std::ranges::none_of(workers_,
+                               [&](const WorkerProcess& each) { return running.can_use(each.gpu()); }))
+        sweep.give_up(Error(ErrorKind::unsupported, running.last_fault));
       sweep.advance();
       progress_.trials += sweep.new_trials();
       if (!sweep.is_done()) return false;
@@ -116,8 +124,11 @@ class Sweep {
         if (running.gpus.contains(worker.gpu())) to_close_.emplace(worker.gpu(), running.task);
       }
       const TuneResult& result = results[running.task] = sweep.result();
-      if (result.best) keep(tasks_[running.task], result.trials[*result.best]);
-      ++(result.complete ? complete_ : progress_.problems_cut_short);
+      for (const std::string& key : {tasks_[running.task].key, tasks_[running.task].alias}) {
+        if (result.best && !key.empty()) keep(key, result.trials[*result.best]);
+      }
+      complete_ += result.complete ? 1 : 0;
+      progress_.problems_cut_short += result.complete || result.error ? 0 : 1;
       ++progress_.problems_done;
       return true;
     };
@@ -137,8 +148,9 @@ class Sweep {
       };
       for (int wanted = 0; wanted <= 2 && worker.is_idle(); ++wanted) {
         for (auto running = running_.begin(); running != running_.end(); ++running) {
-          std::optional<TrialRequest> request =
-              rank(*running) == wanted ? running->sweep.next(worker.gpu()) : std::nullopt;
+          std::optional<TrialRequest> request = rank(*running) == wanted && running->can_use(worker.gpu())
+                                                    ? running->sweep.next(worker.gpu())
+                                                    : std::nullopt;
           if (!request) continue;
           worker.begin(std::move(*request));
           running->gpus.insert(worker.gpu());
@@ -176,21 +188,27 @@ class Sweep {
       }
       // A scheduler that ends a job signals the worker too, which is no fault of its candidate.
       if (trial && trial->outcome == Trial::Outcome::faulted && !should_continue()) return;
-      if (trial) {
-        ProblemSweep& sweep = std::ranges::find(running_, worker->request().bench, &Running::task)->sweep;
-        sweep.report(worker->request(), std::move(*trial));
-        sweep.describe(progress_);
-      }
+      if (trial) report(*worker, std::move(*trial));
       ++worker;
     }
   }
 
-  void keep(const Task& task, const Trial& winner) {
+  void report(const WorkerProcess& worker, TrialResult trial) {
+    Running& running = *std::ranges::find(running_, worker.request().bench, &Running::task);
+    int& failures = running.failed_opens[worker.gpu()];
+    failures = trial.blames_problem ? failures + 1 : 0;
+    if (trial.blames_problem) running.last_fault = trial.problem_fault();
+    running.sweep.report(worker.request(), std::move(trial));
+    if (!running.can_use(worker.gpu())) running.sweep.forget(worker.gpu());
+    running.sweep.describe(progress_);
+  }
+
+  void keep(const std::string& key, const Trial& winner) {
     const Record record{.gpu = context_.target.model(),
-                        .key = task.key,
+                        .key = key,
                         .winner = {winner.strategy, winner.tile},
                         .microseconds = winner.microseconds,
-                        .date = date_to_supersede(context_.records.exact(task.key)),
+                        .date = date_to_supersede(context_.records.exact(key)),
                         .place = "this process"};
     const bool is_cached = save_in_cache(record);
     std::optional<Error> output_error;

@@ -2,6 +2,7 @@
 // the worker process turns its job text into a `Bench`.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -31,6 +32,8 @@ struct Task {
   std::size_t baselines = 1;
   /// What the bench itself loads, such as the reference. It is compiled ahead too.
   std::vector<jit::KernelSpec> tools{};
+  /// A second key under which the winner is recorded, or empty.
+  std::string alias{};
 };
 
 /// One problem's tensors and reference, in the worker. A bench on which a candidate was wrong is thrown away.
@@ -53,6 +56,8 @@ class Bench {
 struct WorkerContext {
   std::shared_ptr<jit::Device> device;
   std::shared_ptr<jit::KernelStore> store;
+  /// A bench that runs a user's kernel as it opens calls this first, so that the timeout applies.
+  std::function<void()> start_clock = [] {};
 };
 
 /// api/worker.cpp lists the kinds.

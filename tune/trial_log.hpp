@@ -16,7 +16,7 @@ struct TrialResult {
   std::string message{};
   int spill_bytes = 0;
   std::optional<double> final_microseconds{};
-  /// It failed before the candidate was loaded, so every other would fail too.
+  /// It failed before the candidate was loaded, so it says nothing of the candidate.
   bool blames_problem = false;
 
   std::string problem_fault() const { return "its tensors or its reference failed: " + message; }

@@ -80,7 +80,8 @@ class Worker {
     } catch (const Error& error) {
       // After a fault, every CUDA call of the process fails.
       is_poisoned_ = error.kind() == ErrorKind::driver;
-      if (!is_poisoned_) benches_.erase(request.bench);
+      // A launch that was refused has touched nothing.
+      if (!is_poisoned_ && error.kind() != ErrorKind::invalid_problem) benches_.erase(request.bench);
       const Outcome outcome = is_loaded && is_poisoned_                   ? Outcome::faulted
                               : error.kind() == ErrorKind::compile_failed ? Outcome::compile_failed
                                                                           : Outcome::refused;
@@ -147,7 +148,10 @@ WorkerContext set_up(const Message& hello, const OpenDevice& open_device) {
   const RuntimeOptions options{.cache_dir = hello.at("cache_dir").get<std::string>(),
                                .cache_path = hello.at("cache_path").get<std::vector<std::string>>(),
                                .log = [](const Event&) {}};
-  return {recycling(open_device(hello.at("gpu").get<int>())), std::make_shared<jit::KernelStore>(options)};
+  return {recycling(open_device(hello.at("gpu").get<int>())), std::make_shared<jit::KernelStore>(options),
+          [] {
+            send_message(parent, {{"type", "referring"}});
+          }};
 }
 
 }  // namespace

@@ -40,9 +40,8 @@ void WorkerProcess::enter(Stage stage) {
 }
 
 double WorkerProcess::limit_seconds() const {
-  return stage_ == Stage::starting  ? start_seconds
-         : stage_ == Stage::running ? timeout_seconds_
-                                    : load_seconds;
+  if (stage_ == Stage::running || stage_ == Stage::referring) return timeout_seconds_;
+  return stage_ == Stage::starting ? start_seconds : load_seconds;
 }
 
 void WorkerProcess::start() {
@@ -105,12 +104,15 @@ std::optional<TrialResult> WorkerProcess::hear(const Message& message) {
                             {"job", write_bytes(request_.task->job)},
                             {"tools", write_binaries(request_.tools)}});
   }
-  enter(type == "need_job" ? Stage::opening : type == "opened" ? Stage::loading : Stage::running);
+  enter(type == "need_job"    ? Stage::opening
+        : type == "referring" ? Stage::referring
+        : type == "opened"    ? Stage::loading
+                              : Stage::running);
   return std::nullopt;
 }
 
 TrialResult WorkerProcess::finish(TrialResult trial, bool must_restart) {
-  trial.blames_problem = stage_ == Stage::opening;
+  trial.blames_problem = stage_ == Stage::opening || stage_ == Stage::referring;
   for (const auto& kernel : request_.kernels) trial.spill_bytes += kernel->spill_bytes;
   enter(Stage::idle);
   if (!must_restart) return trial;

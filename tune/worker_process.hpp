@@ -45,7 +45,7 @@ class WorkerProcess {
   void close(std::size_t bench) const;
 
  private:
-  enum class Stage { starting, idle, opening, loading, running };
+  enum class Stage { starting, idle, opening, referring, loading, running };
 
   void enter(Stage stage);
   double limit_seconds() const;

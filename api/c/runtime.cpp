@@ -81,7 +81,7 @@ void tune_file(const Runtime& runtime, const std::string& path, const TuneOption
   counts.problems = rows.size();
   for (const TuneResult& result : results) {
     counts.failed += result.error ? 1 : 0;
-    counts.incomplete += result.complete ? 0 : 1;
+    counts.incomplete += result.complete || result.error ? 0 : 1;
     counts.trials += result.trials.size();
   }
   if (theirs != nullptr) write_struct(theirs, counts, "counts");

@@ -96,6 +96,14 @@ RowArgument read_tensor_argument(const Field& tensor, const std::string& folder,
   return argument;
 }
 
+void read_scalar_type(const Field& field, RowArgument& argument) {
+  for (const std::size_t bytes : {1, 2, 4, 8}) {
+    const std::string word = lower_case(field.string());
+    if (word == text("u{}", 8 * bytes) || word == text("uint{}", 8 * bytes)) argument.unsigned_bytes = bytes;
+  }
+  if (argument.unsigned_bytes == 0) argument.dtype = read_element(field);
+}
+
 RowArgument read_parameter(const Field& field, const std::string& folder) {
   RowArgument argument{.label = field.name()};
   if (field.value().is_null()) {
@@ -105,7 +113,7 @@ RowArgument read_parameter(const Field& field, const std::string& folder) {
   } else if (const auto value = field.find("value")) {
     field.allow_only({"name", "dtype", "value"}, "an object");
     argument.value = read_formula(*value);
-    if (const auto dtype = field.find("dtype")) argument.dtype = read_element(*dtype);
+    if (const auto dtype = field.find("dtype")) read_scalar_type(*dtype, argument);
   } else {
     argument.role = Role::input;
     return read_tensor_argument(field, folder, std::move(argument));
@@ -113,18 +121,18 @@ RowArgument read_parameter(const Field& field, const std::string& folder) {
   return argument;
 }
 
-void make_paths_absolute(json::Value& value, const std::string& folder, bool is_path) {
-  if (is_path && value.is_string()) {
-    const auto path = value.get<std::string>();
-    value = cache::absolute(path.starts_with('/') ? path : folder + path);
-  }
-  if (!value.is_structured()) return;
-  for (const auto& [key, item] : value.items()) {
-    // Their members have the user's names.
-    if (key == "tile" || key == "defines" || key == "sizes") continue;
-    const bool names_path =
-        key == "template" || key == "include_folders" || key == "file" || key == "expected";
-    make_paths_absolute(item, folder, value.is_array() ? is_path : names_path);
+void make_absolute(json::Value& path, const std::string& folder) {
+  if (path.is_string())
+    path =
+        cache::absolute((path.get<std::string>().starts_with('/') ? "" : folder) + path.get<std::string>());
+  if (!path.is_array()) return;
+  for (json::Value& each : path) make_absolute(each, folder);
+}
+
+/// `object` is a row, a tensor or a reference.
+void make_paths_absolute(json::Value& object, const std::string& folder) {
+  for (const char* key : {"template", "include_folders", "file", "expected"}) {
+    if (object.contains(key)) make_absolute(object[key], folder);
   }
 }
 
@@ -171,7 +179,12 @@ std::vector<RowArgument> read_arguments(const Field& row, const std::string& fol
 
 std::string portable_text(json::Value row, const std::string& folder) {
   for (const char* label : {"name", "count", "version"}) row.erase(label);
-  make_paths_absolute(row, folder, false);
+  make_paths_absolute(row, folder);
+  if (row.contains("reference")) make_paths_absolute(row["reference"], folder);
+  for (const char* key : {"arguments", "variables"}) {
+    if (!row.contains(key)) continue;
+    for (json::Value& tensor : row[key]) make_paths_absolute(tensor, folder);
+  }
   // Unlike `json::to_line`, this keeps the point of 2.0, which makes a constant a float.
   return row.dump(-1, ' ', false, json::Value::error_handler_t::replace);
 }

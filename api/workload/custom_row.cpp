@@ -101,6 +101,16 @@ std::map<std::string, i64> read_sizes(const Field& object, const TuneValues& con
   return sizes;
 }
 
+void try_shape(const Formulas& shape, const TuneValues& all_names, const TuneValues& fixed_names) {
+  dims_of(shape, all_names);
+  try {
+    dims_of(shape, fixed_names);
+  } catch (const FieldError& error) {
+    reject_field(error.field(),
+                 "names a constant that is swept, but all candidates run on the same tensors.");
+  }
+}
+
 /// Finds a wrong name or a slip in a formula now, and not when its turn comes in a sweep.
 void try_formulas(const RowState& row, const Constants& constants) {
   const Target any_target = Target::named("h100");
@@ -109,8 +119,7 @@ void try_formulas(const RowState& row, const Constants& constants) {
   if (row.reference) row.reference->geometry.at(row.names(row.reference->known, &any_target));
   for (const RowArgument& argument : row.arguments) {
     if (argument.role == TuneArgument::Role::scalar) argument.value.number(names);
-    // All candidates run on the same tensors.
-    if (argument.shape) dims_of(*argument.shape, row.names(row.fixed(), &any_target));
+    if (argument.shape) try_shape(*argument.shape, names, row.names(row.fixed(), &any_target));
     dims_of(argument.box, names);
     argument.swizzle_bytes.integer(names);
   }

@@ -1,6 +1,7 @@
 library_sources += files(
   'formula.cpp',
   'kernel.cpp',
+  'numbers.cpp',
   'options.cpp',
   'row.cpp',
   'row_state.cpp',

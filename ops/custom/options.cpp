@@ -56,8 +56,11 @@ bool is_among(std::span<const std::string_view> names, std::string_view option) 
   if (name.find("arch") != std::string::npos)
     fail(ErrorKind::invalid_problem, "the option {} is the runtime's target's to set.", json::excerpt(name));
   std::vector<std::string> known;
-  for (const std::string_view flag : option_flags) known.push_back(text("--{}", flag));
-  for (const std::string_view option : options_with_values) known.push_back(text("--{}", option));
+  const auto spell = [](std::string_view word) {
+    return text("{}{}", word.size() == 1 || word == "lineinfo" || word == "Xptxas" ? "-" : "--", word);
+  };
+  std::ranges::transform(option_flags, std::back_inserter(known), spell);
+  std::ranges::transform(options_with_values, std::back_inserter(known), spell);
   fail(ErrorKind::invalid_problem, "kstamp does not pass on the option {}. {}", json::excerpt(name),
        suggest(name, known));
 }
@@ -131,7 +134,7 @@ void add_option(jit::KernelSpec& spec, const std::string& name, const TuneValue&
 }
 
 Option read_option(std::string_view word) {
-  const std::size_t equals = word.find('=');
+  const std::size_t equals = word.find_first_of(word.find("ptxas") != word.npos ? "= " : "=");
   if (equals == std::string_view::npos) return {std::string(word), true};
   const std::string name(word.substr(0, equals));
   const std::string value(word.substr(equals + 1));

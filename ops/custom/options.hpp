@@ -22,7 +22,7 @@ struct Option {
   TuneValue value;
 };
 
-/// From a word of a command line, as `--maxrregcount=128`.
+/// From a word of a command line, as `--maxrregcount=128` or `-Xptxas -O1`.
 Option read_option(std::string_view word);
 
 /// The value that leaves an option out.

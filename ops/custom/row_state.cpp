@@ -49,6 +49,25 @@ bool RowState::allows(const Constants& constants) const {
   return std::ranges::all_of(constraints, [&](const Formula& constraint) { return constraint.holds(known); });
 }
 
+std::string RowState::launch_digest() const {
+  if (arguments.empty()) return {};
+  std::string all;
+  const auto add = [&](const Formulas& formulas) {
+    for (const Formula& formula : formulas) all += formula.code + ',';
+    all += ';';
+  };
+  const RowGeometry& launch = geometry.value();
+  for (const Formulas& formulas : {launch.grid, launch.block, launch.cluster, {launch.shared_bytes}})
+    add(formulas);
+  for (const RowArgument& argument : arguments) {
+    all += argument.dtype ? to_string(*argument.dtype) : "";
+    for (const Formulas& formulas : {{argument.value}, argument.shape.value_or(Formulas()), argument.box})
+      add(formulas);
+  }
+  std::erase(all, ' ');
+  return digest(all).hex();
+}
+
 CustomDescriptor descriptor_of(const RowState& row, const Target& target) {
   return {row.source,
           row.entries.front(),

@@ -35,6 +35,7 @@ struct RowArgument {
   Formula value{};  ///< Of a scalar.
   /// A tensor with none holds unsigned bytes. A scalar with none takes its parameter's size.
   std::optional<DType> dtype{};
+  std::size_t unsigned_bytes = 0;   ///< Of a scalar that is given an unsigned type.
   std::optional<Formulas> shape{};  ///< Unset: that of its files.
   std::string file{};
   std::string expected{};
@@ -73,6 +74,9 @@ struct RowState {
   /// The constants that have one value.
   Constants fixed() const;
   bool allows(const Constants& constants) const;
+  /// Of the geometry and the arguments, which decide what a winner was checked for. Empty for a row with no
+  /// arguments. Tuning records hold it, so no release may change it.
+  std::string launch_digest() const;
 };
 
 /// For a row with a grid. The descriptor refers to `row` and `target`.

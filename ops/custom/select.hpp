@@ -18,8 +18,8 @@ struct Variant {
 
 /// The combinations that a target can launch.
 struct Variants {
-  /// Throws if there is none.
-  Variants(const RuntimeState& runtime, const CustomDescriptor& descriptor);
+  /// Throws if there is none. `launch` is as for `record_key`.
+  Variants(const RuntimeState& runtime, const CustomDescriptor& descriptor, const std::string& launch = {});
 
   /// The recorded winner, else the first.
   const Variant& chosen() const { return all[winner.value_or(0)]; }
@@ -29,7 +29,8 @@ struct Variants {
 };
 
 /// A winner was checked for one source, one set of fixed constants and one size, so it serves no other.
-std::string record_key(const CustomDescriptor& descriptor);
+/// `launch` is a row's `launch_digest`, or empty.
+std::string record_key(const CustomDescriptor& descriptor, const std::string& launch);
 
 /// A kernel for each entry of a custom row. Where it has a grid, they have the chosen constants.
 std::vector<CustomKernel> select_all(const Runtime& runtime, const Problem& row);

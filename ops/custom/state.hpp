@@ -74,6 +74,9 @@ std::vector<std::shared_ptr<KernelState>> compile(const Runtime& runtime, const 
 struct Access {
   static const TemplateState& state(const CustomTemplate& source) { return *source.state_; }
   static const KernelState& state(const CustomKernel& kernel) { return *kernel.state_; }
+  static CustomKernel kernel(std::shared_ptr<const KernelState> state) {
+    return CustomKernel(std::move(state));
+  }
 };
 
 }  // namespace kstamp::detail::custom

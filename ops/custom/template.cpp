@@ -82,7 +82,9 @@ std::vector<Space::Axis> distinct_axes(const std::vector<Space::Axis>& axes) {
   std::size_t count = 1;
   for (const Space::Axis& axis : axes) {
     if (!names.insert(axis.name).second)
-      fail(ErrorKind::invalid_problem, "constant {} is listed twice.", printable(axis.name));
+      fail(ErrorKind::invalid_problem, "{} is listed twice.{}", printable(axis.name),
+           axis.name.find("ptxas") != std::string::npos ? " Give it once, with spaces between its options."
+                                                        : "");
     if (axis.values.empty())
       fail(ErrorKind::invalid_problem, "constant {} has no values.", printable(axis.name));
     std::vector<TuneValue>& values = distinct.emplace_back(Space::Axis{axis.name}).values;

@@ -64,7 +64,8 @@ std::size_t CustomKernel::variable_bytes(const std::string& name) const {
 void* CustomKernel::variable_address(const std::string& name) const {
   const jit::Variable& variable = detail::custom::variable_named(*state_, name);
   detail::attach_device(state_->runtime, state_->spec.entry);
-  return state_->kernel.loaded().variable_address(variable.symbol);
+  if (void* const address = state_->kernel.loaded().variable_address(variable.symbol)) return address;
+  fail(ErrorKind::unsupported, "the driver does not give out the variable {}", variable.name);
 }
 
 void CustomKernel::set_bytes(Stream stream, const std::string& name,

@@ -12,15 +12,19 @@
 #include <deque>
 
 #include "base/text.hpp"
+#include "ops/custom/numbers.hpp"
+#include "ops/custom/state.hpp"
 #include "plan/access.hpp"
 #include "python/extension/launch.hpp"
 #include "python/extension/tuning.hpp"
 #include "python/extension/views.hpp"
+#include "tune/custom/tune.hpp"
 
 namespace kstamp::python {
 namespace {
 
 using namespace nb::literals;
+using detail::custom::Number;
 using Kind = KernelArgument::Kind;
 /// A grid, a block, a cluster, the shared bytes, and whether it is cooperative and dependent.
 using FlatGeometry = std::array<std::int64_t, 12>;
@@ -31,7 +35,6 @@ struct KernelOnGpu {
   CustomKernel kernel;
   Runtime runtime;
   std::optional<int> gpu;
-  std::vector<std::size_t> parameter_sizes = kernel.parameter_sizes();
 };
 
 TuneValue read_constant(const std::string& name, nb::handle value) {
@@ -119,32 +122,35 @@ std::vector<std::byte> bytes_of(nb::handle buffer) {
   return {first, first + bytes.size()};
 }
 
-template <class T>
-TuneArgument number(T value, std::size_t bytes = sizeof(T)) {
-  TuneArgument argument = TuneArgument::scalar(value);
-  argument.data.resize(bytes);  // The host is little-endian.
-  return argument;
+/// A Python number, which has no size of its own.
+std::optional<Number> read_number(nb::handle object) {
+  if (nb::isinstance<nb::float_>(object)) return nb::cast<double>(object);
+  if (std::int64_t whole = 0; PyLong_Check(object.ptr()) && nb::try_cast(object, whole)) return whole;
+  return std::nullopt;
 }
 
-/// A Python number takes its parameter's size. Anything else with a buffer is passed as those bytes.
-std::optional<TuneArgument> read_scalar(nb::handle object, std::size_t index,
-                                        const std::vector<std::size_t>& sizes) {
-  const std::size_t bytes = index < sizes.size() ? std::min<std::size_t>(sizes[index], 8) : 8;
-  if (object.is_none()) return number(std::uintptr_t{0});
-  if (nb::isinstance<nb::float_>(object))
-    return bytes == sizeof(float) ? number(static_cast<float>(nb::cast<double>(object)))
-                                  : number(nb::cast<double>(object));
+/// That of a NumPy or ctypes scalar. Anything else is opaque.
+Kind kind_of(nb::handle object) {
+  const auto view = nb::steal(PyMemoryView_FromObject(object.ptr()));
+  if (!view.is_valid()) throw nb::python_error();
+  const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(view.ptr());
+  const std::string_view format = buffer.format;
+  if (buffer.ndim != 0 || format.empty() || format.size() > 2 || format[0] == 'Z') return Kind::opaque;
+  if (format.back() == 'f' || format.back() == 'd') return Kind::floating;
+  return std::string_view("?bBhHiIlLqQ").find(format.back()) != std::string_view::npos ? Kind::integer
+                                                                                       : Kind::opaque;
+}
+
+/// What has a size of its own: None, an int that needs all 64 bits, and anything with a buffer.
+std::optional<TuneArgument> read_scalar(nb::handle object, std::size_t index) {
+  if (object.is_none()) return TuneArgument::scalar(std::uintptr_t{0});
   if (PyLong_Check(object.ptr())) {
-    const nb::object one = nb::int_(1);
-    const nb::object limit = one << nb::int_(8 * bytes);
-    if (object >= limit || object < -(limit >> one)) {
-      fail(ErrorKind::invalid_problem, "argument {} is {}, which does not fit the {} bytes of its parameter",
-           index + 1, nb::repr(object).c_str(), bytes);
-    }
-    return number(PyLong_AsUnsignedLongLongMask(object.ptr()), bytes);
+    if (std::uint64_t large = 0; nb::try_cast(object, large)) return TuneArgument::scalar(large);
+    fail(ErrorKind::invalid_problem, "argument {} is {}, which does not fit 64 bits", index + 1,
+         nb::repr(object).c_str());
   }
   if (nb::hasattr(object, "__dlpack__") || !PyObject_CheckBuffer(object.ptr())) return std::nullopt;
-  return TuneArgument{.data = bytes_of(object)};
+  return TuneArgument{.data = bytes_of(object), .kind = kind_of(object)};
 }
 
 /// The tensors at the places `strided` may have any strides. Those with a box are passed as tensor maps.
@@ -155,14 +161,19 @@ void launch(const KernelOnGpu& self, const FlatGeometry& geometry, const nb::tup
   std::vector<TuneArgument> values;
   std::vector<View> views(objects.size());
   for (std::size_t i = 0; i < objects.size(); ++i) {
-    std::optional<TuneArgument> scalar =
-        boxes.contains(i) ? std::nullopt : read_scalar(objects[i], i, self.parameter_sizes);
+    std::optional<TuneArgument> scalar;
+    if (!boxes.contains(i)) {
+      const std::optional<Number> number = read_number(objects[i]);
+      scalar = number ? detail::custom::number_for(
+                            *number, detail::custom::Access::state(self.kernel).binary->interface, i)
+                      : read_scalar(objects[i], i);
+    }
     if (scalar) {
       values.push_back(std::move(*scalar));
       continue;
     }
     views[i] = reader.read(objects[i], text("argument {}", i + 1));
-    values.push_back(number(reinterpret_cast<std::uintptr_t>(views[i].tensor.data)));
+    values.push_back(TuneArgument::scalar(reinterpret_cast<std::uintptr_t>(views[i].tensor.data)));
   }
   std::vector<KernelArgument> arguments;
   arguments.reserve(values.size());
@@ -187,9 +198,7 @@ void launch(const KernelOnGpu& self, const FlatGeometry& geometry, const nb::tup
 /// With no stream there is no tensor to tell which one the kernel's launches took, so it waits for all.
 Stream stream_for_variable(const KernelOnGpu& self, std::optional<std::uintptr_t> stream) {
   if (stream) return to_stream(*stream);
-  std::byte nothing{};
-  if (const auto& device = detail::Access::state(self.runtime).device)
-    device->download(&nothing, &nothing, 0);
+  if (const auto& device = detail::Access::state(self.runtime).device) device->wait();
   return nullptr;
 }
 
@@ -238,14 +247,18 @@ nb::dict tune_kernel(const RuntimeOnGpu& on_gpu, nb::handle kernel, const nb::li
                      const nb::dict& variables, const nb::dict& fields) {
   const TuneOptions options = read_tune_options(fields);
   const CustomDescriptor descriptor = to_descriptor(kernel);
-  const std::vector<std::size_t> sizes = select_kernel(on_gpu, kernel).parameter_sizes;
+  std::map<std::size_t, Number> numbers;
   std::vector<TuneArgument> arguments;
   for (std::size_t i = 0; i < objects.size(); ++i) {
     const nb::handle object = objects[i];
-    std::optional<TuneArgument> argument = nb::hasattr(object, "swizzle_bytes") ? read_mapped_buffer(object)
-                                           : nb::hasattr(object, "_compared_as")
-                                               ? read_buffer(object)
-                                               : read_scalar(object, i, sizes);
+    if (const std::optional<Number> number = read_number(object)) {
+      numbers[i] = *number;
+      arguments.emplace_back();
+      continue;
+    }
+    std::optional<TuneArgument> argument = nb::hasattr(object, "swizzle_bytes")  ? read_mapped_buffer(object)
+                                           : nb::hasattr(object, "_compared_as") ? read_buffer(object)
+                                                                                 : read_scalar(object, i);
     if (!argument) {
       throw nb::type_error(
           text("argument {} must be a number or a kstamp.Buffer, since the sweep runs in another process",
@@ -259,7 +272,7 @@ nb::dict tune_kernel(const RuntimeOnGpu& on_gpu, nb::handle kernel, const nb::li
   TuneResult result;
   {
     const nb::gil_scoped_release released;
-    result = tune(on_gpu.runtime, descriptor, arguments, options);
+    result = detail::custom::tune_with_numbers(on_gpu.runtime, descriptor, arguments, numbers, options);
   }
   return to_python(result);
 }

@@ -12,6 +12,13 @@ namespace {
 
 const std::string sine = "__global__ void k(float* p) { *p = sinf(*p) * p[1] + p[2]; }\n";
 
+TEST_CASE_FIXTURE(UserFolder, "a template may give a macro a default, but not override it") {
+  const std::string kernel = "__global__ void __launch_bounds__(BLOCK) k() {}\n";
+  CHECK(fails("#define BLOCK 128\n" + kernel, {{"-DBLOCK", 256}}, {"main.cu(1)", "#ifndef BLOCK"}));
+  CHECK(compile("#ifndef BLOCK\n#define BLOCK 128\n#endif\n" + kernel, {{"-DBLOCK", 256}}).info().threads ==
+        256);
+}
+
 TEST_CASE_FIXTURE(UserFolder,
                   "an option changes the code and the key, and one that is left out changes neither") {
   const CustomKernel plain = compile(sine);

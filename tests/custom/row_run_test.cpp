@@ -116,6 +116,12 @@ KERNEL_TEST("run holds a custom row to files or to another kernel, and outlives 
         R"({{"reference": {{"template": "plain.cu", "entry": "plain", "tile": {{"BIAS": {}}}, "grid": 1, "block": 1}}}})",
         bias));
   };
+  const auto with_scalars = [](std::string_view middle) {
+    return AxpyRows::row(
+        text(R"({{"reference": {{}}, "arguments": [{{"dtype": "f32", "shape": "n", "role": "in_out"}},
+                                                                 {{"dtype": "f32", {}, null]}})",
+             middle));
+  };
   const std::pair<std::string, std::string_view> cases[] = {
       {AxpyRows::with_files("y.npy", R"(, "tile": {"MODE": 2})"), "faulted"},
       {AxpyRows::with_files("y.npy"), ""},
@@ -126,6 +132,15 @@ KERNEL_TEST("run holds a custom row to files or to another kernel, and outlives 
       {against_plain(0.5), ""},
       {against_plain(0.25), "3 of 3 elements are wrong"},
       {AxpyRows::row(R"({"reference": {"tile": {"MODE": 2}}})"), "its reference failed"},
+      {AxpyRows::row(R"({"reference": {}, "grid": "n / 4"})"), "changes nothing"},
+      {AxpyRows::row(R"({"reference": {}, "sizes": {"n": 0}})"), "only empty outputs"},
+      {with_scalars(R"("shape": 2}, 2.0, "n")"), "leaves NaN in element 2"},
+      {with_scalars(R"("shape": 3, "fill": 1e30}, 1e30, "n")"), "only infinities"},
+      {with_scalars(R"("shape": 3}, 2, "n")"), "argument 3 of axpy must be a float"},
+      {with_scalars(R"("shape": 3}, 1e39, "n")"), "does not fit a float"},
+      {with_scalars(R"("shape": 3}, 2.0, "n * 1000000000")"), "does not fit the 4 bytes"},
+      {with_scalars(R"("shape": 3}, 2.0, {"dtype": "u8", "value": 3})"), "an integer of 1 bytes"},
+      {with_scalars(R"("shape": 3}, {"dtype": "f32", "value": 2}, {"dtype": "u32", "value": 3})"), ""},
       {AxpyRows::row("{}"), "needs an \"expected\" file"},
       {AxpyRows::row(R"({"reference": {}, "sizes": {"n": 9000000000}, "grid": 1})"), "limit of 16 GiB"}};
   std::string all;
@@ -139,6 +154,9 @@ KERNEL_TEST("run holds a custom row to files or to another kernel, and outlives 
                 cases[i].second));
   }
   check_exit(rows.run(AxpyRows::row("{}"), {.no_check = true}), 0, {"1 of 1 problems ran"});
+  const Finished itself = rows.run(AxpyRows::row(R"({"reference": {"tile": {"MODE": 0}}})"), {});
+  check_exit(itself, 0, {"nothing shows that it is right"});
+  CHECK_FALSE(holds(itself.out, " ok "));
 }
 
 TEST_CASE_FIXTURE(AxpyRows, "a reference that cannot be trusted fails its row, and no candidate") {
@@ -153,7 +171,7 @@ TEST_CASE_FIXTURE(AxpyRows, "a reference that cannot be trusted fails its row, a
       output(
           R"("sizes": {"n": 4}, "reference": {"template": "plain.cu", "entry": "plain", "grid": 1, "block": 1})"));
   check_exit(tuned, 1,
-             {"w.jsonl:1: custom: its tensors or its reference failed", "against its own first run",
+             {"w.jsonl:1: custom: its tensors or its reference failed", "leaves NaN in element 0",
               "w.jsonl:2", "BIAS"});
   const json::Value report = tuned.json();
   for (const json::Value& result : report.at("rows"))
@@ -169,14 +187,51 @@ TEST_CASE_FIXTURE(AxpyRows, "rows that would share a record, or that have no gri
   check_exit(run(bare), 1, {"needs \"grid\"", "0 of 1 problems"});
 }
 
+TEST_CASE_FIXTURE(AxpyRows, "a row's record serves no row of other arguments or another grid") {
+  const auto literal = [](int n, int grid) {
+    return row(text(
+        R"({{"sizes": null, "variables": null, "tile": {{"BLOCK": [2, 4]}}, "grid": {1}, "reference": {{}}, "arguments": [
+        {{"dtype": "f32", "shape": 4, "role": "in_out"}}, {{"dtype": "f32", "shape": 4}}, 2.0, {0}, null]}})",
+        n, grid));
+  };
+  const auto is_tuned = [&](const std::string& line) {
+    return CustomKernel::select(runtime(), read_workload(files.write("one.jsonl", line)).at(0).problem)
+        .is_tuned();
+  };
+  check_exit(tune(literal(4, 2)), 0);
+  CHECK(is_tuned(literal(4, 2)));
+  CHECK_FALSE(is_tuned(literal(3, 2)));
+  CHECK_FALSE(is_tuned(literal(4, 3)));
+  CHECK_FALSE(CustomKernel::select(runtime(), {CustomTemplate::from_file(files / "axpy.cu"),
+                                               "axpy",
+                                               {{{"BLOCK", {2, 4}}, {"MODE", {0}}}}})
+                  .is_tuned());
+  // No release may change this digest.
+  CHECK(
+      holds(file_contents(cache / "tuning/h100.records"), R"("launch": "d5ce4f2b8de82f8eb69ec4b126544d6a")"));
+}
+
+TEST_CASE_FIXTURE(AxpyRows, "an endless reference ends with the timeout") {
+  files.write("endless.cu",
+              "__global__ void k(volatile float* y, float*, float, int, int*) { while (*y < 9) {} }");
+  const std::string path = files.write(
+      "w.jsonl", row(R"({"reference": {"template": "endless.cu", "entry": "k", "grid": 1, "block": 1}})"));
+  TuneOptions options = tune_options();
+  options.timeout_seconds = 1;
+  const TuneResult result =
+      kstamp::tune(runtime(), std::vector{read_workload(path).at(0).problem}, options).at(0);
+  CHECK(holds(result.error.value().what(), "its reference failed: it did not end within 1 s"));
+}
+
 TEST_CASE_FIXTURE(AxpyRows, "a row with a grid reads back from its own text, from any folder") {
   const std::string path =
       files.write("w.jsonl", row(R"({"name": "mine", "tile": {"SCALE": 2.0, "file": "int", "BLOCK": [4, 2]},
-      "grid": ["SM_COUNT", 2], "cooperative": true})"));
+      "variables": {"sizes": {"dtype": "f32", "file": "s.npy"}}, "grid": ["SM_COUNT", 2], "cooperative": true})"));
   const std::vector<WorkloadRow> rows = read_workload(path);
   REQUIRE(rows.size() == 1);
   const Problem again = Problem::from_json(rows[0].problem.to_json());
   CHECK(again.to_json() == rows[0].problem.to_json());
+  CHECK(holds(again.to_json(), files / "s.npy"));
   const CustomKernel kernel = CustomKernel::select(runtime(), again);
   CHECK(to_string(kernel.constants()) == "BLOCK=4 MODE=0 SCALE=2.0 file=int");
   const LaunchGeometry& geometry = kernel.geometry();
@@ -203,7 +258,7 @@ TEST_CASE_FIXTURE(AxpyRows, "a slip in how a row is launched is refused as the f
        "must be \"input\" or \"in_out\""},
       {R"({"arguments": [{"dtype": "f32", "shape": 3, "random": [1, 0]}]})", "a range such as"},
       {R"({"tile": {"BLOCK": [2, 4]}, "arguments": [{"dtype": "f32", "shape": "BLOCK"}]})",
-       "BLOCK is no name"},
+       "names a constant that is swept"},
       {R"({"reference": {"tile": {"MOOD": 0}}})", "no constant of the row"},
       {R"({"reference": {"entry": "other"}})", "\"reference.grid\" is missing"}};
   for (const auto& each : cases) {

@@ -1,6 +1,7 @@
 // The `__constant__` and `__device__` variables of a user's kernel.
 #include "tests/custom/fixture.hpp"
 #include "tests/support/mock_driver.hpp"
+#include "tests/support/tuning.hpp"
 
 namespace kstamp::test {
 namespace {
@@ -34,6 +35,25 @@ KERNEL_TEST("variables are set and read, and each combination of constants has i
   int calls = 0;
   device_of(runtime).download(&calls, twice.variable_address("stats::calls"), sizeof calls);
   CHECK(calls == 11);
+}
+
+KERNEL_TEST("each launch of a sweep finds the variables as they were at first") {
+  const CustomDescriptor descriptor{CustomTemplate::from_string("counting.cu", R"(
+      __device__ int next = 7;
+      __device__ char given[3];
+      __global__ void k(int* y) {
+        if (next++ != 7 || given[2]++ != 5) __trap();
+        *y = 1;
+      })"),
+                                    "k",
+                                    {{{"MODE", {0, 1}}}},
+                                    [](const Constants&) { return LaunchGeometry(); }};
+  const TuneResult result = tune(
+      backend.is_gpu ? Runtime() : emulated(), descriptor,
+      {TuneArgument::output(std::vector{1}), TuneArgument::variable("given", std::array<char, 3>{0, 0, 5})},
+      tune_options(backend));
+  REQUIRE(result.best);
+  for (const Trial& trial : result.trials) CHECK_MESSAGE(trial.microseconds > 0, trial.message);
 }
 
 TEST_CASE_FIXTURE(UserFolder, "a variable goes by its C++ name, also where the kernel came from the cache") {

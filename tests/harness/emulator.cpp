@@ -40,13 +40,13 @@ class EmulatedKernel final : public jit::Kernel {
   }
 
   void* variable_address(const std::string& symbol) const override {
-    void* const address = dlsym(code_.library.get(), symbol.c_str());
-    if (address == nullptr) fail(ErrorKind::unsupported, "the emulator cannot reach the variable {}", symbol);
-    return address;
+    return dlsym(code_.library.get(), symbol.c_str());
   }
 
   void copy_variable(const std::string& symbol, std::span<std::byte> host, Copy direction,
                      Stream) const override {
+    if (variable_address(symbol) == nullptr)
+      fail(ErrorKind::unsupported, "the emulator cannot reach {}", symbol);
     if (direction == Copy::to_device) std::memcpy(variable_address(symbol), host.data(), host.size());
     if (direction == Copy::to_host) std::memcpy(host.data(), variable_address(symbol), host.size());
   }

@@ -28,6 +28,8 @@ TEST_CASE("the driver's declarations match cuda.h") {
   CHECK(same(no_binary_for_gpu, CUDA_ERROR_NO_BINARY_FOR_GPU));
   CHECK(same(unsupported_ptx_version, CUDA_ERROR_UNSUPPORTED_PTX_VERSION));
   CHECK(same(invalid_source, CUDA_ERROR_INVALID_SOURCE));
+  CHECK(same(not_found, CUDA_ERROR_NOT_FOUND));
+  CHECK(same(launch_out_of_resources, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES));
   CHECK(same(cooperative_launch_too_large, CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE));
   CHECK(same(not_supported, CUDA_ERROR_NOT_SUPPORTED));
   CHECK(same(map_uint16, CU_TENSOR_MAP_DATA_TYPE_UINT16));

@@ -46,6 +46,45 @@ def test_wrong_arguments_are_refused(runtime, template, xp):
         kernel.launch(kstamp.Geometry(1, 1), "out", None, 0.5, 1, 0, pair)
 
 
+SCALARS = """
+struct Half { unsigned short bits; };
+template <class A, class B> struct Tag {};
+__global__ void take(double* out, Half h, float f, int i, Tag<int, unsigned>* none, unsigned u) {
+  out[0] = h.bits, out[1] = f, out[2] = i, out[3] = u;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "words"),
+    [
+        (0, 3, "is a struct of 2 bytes"),
+        (0, 3.0, "is a struct of 2 bytes"),
+        (1, numpy.int32(3), "must be a float of 4 bytes, but is an integer"),
+        (1, 1e39, "does not fit a float"),
+        (2, numpy.float32(3), "must be an integer of 4 bytes, but is a float"),
+        (2, 2**31, "does not fit the 4 bytes"),
+        (4, 2**64, "does not fit 64 bits"),
+    ],
+)
+def test_a_scalar_never_arrives_with_other_bits(place, value, words, runtime, xp):
+    kernel = runtime.compile(kstamp.Template.from_string("take.cu", SCALARS), "take")
+    out, scalars = xp.zeros(4), [numpy.float16(3), numpy.float32(0.5), -(2**31), None, 2**32 - 1]
+    kernel.launch(kstamp.Geometry(1, 1), out, *scalars)
+    assert out.tolist() == [0x4200, 0.5, -(2**31), 2**32 - 1]
+    scalars[place] = value
+    with pytest.raises(kstamp.Error, match=f"argument {place + 2}.*{words}"):
+        kernel.launch(kstamp.Geometry(1, 1), out, *scalars)
+
+
+def test_a_sweep_sizes_numbers_for_each_candidate(emulated_tuner):
+    source = "static_assert(sizeof(T) > 1);\n__global__ void put(float* out, T value) { *out = value; }"
+    space = {"T": ["char", "float", "double"]}
+    tunable = kstamp.Tunable(kstamp.Template.from_string("put.cu", source), "put", space, lambda c: kstamp.Geometry(1, 1))
+    result = emulated_tuner.tune_kernel(tunable, [kstamp.Buffer(expected=numpy.full(1, 0.5, "float32")), 0.5], exhaustive=True)
+    assert [trial.outcome for trial in result.trials] == ["compile_failed", "timed", "timed"]
+
+
 def test_a_strided_tensor_is_passed_only_as_an_address(runtime, template, xp):
     kernel = runtime.compile(template, "mix", T="float", IS_WRONG=False)
     out, rest = xp.zeros((2, 2), "float32"), (None, 1.0, 5, 0, bytes(8))

@@ -18,12 +18,19 @@ using namespace detail;
 class ScriptedBench final : public tuning::Bench {
  public:
   ScriptedBench(tuning::WorkerContext context, std::string diary)
-      : context_(std::move(context)), diary_(std::move(diary)) {}
+      : context_(std::move(context)), diary_(std::move(diary)) {
+    // A file beside the diary makes one opening fail, or all.
+    if (std::remove((diary_ + ".trap").c_str()) == 0) std::raise(SIGKILL);
+    if (access((diary_ + ".broken").c_str(), F_OK) == 0) throw Error(ErrorKind::unsupported, "no room");
+  }
 
   void load(const tuning::Setting& setting) override { setting_ = setting; }
 
   std::string check() override {
     note("check");
+    if (setting_.strategy.starts_with('.'))
+      std::fclose(std::fopen((diary_ + setting_.strategy).c_str(), "w"));
+    if (setting_.strategy.starts_with('.')) return "it is wrong";
     if (setting_.strategy == "crash") std::raise(SIGKILL);
     while (setting_.strategy == "hang") pause();
     // A mate passes its check only while two others are in theirs.

@@ -6,6 +6,7 @@
 namespace kstamp::test {
 
 /// Runs no kernel. A candidate takes `US` microseconds, and does what its strategy says: `crash`, `hang`,
+/// `.trap` and `.broken` (wrong, and the next opening of a problem fails, or every one),
 /// `mate` (waits until three calls are noted),
 /// `wrong`, `lucky` (half the time, the first time), `flaky` (a crash, the second time) or `compiled` (wrong
 /// unless the worker has `scripted_kernel()`). The job is a file, which gets a line `PID CALL N` for each

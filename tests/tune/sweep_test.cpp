@@ -146,6 +146,20 @@ TEST_CASE_FIXTURE(Scripted,
   CHECK(throws(ErrorKind::invalid_problem, "distinct", [&] { sweep(); }));
 }
 
+TEST_CASE_FIXTURE(Scripted,
+                  "a problem that fails to open once goes on, and one that always does keeps its trials") {
+  options.threads = 1;
+  add({{"", 3}, {".trap", 1}, {"", 2}});
+  CHECK(outcomes_of(sweep().at(0)) == "timed wrong timed");
+
+  tasks[0].candidates[1].setting.strategy = ".broken";
+  const TuneResult failed = sweep().at(0);
+  CHECK((mentions(failed.error.value().what(), "no room") && !failed.complete));
+  std::remove((diary + ".broken").c_str());
+  const TuneResult resumed = sweep().at(0);
+  CHECK((resumed.best == 2 && resumed.trials[0].resumed));
+}
+
 TEST_CASE_FIXTURE(Scripted, "an interrupted sweep resumes, and a finished one starts afresh") {
   for (int i = 0; i < 8; ++i) add({{i == 0 ? "crash" : "", 4}, {"", 3}, {"", 2}});
   options.progress = [](const TuneProgress& progress) { return progress.problems_done < 3; };

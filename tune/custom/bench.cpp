@@ -7,11 +7,13 @@
 
 #include "base/integer.hpp"
 #include "base/text.hpp"
+#include "ops/custom/numbers.hpp"
 #include "ops/custom/state.hpp"
 #include "plan/setting.hpp"
 #include "tune/contexts.hpp"
 #include "tune/custom/compare.hpp"
 #include "tune/custom/job.hpp"
+#include "tune/custom/variable_keeper.hpp"
 #include "tune/trial/guarded_memory.hpp"
 #include "tune/trial/loop.hpp"
 #include "tune/trial/timing.hpp"
@@ -40,47 +42,52 @@ GuardedMemory make_buffer(jit::Device& device, const JobArgument& argument) {
 /// One call's buffers, by argument. That of a scalar or a variable is empty.
 using BufferSet = std::vector<GuardedMemory>;
 
-/// A row's number, in the argument's type or else in the size of its parameter.
-TuneArgument scalar_of(const Number& number, Element element, std::size_t parameter_bytes,
-                       std::size_t place) {
-  const bool is_whole = std::holds_alternative<i64>(number);
-  const Exact value = is_whole ? Exact(std::get<i64>(number)) : Exact(std::get<double>(number));
-  if (!element && !is_whole) element = parameter_bytes == sizeof(float) ? DType::f32 : DType::f64;
-  TuneArgument scalar{.data = std::vector<std::byte>(sizeof(i64)), .kind = KernelArgument::Kind::integer};
-  if (is_float(element)) scalar.kind = KernelArgument::Kind::floating;
-  bool fits = store_number(value, element.value_or(DType::i64), scalar.data.data());
-  scalar.data.resize(element ? size_of(*element) : std::min(parameter_bytes, sizeof(i64)));
-  // The parameter may be signed or not.
-  const Exact end = std::ldexp(Exact{1}, 8 * static_cast<int>(scalar.data.size()));
-  if (!element) fits = value < end && value >= -end / 2;
-  if (fits) return scalar;
+/// A row's number, in the type that the row gives it.
+TuneArgument typed_scalar(const Number& number, const JobArgument& given, std::size_t place) {
+  const Exact value = std::visit([](auto held) { return static_cast<Exact>(held); }, number);
+  TuneArgument scalar{
+      .data = std::vector<std::byte>(sizeof(i64)),
+      .kind = is_float(given.dtype) ? KernelArgument::Kind::floating : KernelArgument::Kind::integer};
+  const bool is_stored = store_number(value, given.dtype.value_or(DType::i64), scalar.data.data());
+  scalar.data.resize(given.dtype ? size_of(*given.dtype) : given.bytes);
+  if (is_stored &&
+      (given.dtype || (value >= 0 && value < std::ldexp(Exact{1}, 8 * static_cast<int>(given.bytes)))))
+    return scalar;
   fail(ErrorKind::invalid_problem, "argument {} is {}, which does not fit {}.", place + 1, as_double(number),
-       element ? std::string(name_of(element)) : text("the {} bytes of its parameter", scalar.data.size()));
+       given.dtype ? std::string(name_of(given.dtype)) : text("u{}", 8 * given.bytes));
 }
 
 class CustomBench final : public tuning::Bench {
  public:
   CustomBench(const tuning::WorkerContext& context, Job job)
-      : runtime_(runtime_of(context)), device_(*context.device), job_(std::move(job)) {
+      : runtime_(runtime_of(context)),
+        device_(*context.device),
+        job_(std::move(job)),
+        copy_words_(detail::Access::state(runtime_), copy_kernel("copy_words")),
+        copy_bytes_(detail::Access::state(runtime_), copy_kernel("copy_bytes")) {
     std::size_t set_bytes = 0;
     for (JobArgument& argument : job_.arguments) {
       if (argument.random) argument.data = random_elements(*argument.random, argument.dtype, argument.bytes);
       if (has_buffer(argument)) set_bytes += argument.bytes;
       originals_.push_back(argument.role == Role::in_out ? make_buffer(device_, argument) : GuardedMemory());
-      if (argument.role == Role::in_out && !copy_)
-        copy_.emplace(detail::Access::state(runtime_), copy_kernel());
     }
     sets_.resize(argument_sets(set_bytes));
     for (BufferSet& set : sets_) {
       for (const JobArgument& argument : job_.arguments)
         set.push_back(has_buffer(argument) ? make_buffer(device_, argument) : GuardedMemory());
     }
-    if (job_.reference) take_expected_from(*job_.reference);
+    if (job_.reference) {
+      context.start_clock();
+      take_expected_from(*job_.reference);
+    }
     for (const JobArgument& argument : job_.arguments)
       poisons_.push_back(argument.role == Role::output ? poison_for(argument) : std::vector<std::byte>());
-    // This finds elements that it leaves unwritten, and an order of sums that needs a tolerance.
-    if (const std::string fault = job_.reference ? check() : ""; !fault.empty())
-      fail(ErrorKind::invalid_problem, "the reference fails the check against its own first run: {}", fault);
+    if (!job_.reference) return;
+    context.start_clock();
+    if (const std::string fault = check(); !fault.empty()) {
+      fail(ErrorKind::invalid_problem,
+           "the reference fails the check against its first run and any expected files: {}", fault);
+    }
   }
 
   void load(const tuning::Setting& setting) override {
@@ -102,11 +109,32 @@ class CustomBench final : public tuning::Bench {
   }
 
   double time() override {
+    // Fewer for a slow kernel, whose replays would otherwise outlast the timeout.
+    constexpr double seconds_of_a_replay = 0.05;
+    const auto sets = static_cast<std::size_t>(
+        std::clamp(seconds_of_a_replay / launch_afresh(), 1.0, static_cast<double>(sets_.size())));
+    VariableKeeper& keeper = keeper_.value();
+    const SetLaunch restore_variables = [&](std::size_t, Stream stream) {
+      keeper.restore(copy_bytes_, stream);
+    };
     const SetLaunch restore_set = [&](std::size_t set, Stream stream) { restore(sets_[set], stream); };
-    return time_calls(
-        device_, calls_to_time(),
-        [&](std::size_t set, Stream stream) { kernel_.value().launch(stream, geometry_, calls_[set]); },
-        copy_ ? restore_set : SetLaunch());
+    const SetLaunch call = [&](std::size_t set, Stream stream) {
+      restore_variables(set, stream);
+      kernel_.value().launch(stream, geometry_, calls_[set]);
+    };
+    const bool has_in_out =
+        std::ranges::any_of(originals_, [](const GuardedMemory& each) { return each.used > 0; });
+    const double all = time_calls(device_, sets, call, has_in_out ? restore_set : SetLaunch());
+    keeper.reset();
+    if (!keeper.has_seen_changes()) return all;
+    return std::max(all - time_calls(device_, sets, restore_variables), least_timed_microseconds);
+  }
+
+  double glance() override {
+    // More than a launch and a wait take, so that the host's clock drops no kernel unjustly.
+    constexpr double overhead_microseconds = 50;
+    const double first = launch_afresh();
+    return std::max(1e6 * std::min(first, launch_afresh()) - overhead_microseconds, 0.0);
   }
 
  private:
@@ -120,17 +148,20 @@ class CustomBench final : public tuning::Bench {
     calls_.assign(sets_.size(), {});
     scalars_.clear();
     maps_.clear();
-    variables_.clear();
     for (std::size_t i = 0; i < job_.arguments.size(); ++i) {
       const JobArgument& given = job_.arguments[i];
       const std::size_t bytes = i < parameters.size() ? parameters[i].bytes : sizeof(void*);
       if (given.role == Role::variable) {
-        if (!is_reference || kernel.find_variable(given.name) != nullptr) variables_.push_back(&given);
+        if (!is_reference || kernel.find_variable(given.name) != nullptr)
+          kernel.set_variable(nullptr, given.name, given.data);
       } else if (given.role == Role::scalar) {
         const auto number = launch.numbers.find(i);
         const TuneArgument* scalar = &given;
-        if (number != launch.numbers.end())
-          scalar = &scalars_.emplace_back(scalar_of(number->second, given.dtype, bytes, i));
+        if (number != launch.numbers.end()) {
+          scalar = &scalars_.emplace_back(given.dtype || given.bytes > 0
+                                              ? typed_scalar(number->second, given, i)
+                                              : number_for(number->second, kernel.binary->interface, i));
+        }
         for (auto& call : calls_) call.push_back({scalar->data.data(), scalar->data.size(), scalar->kind});
       } else {
         const auto box = launch.boxes.find(i);
@@ -139,7 +170,7 @@ class CustomBench final : public tuning::Bench {
       }
     }
     kernel.check(geometry_, calls_[0]);
-    set_variables();
+    keeper_.emplace(device_, kernel);
   }
 
   void pass_buffer(std::size_t place, const TensorMapBox* box) {
@@ -152,37 +183,44 @@ class CustomBench final : public tuning::Bench {
     }
   }
 
-  void set_variables() const {
-    for (const JobArgument* variable : variables_)
-      kernel_.value().set_variable(nullptr, variable->name, variable->data);
-  }
-
-  /// On the first set.
-  void launch_afresh() const {
-    set_variables();
+  /// On the first set. Returns its seconds by the host's clock, and leaves the variables as it found them.
+  double launch_afresh() {
     restore(sets_[0], nullptr);
+    device_.wait();
+    const auto start = std::chrono::steady_clock::now();
     kernel_.value().launch(nullptr, geometry_, calls_[0]);
+    device_.wait();
+    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+    keeper_.value().reset();
+    return took.count();
   }
 
   void take_expected_from(const JobReference& reference) {
     bind(reference.kernel, reference.constants, reference.launch, true);
     launch_afresh();
+    bool has_results = false;
     for (std::size_t i = 0; i < job_.arguments.size(); ++i) {
       JobArgument& argument = job_.arguments[i];
-      if ((argument.role != Role::output && argument.role != Role::in_out) || !argument.expected.empty())
-        continue;
-      argument.expected.resize(argument.bytes);
-      if (argument.bytes > 0) device_.download(argument.expected.data(), sets_[0][i].data, argument.bytes);
+      if (!argument.is_compared() || argument.bytes == 0) continue;
+      if (argument.expected.empty()) {
+        argument.expected.resize(argument.bytes);
+        device_.download(argument.expected.data(), sets_[0][i].data, argument.bytes);
+        if (const std::string doubt = doubt_about_expected(argument); !doubt.empty())
+          fail(ErrorKind::invalid_problem, "argument {}: {}", i + 1, doubt);
+      }
+      has_results = has_results || argument.expected != argument.data;
     }
+    if (!has_results)
+      fail(ErrorKind::invalid_problem,
+           "the reference changes nothing, so any idle kernel would pass. Check its grid.");
   }
 
   /// By a kernel, so that it can be part of a timed graph. The last word may reach into the guards.
   void restore(const BufferSet& set, Stream stream) const {
     constexpr i64 word_bytes = 16;
-    if (!copy_) return;
     for (std::size_t i = 0; i < set.size(); ++i) {
       const i64 words = ceil_div(static_cast<i64>(originals_[i].used), word_bytes);
-      launch_loop(device_.target(), *copy_, words, stream, set[i].data, originals_[i].data, words);
+      launch_loop(device_.target(), copy_words_, words, stream, set[i].data, originals_[i].data, words);
     }
   }
 
@@ -204,25 +242,14 @@ class CustomBench final : public tuning::Bench {
     return is_unchanged ? "" : "it is an input, but was written";
   }
 
-  /// Fewer for a slow kernel, whose replays would otherwise outlast the timeout.
-  std::size_t calls_to_time() {
-    constexpr double seconds_of_a_replay = 0.05;
-    const auto start = std::chrono::steady_clock::now();
-    launch_afresh();
-    std::byte nothing{};
-    device_.download(&nothing, &nothing, 0);  // It waits for the launch.
-    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-    return static_cast<std::size_t>(
-        std::clamp(seconds_of_a_replay / took.count(), 1.0, static_cast<double>(sets_.size())));
-  }
-
   Runtime runtime_;
   jit::Device& device_;
   Job job_;
   std::vector<std::vector<std::byte>> poisons_;  ///< Of the outputs.
   BufferSet originals_;                          ///< Of the in-out arguments.
   std::vector<BufferSet> sets_;                  ///< The first is the one that is checked.
-  std::optional<LoadedKernel> copy_;
+  LoadedKernel copy_words_;
+  LoadedKernel copy_bytes_;
   std::vector<std::byte> host_;
 
   // Of the kernel that is bound.
@@ -231,12 +258,14 @@ class CustomBench final : public tuning::Bench {
   std::vector<std::vector<KernelArgument>> calls_;  ///< By set. They point into the two lists below.
   std::deque<TuneArgument> scalars_;
   std::deque<TensorMap> maps_;
-  std::vector<const JobArgument*> variables_;
+  std::optional<VariableKeeper> keeper_;
 };
 
 }  // namespace
 
-jit::KernelSpec copy_kernel() { return {jit::Template::builtin("check/copy.cu"), "copy_words", {}}; }
+jit::KernelSpec copy_kernel(const char* entry) {
+  return {jit::Template::builtin("check/copy.cu"), entry, {}};
+}
 
 std::unique_ptr<tuning::Bench> open_bench(const tuning::WorkerContext& context, const std::string& job) {
   return std::make_unique<CustomBench>(context, decode(job));

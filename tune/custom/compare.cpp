@@ -61,6 +61,25 @@ std::vector<std::byte> poison_for(const TuneArgument& argument) {
   return poison;
 }
 
+std::string doubt_about_expected(const TuneArgument& argument) {
+  if (!is_float(argument.dtype)) return {};
+  const std::size_t size = element_bytes(argument.dtype);
+  bool has_finite = false;
+  for (std::size_t at = 0; at < argument.expected.size(); at += size) {
+    const Exact value = number_at(&argument.expected[at], argument.dtype);
+    has_finite = has_finite || std::isfinite(value);
+    if (!std::isnan(value)) continue;
+    return text(
+        "the reference leaves NaN in element {}. If it does not write there, make the tensor \"in_out\" with "
+        "a "
+        "\"fill\". Otherwise check the inputs' shapes and their \"random\" ranges. A NaN that is right needs "
+        "an "
+        "\"expected\" file.",
+        at / size);
+  }
+  return has_finite ? "" : "the reference gives only infinities. Narrow the inputs' \"random\" ranges.";
+}
+
 std::string find_fault(const TuneArgument& argument, std::span<const std::byte> given) {
   if (given.empty() || std::memcmp(given.data(), argument.expected.data(), given.size()) == 0) return {};
   // The usual types get loops of their own, since comparing a large output can take longer than timing it.

@@ -17,8 +17,10 @@ inline constexpr std::string_view job_kind = "custom";
 
 /// An output with no expected values gets those of the reference.
 struct JobArgument : TuneArgument {
-  std::size_t bytes = 0;                 ///< Of a buffer or a variable.
+  std::size_t bytes = 0;                 ///< Of a buffer, a variable, or a scalar of an unsigned type.
   std::optional<RandomValues> random{};  ///< The worker makes `data` from it.
+
+  bool is_compared() const { return role == Role::output || role == Role::in_out; }
 };
 
 /// The parts of a launch that depend on the constants, since functions and formulas do not travel. The maps
@@ -26,7 +28,7 @@ struct JobArgument : TuneArgument {
 struct JobLaunch {
   LaunchGeometry geometry{};
   std::map<std::size_t, TensorMapBox> boxes{};
-  /// For scalars with no `data`. One with no `dtype` either takes its parameter's size.
+  /// For scalars with no `data`. One with no type either takes its parameter's size.
   std::map<std::size_t, Number> numbers{};
 };
 
@@ -52,8 +54,8 @@ struct Job {
 std::string encode(const Job& job);
 Job decode(const std::string& bytes);
 
-/// The kernel that restores in-out arguments between timed runs.
-jit::KernelSpec copy_kernel();
+/// A kernel of check/copy.cu, which restores in-out arguments and variables between timed runs.
+jit::KernelSpec copy_kernel(const char* entry);
 
 std::unique_ptr<tuning::Bench> open_bench(const tuning::WorkerContext& context, const std::string& job);
 

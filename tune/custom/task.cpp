@@ -9,9 +9,12 @@
 namespace kstamp::detail::custom {
 
 tuning::Task task_of(const RuntimeState& runtime, const CustomDescriptor& descriptor, Job job,
-                     const std::function<void(const Constants&, JobLaunch&)>& complete) {
-  Variants variants(runtime, descriptor);
-  tuning::Task task{.key = record_key(descriptor), .kind = std::string(job_kind)};
+                     const std::function<void(const Constants&, JobLaunch&)>& complete,
+                     const std::string& launch) {
+  Variants variants(runtime, descriptor, launch);
+  tuning::Task task{.key = record_key(descriptor, launch), .kind = std::string(job_kind)};
+  // A descriptor is told from others by its sizes alone.
+  if (!launch.empty() && !descriptor.sizes.empty()) task.alias = record_key(descriptor, {});
   if (const auto place = static_cast<std::ptrdiff_t>(variants.winner.value_or(0)); place > 0) {
     std::rotate(variants.all.begin() + 1, variants.all.begin() + place, variants.all.begin() + place + 1);
     task.baselines = 2;
@@ -26,8 +29,7 @@ tuning::Task task_of(const RuntimeState& runtime, const CustomDescriptor& descri
   task.job = encode(job);
   if (const auto& reference = job.reference)
     task.tools.push_back(spec_of(reference->kernel.source, {reference->kernel.entry}, reference->constants));
-  if (std::ranges::count(job.arguments, TuneArgument::Role::in_out, &JobArgument::role) > 0)
-    task.tools.push_back(copy_kernel());
+  for (const char* entry : {"copy_words", "copy_bytes"}) task.tools.push_back(copy_kernel(entry));
   return task;
 }
 

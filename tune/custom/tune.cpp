@@ -1,4 +1,5 @@
-// Tunes a descriptor on the caller's own host data.
+#include "tune/custom/tune.hpp"
+
 #include <algorithm>
 #include <cmath>
 
@@ -33,7 +34,6 @@ std::string tensor_map_fault(const TuneArgument& argument) {
 
 std::string fault_of(const TuneArgument& argument) {
   if (std::string fault = argument.box ? tensor_map_fault(argument) : ""; !fault.empty()) return fault;
-  if (argument.role == Role::scalar && argument.data.empty()) return "is a scalar with no value";
   if (!argument.data.empty() && (argument.role == Role::output || argument.role == Role::scratch))
     return "has data, which only a scalar, an input, an in-out argument or a variable can have";
   if (!is_compared(argument)) return argument.expected.empty() ? "" : "has expected values, but is no output";
@@ -74,22 +74,33 @@ void check_request(const CustomDescriptor& descriptor, const std::vector<TuneArg
 }
 
 }  // namespace
-}  // namespace detail::custom
 
-using namespace detail::custom;
-
-TuneResult tune(const Runtime& runtime, const CustomDescriptor& descriptor,
-                const std::vector<TuneArgument>& arguments, const TuneOptions& options) {
+TuneResult tune_with_numbers(const Runtime& runtime, const CustomDescriptor& descriptor,
+                             const std::vector<TuneArgument>& arguments,
+                             const std::map<std::size_t, Number>& numbers, const TuneOptions& options) {
   check_request(descriptor, arguments, options);
   Job job;
-  for (const TuneArgument& argument : arguments) job.arguments.push_back({argument, buffer_bytes(argument)});
-  const auto add_boxes = [&](const Constants& constants, JobLaunch& launch) {
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].role == Role::scalar && arguments[i].data.empty() && !numbers.contains(i))
+      fail(ErrorKind::invalid_problem, "argument {} of {} is a scalar with no value.", i + 1,
+           descriptor.entry);
+    job.arguments.push_back({arguments[i], buffer_bytes(arguments[i])});
+  }
+  const auto complete = [&](const Constants& constants, JobLaunch& launch) {
+    launch.numbers = numbers;
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       if (arguments[i].box) launch.boxes[i] = arguments[i].box(constants);
     }
   };
-  const tuning::Task task = task_of(detail::Access::state(runtime), descriptor, std::move(job), add_boxes);
-  return tuning::sweep(detail::sweep_context(runtime), {&task, 1}, options).front();
+  const tuning::Task task = task_of(detail::Access::state(runtime), descriptor, std::move(job), complete);
+  return tuning::sweep(sweep_context(runtime), {&task, 1}, options).front();
+}
+
+}  // namespace detail::custom
+
+TuneResult tune(const Runtime& runtime, const CustomDescriptor& descriptor,
+                const std::vector<TuneArgument>& arguments, const TuneOptions& options) {
+  return detail::custom::tune_with_numbers(runtime, descriptor, arguments, {}, options);
 }
 
 }  // namespace kstamp

@@ -22,10 +22,8 @@ double time_calls(jit::Device& device, std::size_t sets, const SetLaunch& call, 
     on_each_set(call, stream);
   });
   if (!restore) return all / static_cast<double>(sets);
-  // Noise can make the difference of two times negative.
-  constexpr double least_microseconds = 0.01;
   const double restoring = device.time_graph([&](Stream stream) { on_each_set(restore, stream); });
-  return std::max((all - restoring) / static_cast<double>(sets), least_microseconds);
+  return std::max((all - restoring) / static_cast<double>(sets), least_timed_microseconds);
 }
 
 }  // namespace kstamp::detail

@@ -10,6 +10,9 @@ namespace kstamp::detail {
 /// How many sets of arguments it takes for no call to find its own in the L2 cache: 1 to 32.
 std::size_t argument_sets(std::size_t set_bytes);
 
+/// Noise can make the difference of two times negative.
+inline constexpr double least_timed_microseconds = 0.01;
+
 /// Launches some work on the arguments of one set.
 using SetLaunch = std::function<void(std::size_t set, Stream stream)>;
 
