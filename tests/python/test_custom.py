@@ -80,8 +80,12 @@ def test_a_scalar_never_arrives_with_other_bits(place, value, words, runtime, xp
 def test_a_sweep_sizes_numbers_for_each_candidate(emulated_tuner):
     source = "static_assert(sizeof(T) > 1);\n__global__ void put(float* out, T value) { *out = value; }"
     space = {"T": ["char", "float", "double"]}
-    tunable = kstamp.Tunable(kstamp.Template.from_string("put.cu", source), "put", space, lambda c: kstamp.Geometry(1, 1))
-    result = emulated_tuner.tune_kernel(tunable, [kstamp.Buffer(expected=numpy.full(1, 0.5, "float32")), 0.5], exhaustive=True)
+    tunable = kstamp.Tunable(
+        kstamp.Template.from_string("put.cu", source), "put", space, lambda c: kstamp.Geometry(1, 1)
+    )
+    result = emulated_tuner.tune_kernel(
+        tunable, [kstamp.Buffer(expected=numpy.full(1, 0.5, "float32")), 0.5], exhaustive=True
+    )
     assert [trial.outcome for trial in result.trials] == ["compile_failed", "timed", "timed"]
 
 

@@ -144,12 +144,6 @@ def test_a_bags_errors_are_pytorchs(name):
         BAD_BAGS[name](kt.embedding_bag, *arguments)
 
 
-@pytest.mark.parametrize("option", [{"max_norm": 1.0}, {"sparse": True}, {"scale_grad_by_freq": True}])
-def test_unsupported_options_are_refused(option):
-    with pytest.raises(NotImplementedError, match=next(iter(option))):
-        kt.embedding_bag(torch.arange(4).to(DEVICE).view(2, 2), uniform(5, 4), **option)
-
-
 @pytest.mark.parametrize("name", ["roi_pool", "roi_align"])
 def test_a_rois_errors_are_torchvisions(name):
     x, rois = uniform(1, 2, 9, 9), uniform(3, 5).abs()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, is_grad_enabled
 
 from kstamp.torch._embedding_bag_ops import BAG, BAG_WITH_ARGMAX
+from kstamp.torch._embedding_rows import BagByRows
 from kstamp.torch._launch import INDICES
 from kstamp.torch._op import (
     CallKey,
@@ -68,6 +69,17 @@ def _run(tensors: Tensors, options: tuple[Any, ...], call_key: CallKey | None = 
 def _check_and_run(call: tuple[Any, ...]) -> Tensor:
     if options := recall((_CALLS, call)):
         return _run(call[:4], options)
+    return _run(*_checked(call), (_CALLS, call) if is_eager() else None)
+
+
+@torch._disable_dynamo  # type: ignore[untyped-decorator]
+def _run_by_rows(tensors: Tensors, options: tuple[Any, ...], sparse: bool, scales: bool) -> Tensor:
+    """Dynamo cannot trace the gradient, whose shape depends on the indices."""
+    return BagByRows.apply(*tensors, options, sparse, scales)
+
+
+def _checked(call: tuple[Any, ...]) -> tuple[Tensors, tuple[Any, ...]]:
+    """The op's tensors and options."""
     table, indices, offsets, weights, mode, include_last_offset, padding_idx = call
     optional = {"offsets": offsets, "per_sample_weights": weights}
     check_tensors(_NAME, {"input": indices, "weight": table}, optional)
@@ -93,8 +105,7 @@ def _check_and_run(call: tuple[Any, ...]) -> Tensor:
         [padding_idx] = integers(_NAME, "padding_idx", padding_idx, 1)
         if not -table.shape[0] <= padding_idx < table.shape[0]:
             raise RuntimeError(f"{_NAME}: padding_idx is {padding_idx}, but weight has {table.shape[0]} rows")
-    options = (mode, bool(include_last_offset), padding_idx)
-    return _run((table, indices, offsets, weights), options, (_CALLS, call) if is_eager() else None)
+    return (table, indices, offsets, weights), (mode, bool(include_last_offset), padding_idx)
 
 
 def embedding_bag(
@@ -111,12 +122,16 @@ def embedding_bag(
     padding_idx: int | None = None,
 ) -> Tensor:
     """As `torch.nn.functional.embedding_bag`. `norm_type` has a meaning only with `max_norm`."""
-    if max_norm is not None or scale_grad_by_freq or sparse:
-        raise NotImplementedError(
-            f"{_NAME}: max_norm, scale_grad_by_freq and sparse are not supported. Use PyTorch's own for them."
-        )
     if isinstance(input, Tensor) and input.dim() == 2:
         input, offsets, per_sample_weights, include_last_offset = _flatten(input, offsets, per_sample_weights)
     call = (weight, input, offsets, per_sample_weights, mode, include_last_offset, padding_idx)
+    if max_norm is not None or scale_grad_by_freq or sparse:
+        if mode == "max" and (scale_grad_by_freq or sparse):
+            raise ValueError(f'{_NAME}: mode="max" takes neither sparse nor scale_grad_by_freq')
+        tensors, options = _checked(call)
+        if max_norm is not None:
+            torch.embedding_renorm_(weight.detach(), tensors[1], max_norm, norm_type)
+        if (scale_grad_by_freq or sparse) and needs_gradient([weight]):
+            return _run_by_rows(tensors, options, sparse, scale_grad_by_freq)
     output = _known_call(is_grad_enabled(), *call) if is_eager() else None
     return _check_and_run(call) if output is None else output

@@ -60,10 +60,10 @@ def _backward(ctx: Any, gradient: Tensor) -> Tensors:
         _, argmax = BAG_WITH_ARGMAX.call((table, *bags), options)
     gradient = gradient.contiguous()
     return (
-        _FOR_TABLE.call((gradient, *bags, argmax), (ctx.rows, *options)) if needed[0] else None,
+        FOR_TABLE.call((gradient, *bags, argmax), (ctx.rows, *options)) if needed[0] else None,
         None,
         None,
-        _FOR_WEIGHTS.call((gradient, *bags, table), options) if needed[3] else None,
+        FOR_WEIGHTS.call((gradient, *bags, table), options) if needed[3] else None,
     )
 
 
@@ -87,7 +87,7 @@ def _describe_for_table(grad_output: Tensor, *rest: Any) -> Job:
     return Job(_row("embedding_bag_backward", grad_output, rows, rest[:3], options), deterministic)
 
 
-_FOR_TABLE = Op(
+FOR_TABLE = Op(
     "embedding_bag_backward",
     f"(Tensor grad_output, {_BAGS}, Tensor? argmax, SymInt rows, {_OPTIONS}) -> Tensor",
     {"grad_output": True} | _BUCKETED | {"argmax": True},
@@ -103,7 +103,7 @@ def _describe_for_weights(grad_output: Tensor, *rest: Any) -> Job:
     return Job(row | {"grad_table": False, "grad_per_sample_weights": True}, deterministic)
 
 
-_FOR_WEIGHTS = Op(
+FOR_WEIGHTS = Op(
     "embedding_bag_backward_weights",
     f"(Tensor grad_output, {_BAGS}, Tensor table, {_OPTIONS}) -> Tensor",
     {"grad_output": True} | _BUCKETED | {"table": False},
