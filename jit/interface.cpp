@@ -43,17 +43,30 @@ Parameter read_parameter(std::string_view declaration) {
   fail(ErrorKind::compile_failed, "kstamp cannot tell the size of the kernel parameter {:?}", declaration);
 }
 
-/// PTX calls every integer unsigned, but the kernel's name lists its parameters' types.
-void learn_signs(Interface& interface) {
+/// `type` is as the demangler spells it.
+void learn_type(Parameter& parameter, std::string_view type) {
+  constexpr std::pair<std::string_view, DType> pointees[] = {
+      {"__half", DType::f16},   {"__nv_bfloat16", DType::bf16},
+      {"float", DType::f32},    {"double", DType::f64},
+      {"int", DType::i32},      {"long", DType::i64},
+      {"long long", DType::i64}};
+  if (type.starts_with(' ')) type.remove_prefix(1);
+  parameter.is_unsigned = type.starts_with("unsigned ");
+  for (const auto& [name, dtype] : pointees) {
+    if (type.starts_with(name) && (type.substr(name.size()) == "*" || type.substr(name.size()) == " const*"))
+      parameter.points_at = dtype;
+  }
+}
+
+/// PTX calls every integer and pointer unsigned, but the kernel's name lists its parameters' types.
+void learn_types(Interface& interface) {
   const std::string name = demangled(interface.symbol);
   std::size_t place = interface.parameters.size();
   int depth = 0;
   for (std::size_t at = name.size(), end = at - 1; at-- > 0 && place > 0 && name.ends_with(')');) {
     depth += (name[at] == ')' || name[at] == '>') - (name[at] == '(' || name[at] == '<');
     if (depth != 0 && (depth != 1 || name[at] != ',')) continue;
-    const std::string_view type = std::string_view(name).substr(at + 1, end - at - 1);
-    interface.parameters[--place].is_unsigned =
-        type.starts_with("unsigned ") || type.starts_with(" unsigned ");
+    learn_type(interface.parameters[--place], std::string_view(name).substr(at + 1, end - at - 1));
     end = at;
     if (depth == 0) return;
   }
@@ -97,7 +110,7 @@ Interface Interface::from_notes(std::string_view notes) {
   };
   for (const std::string_view word : split(after(notes, " parameters=", " "), ','))
     interface.parameters.push_back({static_cast<Parameter::Kind>(word[0]), first_number_in(word)});
-  learn_signs(interface);
+  learn_types(interface);
   return interface;
 }
 

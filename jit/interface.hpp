@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "kstamp/tensor.hpp"
 
 namespace kstamp::jit {
 
@@ -14,7 +17,9 @@ struct Parameter {
 
   Kind kind = Kind::bytes;
   std::size_t bytes = 0;
-  bool is_unsigned = false;  ///< Known only from a mangled name, so never for an `extern "C"` kernel.
+  // These are known only from a mangled name, so never for an `extern "C"` kernel.
+  bool is_unsigned = false;
+  std::optional<DType> points_at{};
 };
 
 /// As C++ spells it; the symbol itself where that is not mangled.

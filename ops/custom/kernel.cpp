@@ -131,6 +131,9 @@ void KernelState::check(const LaunchGeometry& geometry, std::span<const KernelAr
            "kstamp.Address(tensor).",
            i + 1, spec.entry, to_string(tensor->shape), to_string(tensor->strides));
     }
+    // One with no shape is a bare address, whose type was never set.
+    if (const Tensor* tensor = arguments[i].tensor; tensor != nullptr && !tensor->shape.empty())
+      check_elements(i, tensor->dtype);
     if (fits(arguments[i], parameters[i])) continue;
     fail(ErrorKind::invalid_problem,
          "argument {} of {} must be {}, but is {}. Give it the parameter's own type.", i + 1, spec.entry,
@@ -140,6 +143,14 @@ void KernelState::check(const LaunchGeometry& geometry, std::span<const KernelAr
   }
   if (const std::string rejection = limits.rejection(geometry); !rejection.empty())
     fail(ErrorKind::invalid_problem, "cannot launch {}: {}.", spec.entry, rejection);
+}
+
+void KernelState::check_elements(std::size_t place, DType given) const {
+  const std::span<const jit::Parameter> parameters = binary->interface.parameters;
+  const DType wanted = place < parameters.size() ? parameters[place].points_at.value_or(given) : given;
+  if (wanted == given || is_integer(wanted) != is_integer(given)) return;
+  fail(ErrorKind::invalid_problem, "argument {} of {} holds {}, but its parameter points at {}. Convert it.",
+       place + 1, spec.entry, to_string(given), to_string(wanted));
 }
 
 void KernelState::launch(Stream stream, const LaunchGeometry& geometry,

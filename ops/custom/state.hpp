@@ -51,6 +51,8 @@ struct KernelState {
   /// Throws `invalid_problem` for what `launch` would refuse.
   void check(const LaunchGeometry& geometry, std::span<const KernelArgument> arguments) const;
   void launch(Stream stream, const LaunchGeometry& geometry, std::span<const KernelArgument> arguments) const;
+  /// Throws where the parameter at `place` points at floats of another type, or at integers of another size.
+  void check_elements(std::size_t place, DType given) const;
   /// Null where there is none.
   const jit::Variable* find_variable(const std::string& name) const;
   void set_variable(Stream stream, const std::string& name, std::span<const std::byte> values) const;

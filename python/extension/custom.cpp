@@ -160,19 +160,21 @@ void launch(const KernelOnGpu& self, const FlatGeometry& geometry, const nb::tup
   LaunchTensors reader(objects, stream, self.gpu);
   std::vector<TuneArgument> values;
   std::vector<View> views(objects.size());
+  const jit::Interface& signature = detail::custom::Access::state(self.kernel).binary->interface;
   for (std::size_t i = 0; i < objects.size(); ++i) {
     std::optional<TuneArgument> scalar;
     if (!boxes.contains(i)) {
       const std::optional<Number> number = read_number(objects[i]);
-      scalar = number ? detail::custom::number_for(
-                            *number, detail::custom::Access::state(self.kernel).binary->interface, i)
-                      : read_scalar(objects[i], i);
+      scalar = number ? detail::custom::number_for(*number, signature, i) : read_scalar(objects[i], i);
     }
     if (scalar) {
       values.push_back(std::move(*scalar));
       continue;
     }
     views[i] = reader.read(objects[i], text("argument {}", i + 1));
+    // A type that kstamp does not know, such as bytes or complex numbers, may stand for any.
+    if (!views[i].has_dtype && i < signature.parameters.size())
+      views[i].tensor.dtype = signature.parameters[i].points_at.value_or(DType::f32);
     values.push_back(TuneArgument::scalar(reinterpret_cast<std::uintptr_t>(views[i].tensor.data)));
   }
   std::vector<KernelArgument> arguments;

@@ -141,6 +141,8 @@ KERNEL_TEST("run holds a custom row to files or to another kernel, and outlives 
       {with_scalars(R"("shape": 3}, 2.0, "n * 1000000000")"), "does not fit the 4 bytes"},
       {with_scalars(R"("shape": 3}, 2.0, {"dtype": "u8", "value": 3})"), "an integer of 1 bytes"},
       {with_scalars(R"("shape": 3}, {"dtype": "f32", "value": 2}, {"dtype": "u32", "value": 3})"), ""},
+      {AxpyRows::row(R"({"reference": {}, "arguments": [{"dtype": "f64", "shape": 3, "role": "in_out"}]})"),
+       "holds f64"},
       {AxpyRows::row("{}"), "needs an \"expected\" file"},
       {AxpyRows::row(R"({"reference": {}, "sizes": {"n": 9000000000}, "grid": 1})"), "limit of 16 GiB"}};
   std::string all;

@@ -1,5 +1,6 @@
 """A user's own templates."""
 
+import functools
 import struct
 
 import pytest
@@ -75,6 +76,22 @@ def test_a_scalar_never_arrives_with_other_bits(place, value, words, runtime, xp
     scalars[place] = value
     with pytest.raises(kstamp.Error, match=f"argument {place + 2}.*{words}"):
         kernel.launch(kstamp.Geometry(1, 1), out, *scalars)
+
+
+def test_a_tensor_of_another_width_is_refused(runtime, xp):
+    source = (
+        "__global__ void take(double* __restrict__ out, const int* __restrict__ places) { *out = *places; }"
+    )
+    launch = functools.partial(
+        runtime.compile(kstamp.Template.from_string("take.cu", source), "take").launch, kstamp.Geometry(1, 1)
+    )
+    out = xp.zeros(1)
+    with pytest.raises(kstamp.Error, match="argument 1 of take holds f32, but its parameter points at f64"):
+        launch(xp.zeros(2, "float32"), xp.ones(1, "int32"))
+    with pytest.raises(kstamp.Error, match="argument 2 of take holds i64, but its parameter points at i32"):
+        launch(out, xp.ones(1, "int64"))
+    launch(out.view("uint8"), kstamp.Address(xp.full(1, 7, "int64")))
+    assert out.tolist() == [7]
 
 
 def test_a_sweep_sizes_numbers_for_each_candidate(emulated_tuner):

@@ -164,6 +164,7 @@ class CustomBench final : public tuning::Bench {
         }
         for (auto& call : calls_) call.push_back({scalar->data.data(), scalar->data.size(), scalar->kind});
       } else {
+        if (given.dtype) kernel.check_elements(i, *given.dtype);
         const auto box = launch.boxes.find(i);
         pass_buffer(i, box == launch.boxes.end() || (is_reference && bytes == sizeof(void*)) ? nullptr
                                                                                              : &box->second);
