@@ -1,4 +1,4 @@
-"""Tunes one row of bench/race with Kernel Tuner, for tuner_race.py. Prints each trial's time of day and values."""
+"""Tunes one row of bench/race with Kernel Tuner, and prints each trial's time of day and values."""
 
 import json
 import random
@@ -17,14 +17,14 @@ def evaluate(code: str, names: Mapping[str, int]) -> int:
     return int(eval(code, {"__builtins__": {}}, dict(names)))
 
 
-def argument_of(given: Any, sizes: Mapping[str, int]) -> Any:
+def argument_of(given: str | Mapping[str, Any], sizes: Mapping[str, int]) -> object:
     if isinstance(given, str):
         return numpy.int32(evaluate(given, sizes))
     shape = [evaluate(extent, sizes) for extent in given["shape"]]
     return numpy.random.uniform(-1, 1, shape).astype(numpy.float32)
 
 
-def tune(row: Mapping[str, Any], strategy: str, seconds: float, **more: Any) -> list[Any]:
+def tune(row: Mapping[str, Any], strategy: str, seconds: float, **more: object) -> list[Any]:
     """It checks no output, which only saves it time."""
     sizes = row["sizes"]
     results, _ = kernel_tuner.tune_kernel(

@@ -100,7 +100,7 @@ class Evaluator {
 
   std::string word() {
     skip_spaces();
-    const std::string taken(rest_.begin(), std::ranges::find_if_not(rest_, is_word_letter));
+    std::string taken(rest_.begin(), std::ranges::find_if_not(rest_, is_word_letter));
     rest_.remove_prefix(taken.size());
     return taken;
   }

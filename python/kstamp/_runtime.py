@@ -163,7 +163,7 @@ class Runtime:
     def select(self, tunable: Tunable | Row | Network, **options: Any) -> Kernel | NetworkPlan:
         """For a network, chooses and compiles the kernels of all its launches, in parallel.
 
-        For a `Tunable` or a `custom` row, it is `compile` with the constants that won in tuning. It never tunes.
+        For a `Tunable` or a `custom` row, it is `compile` with the recorded constants. It never tunes.
         """
         if isinstance(tunable, Network):
             return select_network(self._runtime, tunable, **options)

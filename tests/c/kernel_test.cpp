@@ -99,7 +99,7 @@ TEST_CASE("C: several entries come from one compile, and any kernel gives its co
   char* code = nullptr;
   std::size_t size = 0;
   const auto taken = [&] {
-    const std::string bytes(code, size);
+    std::string bytes(code, size);
     kstamp_message_free(code);
     return bytes;
   };
