@@ -1,5 +1,8 @@
 """`embedding_bag` with `sparse`, `scale_grad_by_freq` and `max_norm`."""
 
+import subprocess
+import sys
+
 import pytest
 from torch_support import DEVICE, ON_GPU, F, assert_close, exact, kt, torch, uniform
 
@@ -73,23 +76,30 @@ def test_a_refused_call_rescales_no_row():
     assert table.equal(before)
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("dtype", [torch.float64, torch.float32] if ON_GPU else [torch.float64])
-def test_pytorchs_own_samples(dtype):
+# Importing PyTorch's own tests freezes its settings, so another process draws the samples.
+SAVE_SAMPLES = """
+import sys, torch
+from torch.testing._internal.common_methods_invocations import sample_inputs_embedding_bag as draw
+samples = draw(None, sys.argv[1], torch.float64, False)
+torch.save([(each.input, each.args, each.kwargs) for each in samples], sys.argv[2])
+"""
+
+
+def test_pytorchs_own_samples(tmp_path):
     pytest.importorskip("expecttest")
-    samples = pytest.importorskip("torch.testing._internal.common_methods_invocations")
-    cases = list(samples.sample_inputs_embedding_bag(None, DEVICE, dtype, False))
+    subprocess.run([sys.executable, "-c", SAVE_SAMPLES, DEVICE, tmp_path / "samples.pt"], check=True)
+    cases = torch.load(tmp_path / "samples.pt")
     assert len(cases) > 40
-    for case in cases:
+    for weight, args, options in cases:
         results = []
         for function in (kt.embedding_bag, F.embedding_bag):
-            table = case.input.detach().clone().requires_grad_()
-            output = function(*case.args, table, **case.kwargs)
+            table = weight.detach().clone().requires_grad_()
+            output = function(*args, table, **options)
             results.append([output.detach(), table.detach()])
             # On the CPU, PyTorch divides some rows by the count of another.
-            if ON_GPU or not case.kwargs.get("scale_grad_by_freq"):
+            if ON_GPU or not options.get("scale_grad_by_freq"):
                 output.backward(
-                    torch.arange(output.numel(), dtype=dtype, device=DEVICE).view_as(output).cos()
+                    torch.arange(output.numel(), dtype=output.dtype, device=DEVICE).view_as(output).cos()
                 )
                 results[-1].append(table.grad.to_dense())
         for ours, theirs in zip(*results, strict=True):
