@@ -90,7 +90,7 @@ class ReferenceRunner {
     jit::Device& device = staging_.device();
     references_[index].run(device, call, nullptr);
     detail::launch_loop(device.target(), store_, result.count, nullptr, result, expected_.get(), noise);
-    device.download(nullptr, nullptr, 0);
+    device.wait();
     for (const View& used : step.views) {
       if (!program_.buffers[used.buffer].argument && program_.lifetimes[used.buffer].last == index)
         memory_[used.buffer] = {};

@@ -57,7 +57,7 @@ void Staging::upload(const Tensor& to, const HostTensor& from) const {
   const jit::Memory dense = device_.allocate(from.data.size());
   device_.upload(dense.get(), from.data.data(), from.data.size());
   convert(to, {dense.get(), from.dtype, from.shape, detail::dense_strides(from.shape)});
-  device_.download(nullptr, nullptr, 0);  // Waits, before the copy is freed.
+  device_.wait();  // Waits, before the copy is freed.
 }
 
 HostTensor Staging::download(const Tensor& from, DType dtype) const {

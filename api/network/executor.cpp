@@ -32,7 +32,7 @@ void Executor::prepare(Stream stream, std::byte* prepared, std::byte* temporary,
                        std::span<const Tensor> tensors) {
   NetworkLauncher launcher{compiled_, compiled_.program.batching.batch, tensors, prepared, temporary};
   for (std::size_t step = 0; step < plans_.size(); ++step) plans_[step] = launcher.prepare(step, stream);
-  attach_device(compiled_.runtime).download(nullptr, nullptr, 0);
+  attach_device(compiled_.runtime).wait();
   prepared_ = prepared;
 }
 

@@ -80,13 +80,13 @@ NetworkPlan NetworkPlan::prepare(Workspace memory, const Weights& replacements) 
                                    .prepared = prepared,
                                    .scratch = temporary.get()};
 
-  device.download(nullptr, nullptr, 0);  // A run on any stream may still be reading the memory.
+  device.wait();  // A run on any stream may still be reading the memory.
   std::vector<Plan> plans = compiled.plans;
   for (std::size_t step = 0; step < plans.size(); ++step) {
     detail::upload_weights(device, launcher, step, replacements);
     plans[step] = launcher.prepare(step, nullptr);
   }
-  device.download(nullptr, nullptr, 0);
+  device.wait();
   return detail::NetworkPlanAccess::plan({state_->compiled, std::move(plans), prepared});
 }
 

@@ -306,7 +306,7 @@ GPU_TEST("each kernel of a chain waits for the one before it") {
       std::vector<std::uint16_t> bits(8 * 28 * 28 * 64);
       for (int links = 0; links < 6; ++links) {
         plan.run(nullptr, {}, arguments);
-        if (waits_between) tools.device().download(nullptr, nullptr, 0);
+        if (waits_between) tools.device().wait();
         std::swap(arguments.input, arguments.output);
       }
       tools.device().download(bits.data(), arguments.input.data, 2 * bits.size());

@@ -314,7 +314,7 @@ GPU_TEST("very hot rows take little longer than uniform indices") {
         plan.run(nullptr, {const_cast<void*>(workspace.tensor.data), plan.workspace_size()},
                  detail::tensors_of(buffers));
       }
-      tools.device().download(nullptr, nullptr, 0);
+      tools.device().wait();
       least = std::min(least, std::chrono::steady_clock::now() - start);
     }
     return std::chrono::duration<double>(least).count();

@@ -73,7 +73,7 @@ void TensorTools::fill(const Tensor& tensor, const Sample& sample, std::uint64_t
   device_.upload(values.get(), sample.values.data(), bytes);
   rule.values = reinterpret_cast<const double*>(values.get());
   launch_loop(runtime_.target, fill_, view.count, nullptr, view, rule);
-  device_.download(nullptr, nullptr, 0);  // Waits, before the values are freed.
+  device_.wait();  // Waits, before the values are freed.
 }
 
 std::vector<Buffer> TensorTools::make_arguments(const Op& op, const Sizes& sizes, const TrialOptions& options,

@@ -100,7 +100,7 @@ void Checker::await_reference(const Plan& plan) {
   tools_.device().attach();
   if (reference_math_ == plan.precision_guarantee().math) return;
   run_reference(plan.precision_guarantee());
-  tools_.device().download(nullptr, nullptr, 0);
+  tools_.device().wait();
 }
 
 CheckResult Checker::check(const Plan& plan) {

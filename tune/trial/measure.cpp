@@ -25,7 +25,7 @@ double Stopwatch::time_sets(const Plan& plan, std::size_t count) const {
   trials.reserve(count);
   for (std::size_t set = 0; set < count; ++set) trials.push_back(tools_.plan_for(plan, sets_[set]));
   // Weights are prepared on the default stream, which the graph's own does not wait for.
-  if (trials[0].prepared.memory) tools_.device().download(nullptr, nullptr, 0);
+  if (trials[0].prepared.memory) tools_.device().wait();
   return time_calls(tools_.device(), count, [&](std::size_t set, Stream stream) {
     trials[set].plan.run(stream, {workspace.get(), plan.workspace_size()}, tensors_of(sets_[set]));
   });
