@@ -17,10 +17,6 @@ namespace {
 /// Of all of a row's tensors. The worker holds them on the host too.
 constexpr double most_tensor_bytes = 0x1p34;
 
-bool is_output(const RowArgument& argument) {
-  return argument.role == TuneArgument::Role::output || argument.role == TuneArgument::Role::in_out;
-}
-
 /// In the argument's type. Sets `shape`, or holds the file to it.
 std::vector<std::byte> read_elements(const RowArgument& argument, const std::string& path,
                                      std::optional<Dims>& shape) {
@@ -85,13 +81,13 @@ JobArgument tensor_argument(const RowArgument& given, const TuneValues& names, s
 }
 
 void check_outputs_are_known(const RowState& row) {
-  if (std::ranges::none_of(row.arguments, is_output)) {
+  if (std::ranges::none_of(row.arguments, is_compared)) {
     reject_field(
         "arguments",
         R"(has nothing to compare, so a wrong kernel could pass. Give a tensor the "role" "output" or "in_out".)");
   }
   for (const RowArgument& argument : row.arguments) {
-    if (is_output(argument) && argument.expected.empty() && !row.reference)
+    if (is_compared(argument) && argument.expected.empty() && !row.reference)
       reject_field(argument.label, R"(needs an "expected" file, or the row a "reference" kernel.)");
   }
 }
@@ -117,7 +113,7 @@ tuning::Task row_task(const RuntimeState& runtime, const RowState& row, Outputs 
                                 : tensor_argument(given, fixed, seed, bytes_left));
   }
 
-  const auto has_results = [](const JobArgument& each) { return each.is_compared() && each.bytes > 0; };
+  const auto has_results = [](const JobArgument& each) { return is_compared(each) && each.bytes > 0; };
   if (outputs == Outputs::checked && std::ranges::none_of(job.arguments, has_results))
     reject_field("arguments", "has only empty outputs, so a wrong kernel could pass.");
 

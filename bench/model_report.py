@@ -10,7 +10,7 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from report import LEFT, LINE, TOP, TUNED, UNTUNED, WIDTH, table
+from report import LEFT, LINE, TOP, TUNED, UNTUNED, WIDTH, grid_line, svg, table
 
 Sides = Mapping[str, Mapping[str, Any]]
 Runs = Mapping[tuple[str, int], Sides]
@@ -64,9 +64,7 @@ def chart(runs: Runs) -> str:
     parts = ['<text x="10" y="20">torch.compile\'s time ÷ kstamp\'s</text>']
     for mark in range(most + 1):
         x = LEFT + WIDTH * mark / most
-        parts.append(
-            f'<path d="M{x:.1f} {TOP - 14}V{bottom - 10}" stroke="{"#222" if mark == 1 else "#ddd"}"/>'
-        )
+        parts.append(grid_line(f"{x:.1f}", bottom, is_parity=mark == 1))
         parts.append(f'<text x="{x:.1f}" y="{bottom + 6}" text-anchor="middle">{mark}</text>')
     for number, ((network, batch), sides) in enumerate(runs.items()):
         y, width, colour = TOP + LINE * number, WIDTH * ratio(sides) / most, UNTUNED if batch == 1 else TUNED
@@ -75,9 +73,7 @@ def chart(runs: Runs) -> str:
             f'<rect x="{LEFT}" y="{y - 8}" width="{width:.1f}" height="16" fill="{colour}" opacity=".8"/>'
         )
         parts.append(f'<text x="{LEFT + width + 6:.1f}" y="{y + 4}">{ratio(sides):.2f}</text>')
-    size = f'width="{LEFT + WIDTH + 60}" height="{bottom + 20}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
-    return "\n".join([head, f'<rect {size} fill="#fff"/>', *parts, "</svg>\n"])
+    return svg(parts, bottom)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

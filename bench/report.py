@@ -89,6 +89,17 @@ def row_table(rows: Sequence[Row]) -> str:
     return table(["row", "tuned", "untuned", "peer", "eager", "floor", "peer ÷ tuned", "strategy"], lines)
 
 
+def grid_line(x: str, bottom: int, is_parity: bool) -> str:
+    """The line at a ratio of 1 is darker."""
+    return f'<path d="M{x} {TOP - 14}V{bottom - 10}" stroke="{"#222" if is_parity else "#ddd"}"/>'
+
+
+def svg(parts: Sequence[str], bottom: int) -> str:
+    size = f'width="{LEFT + WIDTH + 60}" height="{bottom + 20}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    return "\n".join([head, f'<rect {size} fill="#fff"/>', *parts, "</svg>\n"])
+
+
 def chart(suites: Suites) -> str:
     """A line for each suite on a logarithmic axis, with a dot for each row and a mark for each mean."""
     every = [ratio for rows in suites.values() for ratio in tuned(rows) + untuned(rows)]
@@ -109,7 +120,7 @@ def chart(suites: Suites) -> str:
     ]
     for power in range(low, high + 1):
         x = x_of(2.0**power)
-        parts.append(f'<path d="M{x} {TOP - 14}V{bottom - 10}" stroke="{"#222" if power == 0 else "#ddd"}"/>')
+        parts.append(grid_line(x, bottom, is_parity=power == 0))
         parts.append(label(x, bottom + 6, f"{2.0**power:g}", "middle"))
     for number, (name, rows) in enumerate(suites.items()):
         y = TOP + LINE * number
@@ -119,9 +130,7 @@ def chart(suites: Suites) -> str:
             if values:
                 x = x_of(statistics.geometric_mean(values))
                 parts.append(f'<path d="M{x} {y - 9}v18" stroke="{colour}" stroke-width="3"/>')
-    size = f'width="{LEFT + WIDTH + 60}" height="{bottom + 20}"'
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
-    return "\n".join([head, f'<rect {size} fill="#fff"/>', *parts, "</svg>\n"])
+    return svg(parts, bottom)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

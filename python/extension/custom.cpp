@@ -9,7 +9,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <deque>
 
 #include "base/text.hpp"
 #include "ops/custom/numbers.hpp"
@@ -55,12 +54,6 @@ FlatGeometry flatten(const LaunchGeometry& geometry) {
   const auto& [grid, block, shared_bytes, cluster, cooperative, dependent] = geometry;
   return {grid.x,    grid.y,    grid.z,    block.x,      block.y,     block.z,
           cluster.x, cluster.y, cluster.z, shared_bytes, cooperative, dependent};
-}
-
-Dims to_dims(const std::vector<std::int64_t>& extents) {
-  Dims dims;
-  for (const std::int64_t extent : extents) dims.push_back(extent);
-  return dims;
 }
 
 TensorMapBox to_box(const FlatBox& box) { return {to_dims(box.first), box.second}; }
@@ -186,7 +179,8 @@ void launch(const KernelOnGpu& self, const FlatGeometry& geometry, const nb::tup
 
   const nb::gil_scoped_release released;
   const GpuScope scope(self.gpu);
-  std::deque<TensorMap> maps;
+  std::vector<TensorMap> maps;
+  maps.reserve(boxes.size());  // The arguments point into it.
   for (const auto& [place, box] : boxes) {
     if (!views.at(place).has_dtype)
       fail(ErrorKind::unsupported, "argument {} has a type that kstamp makes no tensor map of", place + 1);

@@ -202,7 +202,7 @@ class CustomBench final : public tuning::Bench {
     bool has_results = false;
     for (std::size_t i = 0; i < job_.arguments.size(); ++i) {
       JobArgument& argument = job_.arguments[i];
-      if (!argument.is_compared() || argument.bytes == 0) continue;
+      if (!is_compared(argument) || argument.bytes == 0) continue;
       if (argument.expected.empty()) {
         argument.expected.resize(argument.bytes);
         device_.download(argument.expected.data(), sets_[0][i].data, argument.bytes);

@@ -38,13 +38,6 @@ std::string find_fault_with(const TuneArgument& argument, std::span<const std::b
   return mismatch.wrong == 0 ? "" : mismatch.message();
 }
 
-template <class T>
-T element_at(const std::byte* bytes) {
-  T value;
-  std::memcpy(&value, bytes, sizeof value);
-  return value;
-}
-
 }  // namespace
 
 std::vector<std::byte> poison_for(const TuneArgument& argument) {
@@ -84,12 +77,10 @@ std::string find_fault(const TuneArgument& argument, std::span<const std::byte> 
   if (given.empty() || std::memcmp(given.data(), argument.expected.data(), given.size()) == 0) return {};
   // The usual types get loops of their own, since comparing a large output can take longer than timing it.
   if (argument.dtype == DType::f32)
-    return find_fault_with(argument, given,
-                           [](const std::byte* at) -> double { return element_at<float>(at); });
+    return find_fault_with(argument, given, [](const std::byte* at) -> double { return load_as<float>(at); });
   if (argument.dtype == DType::f16) {
-    return find_fault_with(argument, given, [](const std::byte* at) -> double {
-      return from_f16(element_at<std::uint16_t>(at));
-    });
+    return find_fault_with(
+        argument, given, [](const std::byte* at) -> double { return from_f16(load_as<std::uint16_t>(at)); });
   }
   return find_fault_with(argument, given, [&](const std::byte* at) { return number_at(at, argument.dtype); });
 }

@@ -11,13 +11,6 @@ namespace kstamp::detail::custom {
 namespace {
 
 template <class T>
-T load_as(const std::byte* bytes) {
-  T value;
-  std::memcpy(&value, bytes, sizeof value);
-  return value;
-}
-
-template <class T>
 void store_as(T value, std::byte* bytes) {
   std::memcpy(bytes, &value, sizeof value);
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <vector>
 
@@ -19,6 +20,13 @@ using Exact = long double;
 inline std::size_t element_bytes(Element element) { return element ? size_of(*element) : 1; }
 inline bool is_float(Element element) { return element && !is_integer(*element); }
 inline std::string_view name_of(Element element) { return element ? to_string(*element) : "u8"; }
+
+template <class T>
+T load_as(const std::byte* bytes) {
+  T value;
+  std::memcpy(&value, bytes, sizeof value);
+  return value;
+}
 
 float from_f16(std::uint16_t bits);
 Exact number_at(const std::byte* bytes, Element element);

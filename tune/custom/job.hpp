@@ -15,12 +15,15 @@ namespace kstamp::detail::custom {
 
 inline constexpr std::string_view job_kind = "custom";
 
+/// Of a `TuneArgument` or a `RowArgument`.
+inline constexpr auto is_compared = [](const auto& argument) {
+  return argument.role == TuneArgument::Role::output || argument.role == TuneArgument::Role::in_out;
+};
+
 /// An output with no expected values gets those of the reference.
 struct JobArgument : TuneArgument {
   std::size_t bytes = 0;                 ///< Of a buffer, a variable, or a scalar of an unsigned type.
   std::optional<RandomValues> random{};  ///< The worker makes `data` from it.
-
-  bool is_compared() const { return role == Role::output || role == Role::in_out; }
 };
 
 /// The parts of a launch that depend on the constants, since functions and formulas do not travel. The maps

@@ -13,10 +13,6 @@ namespace {
 
 using Role = TuneArgument::Role;
 
-bool is_compared(const TuneArgument& argument) {
-  return argument.role == Role::output || argument.role == Role::in_out;
-}
-
 std::size_t buffer_bytes(const TuneArgument& argument) {
   if (argument.role == Role::scratch) return argument.scratch_bytes;
   return argument.role == Role::output ? argument.expected.size() : argument.data.size();
