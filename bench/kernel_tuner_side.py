@@ -3,13 +3,18 @@
 import json
 import random
 import sys
-from collections.abc import Mapping
-from datetime import datetime
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+# It would import PyTorch where that is installed, which takes seconds that are not its own.
+sys.modules["torch"] = None  # type: ignore[assignment]
+
 import kernel_tuner
 import numpy
+
+del sys.modules["torch"]
 
 
 def evaluate(code: str, names: Mapping[str, int]) -> int:
@@ -24,10 +29,18 @@ def argument_of(given: str | Mapping[str, Any], sizes: Mapping[str, int]) -> obj
     return numpy.random.uniform(-1, 1, shape).astype(numpy.float32)
 
 
-def tune(row: Mapping[str, Any], strategy: str, seconds: float, **more: object) -> list[Any]:
-    """It checks no output, which only saves it time."""
+def tune(row: Mapping[str, Any], strategy: str, near: Sequence[Mapping[str, int]]) -> None:
+    """Until it has tried one of `near`. It checks no output, which only saves it time."""
+
+    def note(trial: Mapping[str, Any]) -> int:
+        values = {name: int(trial[name]) for name in row["defines"]}
+        print(json.dumps([time.time(), values]), flush=True)
+        if values in near:
+            raise SystemExit(0)
+        return 0
+
     sizes = row["sizes"]
-    results, _ = kernel_tuner.tune_kernel(
+    kernel_tuner.tune_kernel(
         row["entry"],
         Path(row["template"]).read_text(),
         (sizes["n"], sizes["m"]),
@@ -40,25 +53,17 @@ def tune(row: Mapping[str, Any], strategy: str, seconds: float, **more: object) 
         lang="CUPY",
         compiler_options=["--std=c++17"],
         strategy=strategy,
-        strategy_options={"time_limit": seconds, "max_fevals": 10_000},
+        strategy_options={"max_fevals": 10_000},
+        metrics={"noted": note},
         quiet=True,
-        **more,
     )
-    return [
-        (
-            datetime.fromisoformat(result["timestamp"]).timestamp(),
-            {name: int(result[name]) for name in row["defines"]},
-        )
-        for result in results
-        if "timestamp" in result
-    ]
 
 
 def main() -> None:
     request = json.loads(sys.argv[1])
     random.seed(request["seed"])
     numpy.random.seed(request["seed"])
-    print(json.dumps(tune(request["row"], request["strategy"], request["seconds"])))
+    tune(request["row"], request["strategy"], request["near"])
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def shuffled(row: Row, seed: int) -> Row:
 
 
 def seconds_to_reach(trials: Iterable[tuple[float, Config]], gaps: Mapping[Config, float]) -> float:
-    """When a peer first tried a configuration near the best. It need not know that it has."""
+    """When a tuner first tried a configuration near the best. It need not know that it has."""
     return min((at for at, config in trials if gaps.get(config, math.inf) <= MOST_GAP), default=math.inf)
 
 
@@ -55,6 +55,8 @@ class Race:
     kstamp: str
     out: Path
     seeds: int
+    seconds: float | None
+    """After which a peer gives up."""
 
     def tune(self, row: Row, label: str, *options: str) -> tuple[Row, float]:
         with tempfile.TemporaryDirectory() as folder:
@@ -65,35 +67,45 @@ class Race:
             sys.exit(f"{row['entry']}: {result['error']}")
         return result, seconds
 
-    def peer(self, row: Row, strategy: str, seed: int, limit: float) -> list[tuple[float, Config]]:
+    def search(self, row: Row, label: str, gaps: Mapping[Config, float]) -> tuple[float, float, float]:
+        """The seconds to come near the best and to end, and the winner's time over the best."""
+        start = time.time()
+        result, seconds = self.tune(row, label)
+        trials = [(trial["ended_at"] - start, config_of(trial["tile"])) for trial in result["trials"]]
+        return seconds_to_reach(trials, gaps), seconds, gaps.get(config_of(result["tile"]), math.inf)
+
+    def peer(self, row: Row, strategy: str, seed: int, limit: float, near: Sequence[Config]) -> list[tuple[float, Config]]:
         """In a process of its own, with no compile cache of CuPy's or the driver's."""
         script = Path(__file__).with_name("kernel_tuner_side.py")
-        request = {"row": row, "strategy": strategy, "seed": seed, "seconds": limit}
+        request = {"row": row, "strategy": strategy, "seed": seed, "near": list(map(dict, near))}
         with tempfile.TemporaryDirectory() as folder:
             environment = os.environ | {"CUPY_CACHE_DIR": folder, "CUDA_CACHE_DISABLE": "1"}
             start = time.time()
-            printed = subprocess.check_output([sys.executable, script, json.dumps(request)], env=environment)
-        return [(at - start, config_of(config)) for at, config in json.loads(printed.splitlines()[-1])]
+            command = [sys.executable, str(script), json.dumps(request)]
+            try:
+                printed = subprocess.check_output(command, env=environment, timeout=limit)
+            except subprocess.TimeoutExpired as late:
+                printed = late.output or b""
+        trials = [json.loads(line) for line in printed.splitlines() if line.startswith(b"[")]
+        return [(at - start, config_of(config)) for at, config in trials]
 
     def run(self, row: Row, strategies: Sequence[str]) -> bool:
         exhaustive, seconds = self.tune(row, "exhaustive", "--exhaustive")
         gaps = gaps_of(exhaustive)
-        near = sum(gap <= MOST_GAP for gap in gaps.values())
+        near = [config for config, gap in gaps.items() if gap <= MOST_GAP]
         rate = len(exhaustive["trials"]) / seconds
-        print(f"{row['entry']}: {len(gaps)} right combinations at {rate:.1f} a second; {near} near the best")
+        print(f"{row['entry']}: {len(gaps)} right combinations at {rate:.1f} a second; {len(near)} near the best")
 
-        searches = [self.tune(shuffled(row, seed), f"seed{seed}") for seed in range(self.seeds)]
-        gap = statistics.median(gaps.get(config_of(result["tile"]), math.inf) for result, _ in searches)
-        ours = statistics.median(seconds for _, seconds in searches)
-        print(f"  kstamp: {ours:.1f} s for a whole search, {gap:.3f} times the best", flush=True)
+        searches = [self.search(shuffled(row, seed), f"seed{seed}", gaps) for seed in range(self.seeds)]
+        ours, whole, gap = map(statistics.median, zip(*searches, strict=True))
+        print(f"  kstamp: {ours:.1f} s to come near, and {gap:.3f} times the best at its end, after {whole:.1f} s")
 
-        # A peer that has not arrived by then has lost.
-        limit = ours / MOST_TIME_RATIO
+        limit = self.seconds or 2 * whole / MOST_TIME_RATIO
         has_won = gap <= MOST_GAP
         for strategy in strategies:
-            runs = [self.peer(row, strategy, seed, limit) for seed in range(self.seeds)]
+            runs = [self.peer(row, strategy, seed, limit, near) for seed in range(self.seeds)]
             theirs = statistics.median(seconds_to_reach(trials, gaps) for trials in runs)
-            has_won = has_won and theirs >= limit
+            has_won = has_won and ours <= MOST_TIME_RATIO * min(theirs, limit)
             verdict = f"{theirs:.1f} s to come near" if theirs < math.inf else f"not near in {limit:.1f} s"
             print(f"  {strategy}: {verdict}, with {statistics.median(map(len, runs)):.0f} trials", flush=True)
         return has_won
@@ -109,10 +121,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--kstamp", default=str(ROOT / "build/cli/kstamp"))
     parser.add_argument("--out", type=Path, required=True, help="a folder for kstamp's results and reports")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, help="of each peer (default: four of kstamp's searches)")
     parser.add_argument("--strategies", nargs="*", default=STRATEGIES, help="of Kernel Tuner")
     arguments = parser.parse_args(argv)
     arguments.out.mkdir(parents=True, exist_ok=True)
-    race = Race(arguments.kstamp, arguments.out, arguments.seeds)
+    race = Race(arguments.kstamp, arguments.out, arguments.seeds, arguments.seconds)
     results = [race.run(row, arguments.strategies) for row in read_rows()]
     return 0 if all(results) else 1
 

@@ -36,6 +36,7 @@ std::string trial_json(const Trial& trial) {
       .flag("resumed", trial.resumed)
       .raw("message", trial.message.empty() ? null : json::quoted(trial.message))
       .integer("order", trial.order)
+      .raw("ended_at", figure_or(trial.ended_at, null))
       .text();
 }
 

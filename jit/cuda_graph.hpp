@@ -11,6 +11,6 @@ namespace kstamp::jit {
 std::function<void(Stream)> record_graph(const std::function<void(Stream)>& enqueue);
 
 /// The median microseconds of a replay of what `enqueue` launches, in the current context.
-double time_as_graph(const std::function<void(Stream)>& enqueue);
+double time_as_graph(const std::function<void(Stream)>& enqueue, double seconds);
 
 }  // namespace kstamp::jit

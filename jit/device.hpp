@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <span>
 
@@ -47,6 +48,8 @@ class Kernel {
 /// Device memory, aligned to 256 bytes and freed with the last copy.
 using Memory = std::shared_ptr<std::byte>;
 
+inline constexpr double no_hurry = std::numeric_limits<double>::infinity();
+
 class Device {
  public:
   virtual ~Device() = default;
@@ -86,8 +89,9 @@ class Device {
     std::byte nothing{};
     download(&nothing, &nothing, 0);
   }
-  /// Captures what `enqueue` launches into a graph, and returns the median microseconds of a replay.
-  virtual double time_graph(const std::function<void(Stream)>& enqueue) = 0;
+  /// Captures what `enqueue` launches into a graph, and returns the median microseconds of a replay. Of
+  /// the 11 replays, those that would take it past `seconds` are left out, down to 3.
+  virtual double time_graph(const std::function<void(Stream)>& enqueue, double seconds) = 0;
 };
 
 }  // namespace kstamp::jit

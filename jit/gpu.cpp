@@ -139,7 +139,9 @@ class Gpu final : public Device {
     if (bytes > 0) KSTAMP_CU(cuMemcpyDtoH_v2, host, memory, bytes);
   }
 
-  double time_graph(const std::function<void(Stream)>& enqueue) override { return time_as_graph(enqueue); }
+  double time_graph(const std::function<void(Stream)>& enqueue, double seconds) override {
+    return time_as_graph(enqueue, seconds);
+  }
 
  private:
   /// Drivers up to CUDA 13.1 set bit 85 of every map, which makes Blackwell fault on a tensor under 128 KiB.

@@ -6,6 +6,7 @@ library_sources += files(
   'custom/compare.cpp',
   'custom/elements.cpp',
   'custom/job.cpp',
+  'custom/screen.cpp',
   'custom/task.cpp',
   'custom/tune.cpp',
   'custom/variable_keeper.cpp',

@@ -5,6 +5,7 @@
 #include "plan/recorded.hpp"
 #include "plan/select.hpp"
 #include "tune/contexts.hpp"
+#include "tune/trial/timing.hpp"
 #include "tune/trial/trial.hpp"
 #include "tune/tuning_choices.hpp"
 
@@ -36,7 +37,7 @@ class OpBench final : public tuning::Bench {
   }
 
   std::string check() override { return checker_.value().check(plan_.value()).message; }
-  double time() override { return stopwatch_.value().measure(plan_.value()).microseconds; }
+  double time() override { return stopwatch_.value().measure(plan_.value(), trial_seconds).microseconds; }
   double glance() override { return stopwatch_.value().glance(plan_.value()); }
 
  private:

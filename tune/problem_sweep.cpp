@@ -1,6 +1,7 @@
 #include "tune/problem_sweep.hpp"
 
 #include <algorithm>
+#include <chrono>
 
 #include "base/text.hpp"
 
@@ -73,7 +74,6 @@ ProblemSweep::Compilation ProblemSweep::compile(std::span<const jit::KernelSpec>
 
 void ProblemSweep::propose() {
   for (const std::size_t i : search_.propose()) {
-    if (compilations_.contains(i)) continue;
     compilations_[i] = compile(candidates_[i].kernels);
     pending_.push_back(i);
   }
@@ -99,10 +99,7 @@ void ProblemSweep::advance() {
     is_done_ = running_.empty();
     return;
   }
-  // A search needs all of a batch's times. An exhaustive sweep needs none, so it keeps every core busy.
-  const bool needs_more =
-      exhaustive_ ? pending_.size() <= compilers_.threads : pending_.empty() && running_.empty();
-  if (is_searching_ && !was_cut_ && needs_more) propose();
+  if (is_searching_ && !was_cut_) propose();
   if (!pending_.empty() || !running_.empty() || finals_) return;
   is_searching_ = false;
   plan_finals();
@@ -188,6 +185,8 @@ void ProblemSweep::note(std::size_t candidate, TrialResult trial) {
   if (trial.outcome != Outcome::compile_failed && trial.outcome != Outcome::refused)
     log_.add(candidates_[candidate], trial);
   order_.emplace(candidate, order_.size());
+  ended_at_.emplace(
+      candidate, std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count());
   trials_[candidate] = std::move(trial);
 }
 
@@ -265,10 +264,11 @@ TuneResult ProblemSweep::result() const {
     if (i == winner_) result.best = result.trials.size();
     const Candidate& candidate = candidates_[i];
     const bool is_finalist = contains(finalists_, i);
-    result.trials.push_back(
-        {candidate.setting.strategy, candidate.setting.values, is_finalist ? Outcome::timed : trial.outcome,
-         is_finalist ? trial.final_microseconds.value() : trial.microseconds, candidate.estimate,
-         trial.spill_bytes, is_finalist, order_.at(i) < resumed_, trial.message, order_.at(i) + 1});
+    result.trials.push_back({candidate.setting.strategy, candidate.setting.values,
+                             is_finalist ? Outcome::timed : trial.outcome,
+                             is_finalist ? trial.final_microseconds.value() : trial.microseconds,
+                             candidate.estimate, trial.spill_bytes, is_finalist, order_.at(i) < resumed_,
+                             trial.message, order_.at(i) + 1, order_.at(i) < resumed_ ? 0 : ended_at_.at(i)});
   }
   if (has_verdict_ && !winner_) {
     const Trial& first = result.trials[0];

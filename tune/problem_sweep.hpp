@@ -87,6 +87,7 @@ class ProblemSweep {
   std::set<std::size_t> running_;
   std::map<std::size_t, TrialResult> trials_;
   std::map<std::size_t, std::size_t> order_;  ///< By candidate. Those that were resumed come first.
+  std::map<std::size_t, double> ended_at_;
   std::size_t resumed_ = 0;
   std::optional<Finals> finals_;
   std::vector<std::size_t> finalists_;

@@ -45,8 +45,8 @@ class RecyclingDevice final : public jit::Device, public std::enable_shared_from
   void download(void* host, const void* memory, std::size_t bytes) override {
     device_->download(host, memory, bytes);
   }
-  double time_graph(const std::function<void(Stream)>& enqueue) override {
-    return device_->time_graph(enqueue);
+  double time_graph(const std::function<void(Stream)>& enqueue, double seconds) override {
+    return device_->time_graph(enqueue, seconds);
   }
 
  private:

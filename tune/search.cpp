@@ -51,6 +51,12 @@ bool are_of_one_family(const Setting& a, const Setting& b) {
                     [](const auto& x, const auto& y) { return x.first == y.first; });
 }
 
+double covariance(double hint, double other_hint, double likeness, double spread) {
+  // The 1 is the error that all estimates share.
+  const double common = 1 + doubt_in_trust * doubt_in_trust * hint * other_hint;
+  return likeness < 0 ? common : common + strategy_error * strategy_error + spread * spread * likeness;
+}
+
 }  // namespace
 
 /// Each candidate's mean and variance, conditioned on one observation after another.
@@ -59,7 +65,7 @@ class Search::Posterior {
   explicit Posterior(const Search& search) : search_(search), spread_(search.spread()) {
     for (std::size_t i = 0; i < search.points_.size(); ++i) {
       mean_.push_back(trust_in_estimates * search.points_[i].hint);
-      variance_.push_back(search.covariance(i, i, spread_));
+      variance_.push_back(covariance(search.points_[i].hint, search.points_[i].hint, 1, spread_));
     }
   }
 
@@ -71,11 +77,12 @@ class Search::Posterior {
   void observe(std::size_t at, std::optional<double> value) {
     const double deviation = std::sqrt(std::max(0.0, variance_[at]) + noise * noise);
     const double surprise = value ? (*value - mean_[at]) / deviation : 0;
-    std::vector<double> factor(mean_.size());
+    std::vector<double> factor = search_.covariances(at, spread_);
+    for (const std::vector<double>& earlier : factors_) {
+      for (std::size_t i = 0; i < factor.size(); ++i) factor[i] -= earlier[at] * earlier[i];
+    }
     for (std::size_t i = 0; i < factor.size(); ++i) {
-      double shared = search_.covariance(at, i, spread_);
-      for (const std::vector<double>& earlier : factors_) shared -= earlier[at] * earlier[i];
-      factor[i] = shared / deviation;
+      factor[i] /= deviation;
       mean_[i] += factor[i] * surprise;
       variance_[i] -= factor[i] * factor[i];
     }
@@ -105,7 +112,8 @@ Search::Search(std::span<const Candidate> candidates, std::size_t baselines, boo
 
 void Search::report(std::size_t candidate, std::optional<double> microseconds) {
   constexpr double least_microseconds = 1e-3;
-  points_[candidate].tried = true;
+  if (points_[candidate].is_proposed && !points_[candidate].tried) --under_way_;
+  has_news_ = points_[candidate].tried = true;
   points_[candidate].log_time.reset();
   if (microseconds) points_[candidate].log_time = std::log(std::max(*microseconds, least_microseconds));
 }
@@ -120,14 +128,18 @@ double Search::spread() const {
   return std::max(has_estimates_ ? model_error : spread_without_model, seen / 2);
 }
 
-double Search::covariance(std::size_t a, std::size_t b, double spread) const {
-  const Point& x = points_[a];
-  const Point& y = points_[b];
-  // The 1 is the error that all estimates share.
-  const double common = 1 + doubt_in_trust * doubt_in_trust * x.hint * y.hint;
-  if (!are_of_one_family(*x.setting, *y.setting)) return common;
-  return common + strategy_error * strategy_error +
-         spread * spread * std::exp(-decay * distance(x.setting->values, y.setting->values));
+std::vector<double> Search::covariances(std::size_t at, double spread) const {
+  const Point& point = points_[at];
+  for (std::size_t i = point.likeness.size(); i < points_.size(); ++i) {
+    const Setting& other = *points_[i].setting;
+    point.likeness.push_back(are_of_one_family(*point.setting, other)
+                                 ? std::exp(-decay * distance(point.setting->values, other.values))
+                                 : -1);
+  }
+  std::vector<double> all(points_.size());
+  for (std::size_t i = 0; i < all.size(); ++i)
+    all[i] = covariance(point.hint, points_[i].hint, point.likeness[i], spread);
+  return all;
 }
 
 std::optional<double> Search::observe_times(Posterior& posterior) const {
@@ -140,7 +152,7 @@ std::optional<double> Search::observe_times(Posterior& posterior) const {
   }
   for (std::size_t i = 0; i < points_.size(); ++i) {
     const Point& point = points_[i];
-    if (!point.tried) continue;
+    if (!point.tried && !point.is_proposed) continue;
     const double worst = least_error + trust_in_estimates * point.hint + worst_surprise;
     posterior.observe(
         i, point.log_time ? std::optional(std::min(*point.log_time, worst) - least_error) : std::nullopt);
@@ -148,34 +160,47 @@ std::optional<double> Search::observe_times(Posterior& posterior) const {
   return best < infinity ? std::optional(best - least_error) : std::nullopt;
 }
 
-std::vector<std::size_t> Search::propose() const {
+// A large space with no cost model needs more trials, and a wider batch takes no longer to compile. It is
+// never so wide that there would be fewer batches to learn from.
+std::size_t Search::batch_size() const {
+  if (has_estimates_) return least_batch;
+  return std::clamp(std::min(compilers_, points_.size() / 4 / (2 * most_batches)), least_batch, widest_batch);
+}
+
+std::vector<std::size_t> Search::propose() {
+  const bool takes_all = exhaustive_ || points_.size() <= least_trials;
+  const std::size_t width = takes_all ? widest_batch + 2 * compilers_ : batch_size();
+  // Compile times differ tenfold, so a wide batch is filled up again before its slowest has ended.
+  if (!has_news_ || under_way_ + least_batch > width) return {};
+  has_news_ = false;
   std::vector<std::size_t> batch;
   std::vector<std::size_t> open;
   for (std::size_t i = 0; i < points_.size(); ++i) {
-    if (!points_[i].tried) (i < baselines_ ? batch : open).push_back(i);
+    if (!points_[i].tried && !points_[i].is_proposed) (i < baselines_ ? batch : open).push_back(i);
   }
-  if (exhaustive_ || points_.size() <= least_trials) {
-    open.resize(std::min(open.size(), widest_batch + 2 * compilers_));
+  if (takes_all) {
+    open.resize(std::min(open.size(), width - under_way_));
     batch.insert(batch.end(), open.begin(), open.end());
-    return batch;
+  } else {
+    pick(batch, std::move(open));
   }
+  for (const std::size_t i : batch) points_[i].is_proposed = true;
+  under_way_ += batch.size();
+  return batch;
+}
 
+void Search::pick(std::vector<std::size_t>& batch, std::vector<std::size_t> open) const {
   Posterior posterior(*this);
   const std::optional<double> best = observe_times(posterior);
   for (const std::size_t baseline : batch) posterior.observe(baseline, std::nullopt);
   // Failures do not count, so that a space with many still gets its share of times.
   const auto timed = static_cast<std::size_t>(std::count_if(
       points_.begin(), points_.end(), [](const Point& point) { return point.log_time.has_value(); }));
-  // A large space with no cost model needs more trials, and a wider batch takes no longer to compile. It is
-  // never so wide that there would be fewer batches to learn from.
   const std::size_t batches = most_batches * (has_estimates_ ? 1 : 2);
-  const std::size_t batch_size =
-      has_estimates_
-          ? least_batch
-          : std::clamp(std::min(compilers_, points_.size() / 4 / batches), least_batch, widest_batch);
-  const std::size_t quota = std::clamp(points_.size() / 4, least_trials, batch_size * batches);
-  if (points_.size() - open.size() >= 2 * quota) return batch;
-  while (batch.size() < batch_size && timed + batch.size() < quota && !open.empty()) {
+  const std::size_t quota = std::clamp(points_.size() / 4, least_trials, batch_size() * batches);
+  if (points_.size() - open.size() >= 2 * quota) return;
+  while (under_way_ + batch.size() < batch_size() && timed + under_way_ + batch.size() < quota &&
+         !open.empty()) {
     const auto next = std::min_element(open.begin(), open.end(), [&](std::size_t a, std::size_t b) {
       return posterior.lower_bound(a) < posterior.lower_bound(b);
     });
@@ -185,7 +210,6 @@ std::vector<std::size_t> Search::propose() const {
     posterior.observe(*next, std::nullopt);
     open.erase(next);
   }
-  return batch;
 }
 
 }  // namespace kstamp::tuning

@@ -20,9 +20,8 @@ class Search {
 
   /// `microseconds` is nothing for a candidate that failed.
   void report(std::size_t candidate, std::optional<double> microseconds);
-  /// The next few to time; none when the search is over. Unless the sweep is exhaustive, report them all
-  /// before the next call.
-  std::vector<std::size_t> propose() const;
+  /// The next few to time, which are then under way. With none under way, none means that the search is over.
+  std::vector<std::size_t> propose();
 
  private:
   class Posterior;
@@ -30,13 +29,20 @@ class Search {
   struct Point {
     const Setting* setting = nullptr;
     double hint = 0;  ///< The logarithm of its estimate over the first candidate's.
+    bool is_proposed = false;
     bool tried = false;
     std::optional<double> log_time{};
+    /// To each candidate, from 0 to 1, or negative for one of another family. Empty until it is needed.
+    mutable std::vector<double> likeness{};
   };
 
   /// How far the errors of unlike candidates differ: by more than is usual, where the times show it.
   double spread() const;
-  double covariance(std::size_t a, std::size_t b, double spread) const;
+  /// Of one candidate with each.
+  std::vector<double> covariances(std::size_t at, double spread) const;
+  std::size_t batch_size() const;
+  /// Adds the most promising of `open` to the batch.
+  void pick(std::vector<std::size_t>& batch, std::vector<std::size_t> open) const;
   /// Nothing while no candidate has a time.
   std::optional<double> observe_times(Posterior& posterior) const;
 
@@ -45,6 +51,8 @@ class Search {
   std::size_t compilers_;
   bool exhaustive_;
   bool has_estimates_;
+  std::size_t under_way_ = 0;
+  bool has_news_ = true;  ///< Since the last proposal.
 };
 
 }  // namespace kstamp::tuning

@@ -86,6 +86,7 @@ struct Trial {
   bool resumed = false;   ///< An interrupted sweep ran it.
   std::string message{};
   std::size_t order = 0;  ///< Its place among the problem's trials as they ended, from 1.
+  double ended_at = 0;    ///< In seconds since 1970; 0 if it was resumed.
 };
 
 std::string_view to_string(Trial::Outcome outcome);

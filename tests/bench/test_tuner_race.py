@@ -1,6 +1,7 @@
 """The race against Kernel Tuner: its templates, and its arithmetic with scripted runners."""
 
 import math
+import time
 
 import pytest
 
@@ -16,7 +17,7 @@ extern "C" { float staged[12288]; }
 
 
 def swept(best):
-    trials = [{"tile": {"-Dtile_x": tile}, "microseconds": time} for tile, time in TIMES.items()]
+    trials = [{"tile": {"-Dtile_x": tile}, "microseconds": us, "ended_at": time.time() + 4} for tile, us in TIMES.items()]
     return {"trials": trials, "tile": {"-Dtile_x": best}, "microseconds": TIMES[best]}
 
 
@@ -27,8 +28,8 @@ def test_kstamp_must_come_near_in_half_the_time(found, arrival, wins, monkeypatc
     def tune(self, row, label, *options):
         return swept(4 if options else found), 4.0
 
-    def peer(self, row, strategy, seed, limit):
-        assert limit == 8.0
+    def peer(self, row, strategy, seed, limit, near):
+        assert limit == 16.0 and [dict(config) for config in near] == [{"tile_x": 2}, {"tile_x": 4}]
         return [
             (at, tuner_race.config_of({"tile_x": tile})) for at, tile in ((1.0, 8), (2.0, 1), (arrival, 2))
         ]

@@ -77,7 +77,7 @@ struct StubDevice : jit::Device {
   void fill(void*, std::uint8_t, std::size_t) override {}
   void upload(void*, const void*, std::size_t) override {}
   void download(void*, const void*, std::size_t) override {}
-  double time_graph(const std::function<void(Stream)>&) override { return 0; }
+  double time_graph(const std::function<void(Stream)>&, double) override { return 0; }
 
   Target h100 = Target::named("h100");
   std::function<void(Stream)> on_launch;

@@ -33,7 +33,8 @@ KERNEL_TEST("a user's kernel gets its constants, geometry and arguments") {
 
   const LaunchGeometry geometry{.grid = {3, 2}, .block = {8, 4}};
   device_of(runtime).time_graph(
-      [&](Stream stream) { kernel.launch(stream, geometry, Tensor{out.data()}, pair, 2.0F, true, nullptr); });
+      [&](Stream stream) { kernel.launch(stream, geometry, Tensor{out.data()}, pair, 2.0F, true, nullptr); },
+      jit::no_hurry);
   for (std::size_t i = 0; i + 1 < expected.size(); ++i)
     expected[i] = -(2.0 * static_cast<double>(i) + 1003.25);
   CHECK(out.values() == expected);

@@ -111,7 +111,7 @@ class EmulatedDevice final : public jit::Device {
     std::memcpy(host, memory, bytes);
   }
 
-  double time_graph(const std::function<void(Stream)>& enqueue) override {
+  double time_graph(const std::function<void(Stream)>& enqueue, double) override {
     const auto start = std::chrono::steady_clock::now();
     enqueue(nullptr);
     return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();

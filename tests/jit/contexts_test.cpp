@@ -166,14 +166,16 @@ GPU_TEST("a stream's GPU is found from another context, and in graph capture") {
   const Handle context = current_context();
   for (const std::uintptr_t default_stream : {0, 1, 2})
     CHECK(jit::gpu_of(reinterpret_cast<Stream>(default_stream)) == ordinal);
-  const double microseconds = device_of(runtime).time_graph([&](Stream stream) {
-    {
-      const jit::ContextScope none(nullptr);
-      CHECK(jit::gpu_of(stream) == ordinal);
-      CHECK(current_context() == nullptr);
-    }
-    kernel.launch(stream, {.grid = 1, .block = 1});
-  });
+  const double microseconds = device_of(runtime).time_graph(
+      [&](Stream stream) {
+        {
+          const jit::ContextScope none(nullptr);
+          CHECK(jit::gpu_of(stream) == ordinal);
+          CHECK(current_context() == nullptr);
+        }
+        kernel.launch(stream, {.grid = 1, .block = 1});
+      },
+      jit::no_hurry);
   CHECK(microseconds > 0);
   CHECK(current_context() == context);
 }

@@ -43,8 +43,8 @@ class CountingDevice final : public jit::Device {
   void download(void* host, const void* memory, std::size_t bytes) override {
     inner_->download(host, memory, bytes);
   }
-  double time_graph(const std::function<void(Stream)>& enqueue) override {
-    return inner_->time_graph(enqueue);
+  double time_graph(const std::function<void(Stream)>& enqueue, double seconds) override {
+    return inner_->time_graph(enqueue, seconds);
   }
 
  private:

@@ -178,10 +178,10 @@ TEST_CASE("the keys of --json and the columns of --csv stay as they were release
           R"("candidates": 9, "trials": [)"
           R"({"strategy": "s", "tile": {"BLOCK_M": 64, "BLOCK_N": 32}, "outcome": "timed", )"
           R"("microseconds": 12.500, "estimated_microseconds": 11.000, "spill_bytes": 0, "finalist": false, )"
-          R"("resumed": false, "message": null, "order": 2}, )"
+          R"("resumed": false, "message": null, "order": 2, "ended_at": null}, )"
           R"({"strategy": "s", "tile": {"BLOCK_M": 64, "BLOCK_N": 64}, "outcome": "timed", )"
           R"("microseconds": 10.000, "estimated_microseconds": 12.000, "spill_bytes": 0, "finalist": false, )"
-          R"("resumed": false, "message": null, "order": 3}]}]})");
+          R"("resumed": false, "message": null, "order": 3, "ended_at": null}]}]})");
   CHECK(cli::as_csv(results).starts_with(
       "name,file,line,gpu,strategy,outcome,microseconds,estimated_microseconds,"
       "spill_bytes,default,best,finalist,resumed,message,"));

@@ -63,7 +63,7 @@ TEST_CASE_FIXTURE(UserFolder, "a crash of the compiler costs one candidate") {
   CHECK_MESSAGE(holds(result.trials[1].message, "the compiler crashed, with signal"),
                 result.trials[1].message);
   CHECK((result.best && result.trials[2].microseconds > 0));
-  CHECK(own.counters().compiled == 4);  // With the two kernels that restore arguments.
+  CHECK(own.counters().compiled == 5);  // With the three kernels that restore and screen arguments.
 }
 
 }  // namespace

@@ -295,7 +295,9 @@ class ForbiddenDevice final : public jit::Device {
   void fill(void*, std::uint8_t, std::size_t) override { attach(); }
   void upload(void*, const void*, std::size_t) override { attach(); }
   void download(void*, const void*, std::size_t) override { attach(); }
-  double time_graph(const std::function<void(Stream)>&) override { throw std::logic_error("time_graph"); }
+  double time_graph(const std::function<void(Stream)>&, double) override {
+    throw std::logic_error("time_graph");
+  }
 };
 
 KERNEL_TEST("tuning an op uses no device in the caller's process, and later runtimes take the winner") {

@@ -13,6 +13,7 @@
 #include "tune/contexts.hpp"
 #include "tune/custom/compare.hpp"
 #include "tune/custom/job.hpp"
+#include "tune/custom/screen.hpp"
 #include "tune/custom/variable_keeper.hpp"
 #include "tune/trial/guarded_memory.hpp"
 #include "tune/trial/loop.hpp"
@@ -64,7 +65,8 @@ class CustomBench final : public tuning::Bench {
         device_(*context.device),
         job_(std::move(job)),
         copy_words_(detail::Access::state(runtime_), copy_kernel("copy_words")),
-        copy_bytes_(detail::Access::state(runtime_), copy_kernel("copy_bytes")) {
+        copy_bytes_(detail::Access::state(runtime_), copy_kernel("copy_bytes")),
+        screen_(detail::Access::state(runtime_), device_) {
     std::size_t set_bytes = 0;
     for (JobArgument& argument : job_.arguments) {
       if (argument.random) argument.data = random_elements(*argument.random, argument.dtype, argument.bytes);
@@ -80,8 +82,11 @@ class CustomBench final : public tuning::Bench {
       context.start_clock();
       take_expected_from(*job_.reference);
     }
-    for (const JobArgument& argument : job_.arguments)
+    for (std::size_t i = 0; i < job_.arguments.size(); ++i) {
+      const JobArgument& argument = job_.arguments[i];
       poisons_.push_back(argument.role == Role::output ? poison_for(argument) : std::vector<std::byte>());
+      wanted_.push_back(screen_.wanted_of(argument, sets_[0][i]));
+    }
     if (!job_.reference) return;
     context.start_clock();
     if (const std::string fault = check(); !fault.empty()) {
@@ -97,20 +102,22 @@ class CustomBench final : public tuning::Bench {
   std::string check() final {
     const BufferSet& set = sets_[0];
     for (std::size_t i = 0; i < set.size(); ++i) {
-      if (!poisons_[i].empty()) device_.upload(set[i].data, poisons_[i].data(), set[i].used);
-      if (job_.arguments[i].role == Role::scratch) set[i].poison_all(device_);
+      const Role role = job_.arguments[i].role;
+      if (role == Role::output || role == Role::scratch) set[i].poison_all(device_);
+      device_.upload(set[i].data, poisons_[i].data(), poisons_[i].size());
     }
     launch_afresh();
     for (std::size_t i = 0; i < set.size(); ++i) {
-      const std::string fault = set[i].memory ? inspect(job_.arguments[i], set[i]) : "";
+      if (!set[i].memory || screen_.passes(job_.arguments[i], set[i], wanted_[i])) continue;
+      const std::string fault = inspect(job_.arguments[i], set[i]);
       if (!fault.empty()) return text("argument {}: {}", i + 1, fault);
     }
     return {};
   }
 
   double time() override {
-    // Fewer for a slow kernel, whose replays would otherwise outlast the timeout.
-    constexpr double seconds_of_a_replay = 0.05;
+    // Fewer for a slow kernel, to which the L2 cache's contents matter little.
+    constexpr double seconds_of_a_replay = trial_seconds / 4;
     const auto sets = static_cast<std::size_t>(
         std::clamp(seconds_of_a_replay / launch_afresh(), 1.0, static_cast<double>(sets_.size())));
     VariableKeeper& keeper = keeper_.value();
@@ -124,10 +131,11 @@ class CustomBench final : public tuning::Bench {
     };
     const bool has_in_out =
         std::ranges::any_of(originals_, [](const GuardedMemory& each) { return each.used > 0; });
-    const double all = time_calls(device_, sets, call, has_in_out ? restore_set : SetLaunch());
+    const double all = time_calls(device_, sets, call, trial_seconds, has_in_out ? restore_set : SetLaunch());
     keeper.reset();
     if (!keeper.has_seen_changes()) return all;
-    return std::max(all - time_calls(device_, sets, restore_variables), least_timed_microseconds);
+    return std::max(all - time_calls(device_, sets, restore_variables, trial_seconds),
+                    least_timed_microseconds);
   }
 
   double glance() override {
@@ -246,11 +254,13 @@ class CustomBench final : public tuning::Bench {
   Runtime runtime_;
   jit::Device& device_;
   Job job_;
-  std::vector<std::vector<std::byte>> poisons_;  ///< Of the outputs.
+  std::vector<std::vector<std::byte>> poisons_;  ///< Of the outputs, as `poison_for` gives them.
   BufferSet originals_;                          ///< Of the in-out arguments.
   std::vector<BufferSet> sets_;                  ///< The first is the one that is checked.
   LoadedKernel copy_words_;
   LoadedKernel copy_bytes_;
+  Screen screen_;
+  BufferSet wanted_;
   std::vector<std::byte> host_;
 
   // Of the kernel that is bound.

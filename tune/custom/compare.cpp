@@ -1,9 +1,11 @@
 #include "tune/custom/compare.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
 #include "tune/custom/elements.hpp"
+#include "tune/trial/guarded_memory.hpp"
 #include "tune/trial/mismatch.hpp"
 
 namespace kstamp::detail::custom {
@@ -42,7 +44,7 @@ std::string find_fault_with(const TuneArgument& argument, std::span<const std::b
 
 std::vector<std::byte> poison_for(const TuneArgument& argument) {
   const std::size_t size = element_bytes(argument.dtype);
-  std::vector<std::byte> poison(argument.expected.size(), std::byte{0xff});  // NaN in every float type.
+  std::vector<std::byte> poison(argument.expected.size(), std::byte{nan_poison});
   for (std::size_t at = 0; at < poison.size(); at += size) {
     if (!is_float(argument.dtype)) {
       // Half the type's range away.
@@ -51,6 +53,7 @@ std::vector<std::byte> poison_for(const TuneArgument& argument) {
       poison[at + size - 1] = std::byte{0};
     }
   }
+  if (std::ranges::all_of(poison, [](std::byte byte) { return byte == std::byte{nan_poison}; })) return {};
   return poison;
 }
 

@@ -9,7 +9,8 @@
 
 namespace kstamp::detail::custom {
 
-/// Bytes of which no element passes for the expected one, even where that is NaN or -1.
+/// Bytes of which no element passes for the expected one, even where that is NaN or -1. There are none if
+/// `nan_poison` throughout will do.
 std::vector<std::byte> poison_for(const TuneArgument& argument);
 
 /// Why values that a reference kernel made could let a wrong kernel pass; empty if they could not.

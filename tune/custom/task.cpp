@@ -5,6 +5,7 @@
 #include "ops/custom/select.hpp"
 #include "ops/custom/state.hpp"
 #include "plan/setting.hpp"
+#include "tune/custom/screen.hpp"
 
 namespace kstamp::detail::custom {
 
@@ -30,6 +31,7 @@ tuning::Task task_of(const RuntimeState& runtime, const CustomDescriptor& descri
   if (const auto& reference = job.reference)
     task.tools.push_back(spec_of(reference->kernel.source, {reference->kernel.entry}, reference->constants));
   for (const char* entry : {"copy_words", "copy_bytes"}) task.tools.push_back(copy_kernel(entry));
+  task.tools.push_back(screen_kernel());
   return task;
 }
 

@@ -18,7 +18,7 @@ Stopwatch::Stopwatch(Plan plan) : first_(std::move(plan)), tools_(Access::state(
   }
 }
 
-double Stopwatch::time_sets(const Plan& plan, std::size_t count) const {
+double Stopwatch::time_sets(const Plan& plan, std::size_t count, double seconds) const {
   tools_.device().attach();
   const jit::Memory workspace = tools_.device().allocate(plan.workspace_size());
   std::vector<TrialPlan> trials;
@@ -26,17 +26,20 @@ double Stopwatch::time_sets(const Plan& plan, std::size_t count) const {
   for (std::size_t set = 0; set < count; ++set) trials.push_back(tools_.plan_for(plan, sets_[set]));
   // Weights are prepared on the default stream, which the graph's own does not wait for.
   if (trials[0].prepared.memory) tools_.device().wait();
-  return time_calls(tools_.device(), count, [&](std::size_t set, Stream stream) {
-    trials[set].plan.run(stream, {workspace.get(), plan.workspace_size()}, tensors_of(sets_[set]));
-  });
+  return time_calls(
+      tools_.device(), count,
+      [&](std::size_t set, Stream stream) {
+        trials[set].plan.run(stream, {workspace.get(), plan.workspace_size()}, tensors_of(sets_[set]));
+      },
+      seconds);
 }
 
-Timing Stopwatch::measure(const Plan& plan) const {
+Timing Stopwatch::measure(const Plan& plan, double seconds) const {
   const Work work = Access::op(plan.problem()).work();
-  return {time_sets(plan, sets_.size()), work.operations, work.bytes};
+  return {time_sets(plan, sets_.size(), seconds), work.operations, work.bytes};
 }
 
-double Stopwatch::glance(const Plan& plan) const { return time_sets(plan, 1); }
+double Stopwatch::glance(const Plan& plan) const { return time_sets(plan, 1, 0); }
 
 }  // namespace detail
 

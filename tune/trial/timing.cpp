@@ -13,16 +13,19 @@ std::size_t argument_sets(std::size_t set_bytes) {
       std::min(ceil_div(several_caches, static_cast<i64>(set_bytes) + 1), most_sets));
 }
 
-double time_calls(jit::Device& device, std::size_t sets, const SetLaunch& call, const SetLaunch& restore) {
+double time_calls(jit::Device& device, std::size_t sets, const SetLaunch& call, double seconds,
+                  const SetLaunch& restore) {
   const auto on_each_set = [&](const SetLaunch& launch, Stream stream) {
     for (std::size_t set = 0; set < sets; ++set) launch(set, stream);
   };
-  const double all = device.time_graph([&](Stream stream) {
-    if (restore) on_each_set(restore, stream);
-    on_each_set(call, stream);
-  });
+  const double all = device.time_graph(
+      [&](Stream stream) {
+        if (restore) on_each_set(restore, stream);
+        on_each_set(call, stream);
+      },
+      seconds);
   if (!restore) return all / static_cast<double>(sets);
-  const double restoring = device.time_graph([&](Stream stream) { on_each_set(restore, stream); });
+  const double restoring = device.time_graph([&](Stream stream) { on_each_set(restore, stream); }, seconds);
   return std::max((all - restoring) / static_cast<double>(sets), least_timed_microseconds);
 }
 

@@ -40,12 +40,13 @@ class Stopwatch {
   /// For `plan`, and any other plan of the same problem and runtime.
   explicit Stopwatch(Plan plan);
 
-  Timing measure(const Plan& plan) const;
+  /// `seconds` is as for `Device::time_graph`.
+  Timing measure(const Plan& plan, double seconds = jit::no_hurry) const;
   /// The microseconds of a call on one set of tensors, which may stay in the L2 cache. Quick, and rough.
   double glance(const Plan& plan) const;
 
  private:
-  double time_sets(const Plan& plan, std::size_t count) const;
+  double time_sets(const Plan& plan, std::size_t count, double seconds) const;
 
   Plan first_;
   TensorTools tools_;
