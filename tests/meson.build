@@ -23,6 +23,7 @@ test_files = [
   'cli/run_test.cpp',
   'cli/user_text_test.cpp',
   'cli/warm_test.cpp',
+  'conv/adapter_test.cpp',
   'conv/cases_test.cpp',
   'conv/compilers_test.cpp',
   'conv/direct_tiled_test.cpp',

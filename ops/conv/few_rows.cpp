@@ -33,11 +33,15 @@ struct FewRowsTile {
 
 class FewRows final : public Strategy {
  public:
-  FewRows(const Geometry& geometry, const Target& target)
-      : g_(geometry),
-        target_(target),
-        repack_{.weight = g_.in_channels > 32 && g_.weight.stride[channel_axis] > 1} {
-    const i64 of_weight = repack_.weight ? 16 / g_.element_bytes() : g_.weight.vector_width();
+  FewRows(Geometry geometry, const Target& target, Filter filter)
+      : g_(std::move(geometry)), target_(target), is_flipped_(filter == Filter::flipped) {
+    if (is_flipped_) {
+      for (auto* values : {&g_.weight.extent, &g_.weight.stride, &g_.weight.stride_multiple})
+        std::swap((*values)[outer_axis], (*values)[channel_axis]);
+      run_ = lowest_bit(g_.weight.vector_width(outer_axis) | g_.out_channels);
+    }
+    repack_.weight = run_ == 1 && g_.in_channels > 32 && g_.weight.stride[channel_axis] > 1;
+    const i64 of_weight = repack_.weight ? 16 / g_.element_bytes() : run_ > 1 ? 1 : g_.weight.vector_width();
     width_ = lowest_bit(g_.input.vector_width() | of_weight | g_.in_channels);
   }
 
@@ -55,6 +59,8 @@ class FewRows final : public Strategy {
   /// sooner than the others, which cannot spread so few rows over all SMs.
   bool recommended() const override {
     if (volume(g_.out) > 1 && g_.pixels() > 8) return false;
+    // They read a 16-bit data gradient's weights in place too.
+    if (is_flipped_ && g_.element_bytes() == 2 && wgmma_refusal(g_, target_).empty()) return false;
     const i64 patience = wgmma_refusal(g_, target_).empty() ? 1 : 4;
     return g_.pixels() <= 4 * patience || g_.operations() <= real(patience << 23);
   }
@@ -65,7 +71,10 @@ class FewRows final : public Strategy {
     std::vector<int> lanes{1};
     while (lanes.back() < std::min(vectors(), 32 * FewRowsTile::most_warps))
       lanes.push_back(2 * lanes.back());
-    return {{"THREAD_M", {1, 2, 4, 8}}, {"THREAD_N", {1, 2, 4}}, {"LANES", lanes}, {"WARPS", {0}}};
+    return {{"THREAD_M", {1, 2, 4, 8}},
+            {"THREAD_N", run_ > 1 ? std::vector{static_cast<int>(run_)} : std::vector{1, 2, 4}},
+            {"LANES", lanes},
+            {"WARPS", {0}}};
   }
 
   bool worth_trying(const TileValues& values) const override {
@@ -87,6 +96,8 @@ class FewRows final : public Strategy {
       return reject("THREAD_M x THREAD_N must be at most LANES and 32, and their sum at most {}",
                     FewRowsTile::most_loads);
     }
+    if (t.thread_n % run_ != 0)
+      return reject("THREAD_N must be a multiple of {}, the weights of one load", run_);
     return microseconds(t) + repack_microseconds(g_, repack_);
   }
 
@@ -99,6 +110,7 @@ class FewRows final : public Strategy {
     jit::KernelSpec kernel{jit::Template::builtin("conv/few_rows.cu"), "conv_few_rows", g.constants()};
     stamp_tile(values, kernel);
     kernel.constants.push_back(int_constant("WIDTH", width_));
+    kernel.constants.push_back(int_constant("RUN", run_));
     kernel.constants.push_back(int_constant("UNROLL", t.unroll(vectors())));
     const auto threads = static_cast<std::uint32_t>(32 * t.warps);
     const auto sum_bytes = static_cast<std::uint32_t>(size_of(accumulator_of(g.dtype)));
@@ -152,16 +164,18 @@ class FewRows final : public Strategy {
            (trips * memory_latency + chain + blocks * per_block) / cycles_per_microsecond;
   }
 
-  const Geometry& g_;
+  Geometry g_;
   const Target& target_;
+  bool is_flipped_;
   Repack repack_;  ///< A weight whose channels lie apart would cost a sector for each element.
   i64 width_ = 1;
+  i64 run_ = 1;
 };
 
 }  // namespace
 
-void add_few_rows(Strategies& strategies, const Geometry& geometry, const Target& target) {
-  strategies.push_back(std::make_unique<FewRows>(geometry, target));
+void add_few_rows(Strategies& strategies, const Geometry& geometry, const Target& target, Filter filter) {
+  strategies.push_back(std::make_unique<FewRows>(geometry, target, filter));
 }
 
 }  // namespace kstamp::detail::conv

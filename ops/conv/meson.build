@@ -1,6 +1,9 @@
 library_sources += files(
+  'adapter.cpp',
+  'channels_last.cpp',
   'conv.cpp',
   'depthwise.cpp',
+  'depthwise_large.cpp',
   'depthwise_planes.cpp',
   'descriptor.cpp',
   'direct_access.cpp',
@@ -28,6 +31,7 @@ library_sources += files(
   'swapped.cpp',
   'swapped_wgmma.cpp',
   'tma.cpp',
+  'unfold.cpp',
   'wgmma_cost.cpp',
   'wgmma_pipeline.cpp',
 )

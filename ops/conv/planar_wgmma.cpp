@@ -7,11 +7,6 @@ namespace {
 
 constexpr i64 span = 64;
 
-/// Whether TMA can address the operand as (pixel, channel, image).
-bool has_whole_planes(const Operand& operand) {
-  return operand.pixel_stride(false, false) == 1 && tma_can_address(with_rows_joined(operand), width_axis);
-}
-
 bool tma_can_store_planes(const Geometry& g) {
   return g.types_allow_tma_store() && volume(g.out) % 8 == 0 && g.output_and_elements(has_whole_planes);
 }
@@ -26,12 +21,7 @@ class PlanarWgmma final : public SwappedStrategy {
   std::string refusal() const override {
     if (std::string reason = sliced_refusal(); !reason.empty()) return reason;
     if (g_.element_bytes() != 2) return "takes only f16 and bf16";
-    if (g_.groups != 1) return text("takes no groups, but \"groups\" is {}", g_.groups);
-    if (g_.dynamic) return "takes no dynamic extents";
-    if (!g_.maps_pixels_one_to_one()) return "takes only a filter of one tap, with no stride or padding";
-    if (!has_whole_planes(g_.input))
-      return "needs a channels-first input whose planes are dense and start on multiples of 16 bytes";
-    return tma_refusal(g_, target_);
+    return planes_refusal(g_, target_);
   }
 
   bool recommended() const override { return 2 * volume(g_.out) >= span; }

@@ -2,10 +2,16 @@
 
 namespace kstamp::detail::conv {
 
+i64 partial_tile(const Geometry& g) {
+  if (g.groups == 1 || g.group_out() % 64 == 0 || g.group_out() % 8 != 0) return 0;
+  i64 channels = 56;
+  while (g.group_out() % channels != 0) channels -= 8;
+  return channels;
+}
+
 std::string SlicedStrategy::sliced_refusal() const {
   if (std::string reason = wgmma_refusal(g_, target_); !reason.empty() || filter_ == Filter::plain)
     return reason;
-  if (g_.groups != 1) return text("takes no groups, but \"groups\" is {}", g_.groups);
   if (g_.stride != Triple{1, 1, 1}) return "takes a 16-bit data gradient only at a stride of 1";
   return {};
 }
@@ -77,7 +83,7 @@ Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSourc
   recipe.launches.push_back(wgmma_launch(std::move(kernel), t, mainloop_of(t, source)));
 
   const Box input_box = channel_rows(g, t.block_n, t.block_k);
-  const Box output_box{t.block_n, output_panel(t), 2 * output_panel(t)};
+  const Box output_box{t.block_n, partial_ > 0 ? partial_ : output_panel(t), 2 * output_panel(t)};
   const i64 flipped_panel = std::min<i64>(lowest_bit(channels(t)), 64);
   const jit::TensorMapSpec weight =
       is_flipped ? weight_map(reversed(g), {t.block_k, flipped_panel, 2 * flipped_panel})

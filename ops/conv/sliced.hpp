@@ -24,6 +24,9 @@ struct SlicedSource {
   std::optional<i64> row_run{};
 };
 
+/// WEIGHT_ROWS under the PARTIAL_TILES of templates/conv/tile_channels.cuh; 0 for any other problem.
+i64 partial_tile(const Geometry& geometry);
+
 class SlicedStrategy : public Strategy {
  public:
   std::string_view cost_model() const final { return wgmma_cost_model; }
@@ -42,6 +45,7 @@ class SlicedStrategy : public Strategy {
         target_(target),
         filter_(filter),
         staged_output_(staged_output),
+        partial_(partial_tile(g_)),
         repack_microseconds_(repack_microseconds(g_, tma_repack(g_))) {}
 
   /// A tile's output channels, and those of them that are loaded.
@@ -67,9 +71,12 @@ class SlicedStrategy : public Strategy {
   const Target& target_;
   Filter filter_;
   bool staged_output_;
+  i64 partial_;
 
  private:
-  i64 channel_tiles(const WgmmaTile& tile) const { return ceil_div(g_.out_channels, channels(tile)); }
+  i64 channel_tiles(const WgmmaTile& tile) const {
+    return ceil_div(g_.out_channels, partial_ > 0 ? partial_ : channels(tile));
+  }
 
   double repack_microseconds_;
 };

@@ -1,20 +1,35 @@
 #include "ops/conv/strategies.hpp"
 
+#include "ops/conv/adapter.hpp"
+
 namespace kstamp::detail::conv {
+
+void add_packed_grouped_mma(Strategies& strategies, const Geometry& geometry, const Target& target) {
+  add_adapted(strategies, through_channels_last(geometry), target, add_grouped_mma);
+}
+
+void add_sliced_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target, Filter filter) {
+  for (const auto add : {add_halo_wgmma, add_swapped_wgmma, add_planar_wgmma, add_stacked_wgmma})
+    add(strategies, geometry, target, filter);
+}
 
 Strategies all_strategies(const Geometry& geometry, const Target& target) {
   Strategies strategies;
-  add_few_rows(strategies, geometry, target);
+  add_few_rows(strategies, geometry, target, Filter::plain);
   add_stem(strategies, geometry, target);
   add_depthwise(strategies, geometry, target);
   add_grouped_mma(strategies, geometry, target);
   add_depthwise_planes(strategies, geometry, target);
+  add_depthwise_large(strategies, geometry, target);
+  add_packed_grouped_mma(strategies, geometry, target);
   add_patch_wgmma(strategies, geometry, target);
   add_gemm_tma_wgmma(strategies, geometry, target);
-  add_halo_wgmma(strategies, geometry, target);
-  add_swapped_wgmma(strategies, geometry, target);
-  add_planar_wgmma(strategies, geometry, target);
-  add_stacked_wgmma(strategies, geometry, target);
+  add_sliced_wgmma(strategies, geometry, target, Filter::plain);
+  add_adapted(strategies, unfolded(geometry), target,
+              [](Strategies& all, const Geometry& g, const Target& t) {
+                add_gemm_tma_wgmma(all, g, t);
+                add_swapped_wgmma(all, g, t, Filter::plain);
+              });
   add_gemm_mma(strategies, geometry, target);
   add_direct_tiled(strategies, geometry, target);
   return strategies;

@@ -9,12 +9,15 @@ namespace {
 constexpr i64 least_stages = 4;
 constexpr i64 least_bytes_in_flight = 64 << 10;
 
-i64 panel_of(const Geometry& g) { return g.out_channels <= 16 ? 16 : g.out_channels <= 32 ? 32 : 64; }
+/// TILE_CHANNELS of templates/conv/tile_channels.cuh.
+i64 tile_channels(const Geometry& g) { return partial_tile(g) > 0 ? partial_tile(g) : g.out_channels; }
+
+i64 panel_of(const Geometry& g) { return tile_channels(g) <= 16 ? 16 : tile_channels(g) <= 32 ? 32 : 64; }
 
 /// `RelayedOutput::Buffer` of each consumer: a piece's padded lines, its pixels' offsets, and the channel
 /// operands.
 i64 relay_bytes(const Geometry& g, const WgmmaTile& t) {
-  const i64 channels = g.out_channels <= 8 ? 8 : panel_of(g);
+  const i64 channels = tile_channels(g) <= 8 ? 8 : panel_of(g);
   const i64 sums = has_pixels_innermost(g.output) ? channels * (64 + 8) : 64 * (channels + 4);
   const i64 offsets = 1 + std::max<i64>(std::ssize(g.pixel_operands()), 1);
   return t.consumers * (4 * sums + 8 * offsets * 64) + 4 * round_up(g.channel_lanes(), 4) * t.block_m;
@@ -35,6 +38,7 @@ i64 output_run(const Geometry& g, const SlicedSource& source) {
 }  // namespace
 
 i64 SwappedStrategy::weight_rows(const WgmmaTile& t) const {
+  if (partial_ > 0) return partial_;
   // Zeros draw less power than leftovers do, and cost little to load into a filter that is kept.
   const i64 whole_bytes = t.block_m * g_.taps() * round_up(g_.group_in(), t.block_k) * g_.element_bytes();
   if (filter_ == Filter::flipped ||
@@ -45,13 +49,19 @@ i64 SwappedStrategy::weight_rows(const WgmmaTile& t) const {
 
 std::string SwappedStrategy::shared_refusal() const {
   if (std::string reason = sliced_refusal(); !reason.empty() || g_.groups == 1) return reason;
-  if (g_.group_out() % 64 == 0 && g_.group_in() * g_.element_bytes() % 32 == 0) return {};
-  return text("needs groups of whole 32 bytes in and 64 channels out, but \"groups\" is {}", g_.groups);
+  const i64 in_bytes = g_.group_in() * g_.element_bytes();
+  const bool fills_tiles = g_.group_out() % 64 == 0 || partial_ >= std::min<i64>(g_.group_out(), 24);
+  if (fills_tiles && in_bytes % (in_bytes <= 128 ? 16 : 32) == 0) return {};
+  return text(
+      "needs groups of whole 16 bytes in, or 32 past 128, and of a multiple of 8 channels out, which past 56 "
+      "must be a multiple of 24 to 64; but \"groups\" is {}",
+      g_.groups);
 }
 
 std::vector<TileAxis> SwappedStrategy::axes_with(std::vector<int> widths) const {
   std::vector<TileAxis> axes = wgmma_axes(g_);
   std::erase_if(axes[0].values, [&](int height) { return round_up(g_.out_channels, 64) % height != 0; });
+  if (partial_ > 0) axes[0].values = {64};
   axes[1].values = std::move(widths);
   axes[WgmmaTile::blocks_per_sm_axis].values = {1, 2};
   return axes;
@@ -97,9 +107,12 @@ WgmmaMainloop SwappedStrategy::mainloop_of(const WgmmaTile& t, const SlicedSourc
 double SwappedStrategy::fit(TileValues& values, const SlicedSource& source, Rejection reject) const {
   const WgmmaTile t(values);
   if (!fits_a_swizzle(g_, t, reject)) return Rejection::impossible;
-  if (t.block_m > 64 && g_.out_channels <= 32) return reject("BLOCK_M must be 64 for so few channels");
-  if (g_.groups > 1 && (g_.group_out() % t.block_m != 0 || g_.group_in() % t.block_k != 0))
-    return reject("BLOCK_M and BLOCK_K must divide a group's channels");
+  if (t.block_m > 64 && (g_.out_channels <= 32 || partial_ > 0))
+    return reject("BLOCK_M must be 64 for so few channels");
+  if (g_.groups > 1 && partial_ == 0 && g_.group_out() % t.block_m != 0)
+    return reject("BLOCK_M must divide a group's channels");
+  if (g_.groups > 1 && g_.group_in() > t.block_k && g_.group_in() * g_.element_bytes() % 32 != 0)
+    return reject("BLOCK_K must cover a group's channels");
   const i64 slices = source.slices * ceil_div(g_.group_in(), t.block_k);
   if (source.taps > source.step_taps && slices % t.split_k != 0)
     return reject("SPLIT_K must divide the {} patches of a tile", slices);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "ops/conv/pixel_runs.hpp"
 
 namespace kstamp::detail::conv {
 namespace {
@@ -79,6 +80,19 @@ bool tma_can_address(const Operand& operand, std::size_t inner_axis) {
     if (operand.extent[axis] > 1 && (bytes == 0 || bytes >= max_stride_bytes)) return false;
   }
   return operand.vector_width(inner_axis) * operand.element_bytes == unit_bytes;
+}
+
+bool has_whole_planes(const Operand& operand) {
+  return operand.pixel_stride(false, false) == 1 && tma_can_address(with_rows_joined(operand), width_axis);
+}
+
+std::string planes_refusal(const Geometry& g, const Target& target) {
+  if (g.groups != 1) return text("takes no groups, but \"groups\" is {}", g.groups);
+  if (g.dynamic) return "takes no dynamic extents";
+  if (!g.maps_pixels_one_to_one()) return "takes only a filter of one tap, with no stride or padding";
+  if (!has_whole_planes(g.input))
+    return "needs a channels-first input whose planes are dense and start on multiples of 16 bytes";
+  return tma_refusal(g, target);
 }
 
 Repack tma_repack(const Geometry& g) {

@@ -20,6 +20,12 @@ std::string im2col_refusal(const Geometry& geometry);
 /// Whether the operand is contiguous along `inner_axis`, with every other stride a multiple of 16 bytes.
 bool tma_can_address(const Operand& operand, std::size_t inner_axis = channel_axis);
 
+/// Whether TMA can address the operand as (pixel, channel, image).
+bool has_whole_planes(const Operand& operand);
+
+/// Why TMA cannot load the input's planes as the operand of a matrix product; empty if it can.
+std::string planes_refusal(const Geometry& geometry, const Target& target);
+
 /// A step is at least 32 bytes of one tap, so with a stem's few channels it is mostly zeros.
 inline bool fills_tma_rows(const Geometry& g) {
   return g.in_channels * g.element_bytes() > 16 || g.taps() == 1;

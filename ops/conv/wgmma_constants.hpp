@@ -74,6 +74,8 @@ struct WgmmaConstants {
   double cycles_per_direct_residual = 0.106;
   /// Cycles for each result that is stored from registers into partly filled sectors.
   double cycles_per_scattered_store = 0.129;
+  /// Extra cycles for each result of one phase of a stride, whose neighbours in a plane are of other phases.
+  double cycles_per_phase_store = 0.5;
   /// Cycles for each result of a tile whose rows are channels, where it is stored without TMA.
   double cycles_per_transposed_store = 0.165;
   /// Cycles of one warpgroup for each result, in an epilogue that no mainloop overlaps.

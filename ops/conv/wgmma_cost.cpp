@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/conv/pixel_runs.hpp"
 #include "ops/conv/tma.hpp"
 #include "ops/conv/wgmma_constants.hpp"
 #include "ops/conv/wgmma_pipeline.hpp"
@@ -144,6 +145,7 @@ class Model {
     if (mainloop_.is_swapped)
       return fitted.cycles_per_transposed_store * std::min(1.0, real(g_.out_channels) / real(t_.block_m));
     return (scatters() ? fitted.cycles_per_scattered_store : 0) +
+           (mainloop_.passes > 1 && has_pixels_innermost(g_.output) ? fitted.cycles_per_phase_store : 0) +
            real(std::ssize(g_.pixel_operands())) * fitted.cycles_per_direct_residual;
   }
 

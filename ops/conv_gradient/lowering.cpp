@@ -71,6 +71,12 @@ void Lowering::cover_phases(std::size_t axis) {
   f.out[axis] = f.in[axis] + f.padding[axis] + f.padding_end[axis] - reach(f, axis);
 }
 
+std::string Lowering::refusal(const Strategy& inner) const {
+  if (!refusal_.empty()) return refusal_;
+  const std::string reason = inner.refusal();
+  return reason.empty() ? reason : reason + " (in the forward convolution that it runs over grad_output)";
+}
+
 std::string Lowering::size_refusal() const {
   const Geometry& f = forward_;
   if (f.in_channels == 0) return "needs at least one output channel";
@@ -115,7 +121,7 @@ void Lowering::place_operands() {
   workspace_bytes_ = room_for(f.output);
 }
 
-Call Lowering::forward_call(const Call& call) const {
+Call Lowering::inner_call(const Call& call) const {
   const Geometry& f = forward_;
   Call inner = call;
   inner.data[f.weight.slot] = call.prepared;
@@ -153,7 +159,7 @@ Launch Lowering::filter_launch() const {
        {"BIAS_STRIDE", copies_bias_ ? gradient_.operands[0].stride[channel_axis] : 0},
        {"COPIES_BIAS", copies_bias_}});
   const i64 blocks = ceil_div(round_up(f.out_channels, 32) * (pitch / width), threads);
-  launch.bind = [self = shared_from_this(), blocks](const Call& call, Binding& binding) {
+  launch.bind = [self = shared(), blocks](const Call& call, Binding& binding) {
     binding.set_grid(blocks);
     binding.pass(call.data[self->gradient_.weight.slot]);
     binding.pass(call.data[bias_slot]);
@@ -182,27 +188,21 @@ Launch Lowering::scatter_launch() const {
   for (std::size_t axis = 0; axis < 3; ++axis)
     constants.push_back(
         int_constant(text("SKIPPED_{}", "DHW"[axis]), reach(forward_, axis) - forward_.padding[axis]));
-  launch.bind = [self = shared_from_this(), back = reversed(g),
+  launch.bind = [self = shared(), back = reversed(g),
                  per_pixel = across * ceil_div(vectors, across * unroll)](const Call& call,
                                                                           Binding& binding) {
     const ConvParams params = back.params(call);
     binding.set_grid(ceil_div(pixels_of(params) * per_pixel, threads));
     binding.pass(params);
-    binding.pass(self->forward_.params(self->forward_call(call)));
+    binding.pass(self->forward_.params(self->inner_call(call)));
   };
   return launch;
 }
 
 Recipe Lowering::complete(Recipe inner) const {
-  Recipe recipe{.launches = {filter_launch()},
-                .workspace_bytes = workspace_bytes_ + inner.workspace_bytes,
-                .precision = inner.precision,
-                .prepared_bytes = prepared_bytes_ + inner.prepared_bytes};
-  for (Launch& launch : inner.launches) {
-    launch.bind = [self = shared_from_this(), bind = std::move(launch.bind)](
-                      const Call& call, Binding& binding) { bind(self->forward_call(call), binding); };
-    recipe.launches.push_back(std::move(launch));
-  }
+  Recipe recipe{
+      .launches = {filter_launch()}, .workspace_bytes = workspace_bytes_, .prepared_bytes = prepared_bytes_};
+  append(recipe, std::move(inner));
   if (scatters_) recipe.launches.push_back(scatter_launch());
   return recipe;
 }

@@ -10,33 +10,30 @@
 #include <memory>
 #include <string>
 
-#include "ops/conv/geometry.hpp"
+#include "ops/conv/adapter.hpp"
 
 namespace kstamp::detail::conv {
 
 /// The layout whose order an operand's strides come closest to.
 Layout nearest_layout(const Operand& operand);
 
-class Lowering : public std::enable_shared_from_this<Lowering> {
+class Lowering final : public Adapter {
  public:
   Lowering(const Geometry& gradient, Layout filter);
 
-  /// Empty if the problem can be lowered. Else why not, as `Strategy::refusal`.
-  const std::string& refusal() const { return refusal_; }
-  /// After a refusal this is some valid problem, for a strategy to name its axes by.
-  const Geometry& forward() const { return forward_; }
-
-  /// From a recipe for `forward()`, one for the gradient. It keeps this object alive.
-  Recipe complete(Recipe inner) const;
-  /// What that adds to the time.
-  double microseconds() const;
+  std::string_view prefix() const override { return {}; }
+  const Geometry& inner() const override { return forward_; }
+  std::string refusal(const Strategy& inner) const override;
+  Recipe complete(Recipe inner) const override;
+  double microseconds() const override;
 
  private:
   void cover_phases(std::size_t axis);
   std::string size_refusal() const;
   void place_operands();
 
-  Call forward_call(const Call& call) const;
+  Call inner_call(const Call& call) const override;
+  std::shared_ptr<const Lowering> shared() const { return {shared_from_this(), this}; }
   jit::KernelSpec kernel(const std::string& name) const;
   Launch filter_launch() const;
   Launch scatter_launch() const;

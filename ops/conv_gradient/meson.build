@@ -1,5 +1,4 @@
 library_sources += files(
-  'as_forward.cpp',
   'data_direct.cpp',
   'data_wgmma.cpp',
   'lowering.cpp',
@@ -12,6 +11,8 @@ library_sources += files(
   'weight_depthwise.cpp',
   'weight_gemm.cpp',
   'weight_gemm_tile.cpp',
+  'weight_pipeline.cpp',
+  'weight_planar.cpp',
   'weight_split.cpp',
   'weight_wgmma.cpp',
 )

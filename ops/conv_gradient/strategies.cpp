@@ -20,35 +20,37 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
     flipped.padding[axis] = reach - geometry.padding[axis];
     flipped.padding_end[axis] = reach - geometry.padding_end[axis];
   }
+  const auto as_forward = [&](const AddFamilies& add, Layout filter = Layout::channels_last) {
+    add_adapted(strategies, std::make_shared<const Lowering>(geometry, filter), target, add);
+  };
+  // wgmma transposes only 16-bit weights, and a group's weights are no box of the filter.
+  const bool reads_filter_in_place = geometry.dtype != DType::f32 && geometry.groups == 1;
+  const bool is_strided = geometry.stride != Triple{1, 1, 1};
+  add_few_rows(strategies, flipped, target, Filter::flipped);
   if (geometry.dtype != DType::f32) {
     add_data_wgmma(strategies, geometry, target);
+    if (is_strided) add_adapted(strategies, through_channels_last(geometry, true), target, add_data_wgmma);
     add_subpixel_wgmma(strategies, geometry, target);
-    add_halo_wgmma(strategies, flipped, target, Filter::flipped);
-    add_swapped_wgmma(strategies, flipped, target, Filter::flipped);
-    add_planar_wgmma(strategies, flipped, target, Filter::flipped);
-    add_stacked_wgmma(strategies, flipped, target, Filter::flipped);
   }
-  const auto as_forward = [&](AddForward add, Layout filter = Layout::channels_last) {
-    add_as_forward(strategies, geometry, target, add, filter);
-  };
+  if (reads_filter_in_place) add_sliced_wgmma(strategies, flipped, target, Filter::flipped);
   // With so few channels to a group, memory sets the pace, and a pass that sorts phases would triple its
   // load.
   const bool is_thin = geometry.group_in() * geometry.group_out() < 32;
-  const bool is_strided = geometry.stride != Triple{1, 1, 1};
   if (is_thin && is_strided) add_data_direct(strategies, geometry, target);
   as_forward(add_depthwise);
   as_forward(add_grouped_mma);
   as_forward(add_depthwise_planes);
+  as_forward(add_depthwise_large);
+  as_forward(add_packed_grouped_mma);
   if (is_thin && !is_strided) add_data_direct(strategies, geometry, target);
   as_forward(add_patch_wgmma, Layout::channels_first);
   if (geometry.dtype == DType::f32) {
     as_forward(add_gemm_tma_wgmma);
     add_subpixel_wgmma(strategies, geometry, target);
+  }
+  if (!reads_filter_in_place) {
     as_forward([](Strategies& all, const Geometry& g, const Target& t) {
-      add_halo_wgmma(all, g, t);
-      add_swapped_wgmma(all, g, t);
-      add_planar_wgmma(all, g, t);
-      add_stacked_wgmma(all, g, t);
+      add_sliced_wgmma(all, g, t, Filter::plain);
     });
   }
   as_forward(add_gemm_mma);
@@ -60,7 +62,9 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
 
 Strategies weight_gradient_strategies(const Geometry& geometry, const Target& target) {
   Strategies strategies;
+  add_weight_planar(strategies, geometry, target);
   add_weight_wgmma(strategies, geometry, target);
+  add_adapted(strategies, unfolded(geometry), target, add_weight_wgmma);
   add_weight_depthwise(strategies, geometry, target);
   add_weight_gemm(strategies, geometry, target);
   return strategies;

@@ -7,14 +7,10 @@
 
 namespace kstamp::detail::conv {
 
-/// Adds some of the forward families, such as `add_gemm_mma`.
-using AddForward = void (*)(Strategies&, const Geometry&, const Target&);
-/// Those families, for the data gradient as a forward convolution whose filter has that layout.
-void add_as_forward(Strategies& strategies, const Geometry& geometry, const Target& target, AddForward add,
-                    Layout filter);
 void add_data_direct(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_data_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_subpixel_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
+void add_weight_planar(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_weight_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target);
 
 /// The least bytes that the largest call of the data gradient moves.

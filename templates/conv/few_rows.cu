@@ -6,6 +6,7 @@
 //
 // Constants: those of conv/geometry.cuh; the three above; WARPS; and
 //   WIDTH   input channels in one load
+//   RUN     output channels in one load, where those are neighbours instead
 //   UNROLL  loads of each row and each filter that a thread has in flight
 #include <conv/vocabulary.cuh>
 
@@ -20,6 +21,7 @@ constexpr int CHANNEL_TILES = ceil_div(OUT_CHANNELS, THREAD_N);
 constexpr int VECTORS = IN_CHANNELS / WIDTH;
 
 static_assert(THREADS % LANES == 0 && RESULTS <= WARP_LANES && IN_CHANNELS % WIDTH == 0);
+static_assert((RUN == 1 || WIDTH == 1) && THREAD_N % RUN == 0 && OUT_CHANNELS % RUN == 0);
 
 // A thread's share of the products. Rows and channels past the last repeat the last.
 __device__ __forceinline__ void multiply(const Conv& conv, u32 first_row, int first_channel,
@@ -28,28 +30,28 @@ __device__ __forceinline__ void multiply(const Conv& conv, u32 first_row, int fi
   const i64 input_step = WIDTH * conv.input_channel_stride();
   constexpr i64 WEIGHT_STEP = WIDTH * WEIGHT::C;
   const T* rows[THREAD_M];
-  const T* filters[THREAD_N];
+  const T* filters[THREAD_N / RUN];
 #pragma unroll
   for (int m = 0; m < THREAD_M; ++m) {
     const u32 row = smaller(first_row + m, static_cast<u32>(conv.pixels()) - 1);
     rows[m] = conv.input() + conv.input_offset(conv.pixel(row)) + lane * input_step;
   }
 #pragma unroll
-  for (int n = 0; n < THREAD_N; ++n)
-    filters[n] =
-        conv.weight() + smaller(first_channel + n, OUT_CHANNELS - 1) * WEIGHT::OUTER + lane * WEIGHT_STEP;
+  for (int n = 0; n < THREAD_N / RUN; ++n)
+    filters[n] = conv.weight() + smaller(first_channel + n * RUN, OUT_CHANNELS - RUN) * WEIGHT::OUTER +
+                 lane * WEIGHT_STEP;
 
 #pragma unroll 1
   for (int first = 0; first < VECTORS; first += UNROLL * LANES) {
-    Packed<WIDTH> weights[UNROLL][THREAD_N] = {};
+    Packed<WIDTH * RUN> weights[UNROLL][THREAD_N / RUN] = {};
     Packed<WIDTH> inputs[UNROLL][THREAD_M] = {};
 #pragma unroll
     for (int turn = 0; turn < UNROLL; ++turn) {
       const int vector = first + turn * LANES;
       if (VECTORS % (UNROLL * LANES) != 0 && vector + lane >= VECTORS) continue;
 #pragma unroll
-      for (int n = 0; n < THREAD_N; ++n)
-        weights[turn][n] = load_packed<WIDTH>(filters[n] + vector * WEIGHT_STEP);
+      for (int n = 0; n < THREAD_N / RUN; ++n)
+        weights[turn][n] = load_packed<WIDTH * RUN>(filters[n] + vector * WEIGHT_STEP);
 #pragma unroll
       for (int m = 0; m < THREAD_M; ++m) inputs[turn][m] = load_packed<WIDTH>(rows[m] + vector * input_step);
     }
@@ -58,9 +60,9 @@ __device__ __forceinline__ void multiply(const Conv& conv, u32 first_row, int fi
 #pragma unroll
       for (int i = 0; i < RESULTS; ++i) {
         const Vector<Acc, WIDTH> x = widen_packed<WIDTH>(inputs[turn][i / THREAD_N]);
-        const Vector<Acc, WIDTH> w = widen_packed<WIDTH>(weights[turn][i % THREAD_N]);
+        const auto w = widen_packed<WIDTH * RUN>(weights[turn][i % THREAD_N / RUN]);
 #pragma unroll
-        for (int c = 0; c < WIDTH; ++c) sums[i] += x.at[c] * w.at[c];
+        for (int c = 0; c < WIDTH; ++c) sums[i] += x.at[c] * w.at[c + i % RUN];
       }
     }
   }

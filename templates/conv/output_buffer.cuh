@@ -34,7 +34,8 @@ struct PixelRun {
   }
 };
 
-template <int PANELS, int PANEL, int PIXELS, int PANEL_BYTES = PIXELS* PANEL * 2>
+// TMA moves the first MOVED channels of a panel.
+template <int PANELS, int PANEL, int PIXELS, int PANEL_BYTES = PIXELS* PANEL * 2, int MOVED = PANEL>
 struct OutputBuffer {
   static constexpr int BYTES = STAGED_OUTPUT ? PANELS * PANEL_BYTES : 0;
   static_assert(!STAGED_OUTPUT || (sizeof(OUTPUT_T) == 2 && PixelOperands::COUNT <= 1));
@@ -51,7 +52,7 @@ struct OutputBuffer {
     if constexpr (STAGED_OUTPUT && HAS_PIXEL_OPERANDS) {
       if (is_first && elect_one()) {
         tma_store_wait_read<0>();
-        mbarrier_expect(&operand_arrived, PANELS * PIXELS * PANEL * 2);
+        mbarrier_expect(&operand_arrived, PANELS * PIXELS * MOVED * 2);
 #pragma unroll
         for (int panel = 0; panel < PANELS; ++panel)
           pixels.load(start + panel * PANEL_BYTES, maps.operand, &operand_arrived, channel + panel * PANEL);

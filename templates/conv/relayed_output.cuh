@@ -8,15 +8,16 @@
 // `offsets(column)`.
 #pragma once
 
+#include "conv/tile_channels.cuh"
 #include "conv/warpgroup_output.cuh"
 
 template <class Columns>
 struct RelayedOutput {
   static constexpr bool ALONG_PIXELS = PIXEL_RUN > 0;
-  static constexpr int CHANNELS = OUT_CHANNELS <= 8    ? 8
-                                  : OUT_CHANNELS <= 16 ? 16
-                                  : OUT_CHANNELS <= 32 ? 32
-                                                       : 64;
+  static constexpr int CHANNELS = TILE_CHANNELS <= 8    ? 8
+                                  : TILE_CHANNELS <= 16 ? 16
+                                  : TILE_CHANNELS <= 32 ? 32
+                                                        : 64;
   static constexpr int PIXELS = 64;
   static constexpr int SLAB_PIECES = ceil_div(BLOCK_N, PIXELS);
   static constexpr int LINES = ALONG_PIXELS ? CHANNELS : PIXELS;
@@ -90,7 +91,7 @@ struct RelayedOutput {
     for (int piece = 0; piece < SLABS * SLAB_PIECES; ++piece) {
       const int row = SLABS == 1 ? 0 : piece / SLAB_PIECES * 64;
       const int column = piece % SLAB_PIECES * PIXELS;
-      if (channel + row >= OUT_CHANNELS) break;
+      if (channels_from(channel + row) <= 0) break;
 #pragma unroll
       for (int each = 0; each < SLABS * SLAB_PIECES; ++each) {
         if (each == piece) put(acc[each / SLAB_PIECES], each % SLAB_PIECES * PIXELS);
@@ -102,7 +103,7 @@ struct RelayedOutput {
       __syncwarp();
       named_barrier_wait(barrier, 128);
       send(row, channel + row,
-           smaller(LINES, ALONG_PIXELS ? OUT_CHANNELS - channel - row : BLOCK_N - column));
+           smaller(LINES, ALONG_PIXELS ? channels_from(channel + row) : BLOCK_N - column));
       __syncwarp();
       named_barrier_wait(barrier, 128);
     }
@@ -142,7 +143,7 @@ struct RelayedOutput {
   __device__ __forceinline__ void send(int row, int channel, int lines) const {
     const int along = threadIdx.x % LINE_THREADS * WIDTH;
     const ResultOffsets own = ALONG_PIXELS ? buffer.pixel_offsets[along] : ResultOffsets{};
-    if (ALONG_PIXELS ? own.output < 0 : channel + along >= OUT_CHANNELS) return;
+    if (ALONG_PIXELS ? own.output < 0 : along >= channels_from(channel)) return;
     const ResultOffsets start = channels_on(conv, own, ALONG_PIXELS ? channel : channel + along);
     ChannelValues per_channel[WIDTH];
 #pragma unroll
@@ -163,7 +164,7 @@ struct RelayedOutput {
         const int line = first + i * LINE_STEP;
         const ResultOffsets offsets =
             ALONG_PIXELS ? conv.channel_step(i * LINE_STEP) : buffer.pixel_offsets[line];
-        holds[i] = ALONG_PIXELS ? OUT_CHANNELS % CHANNELS == 0 || line < lines : offsets.output >= 0;
+        holds[i] = ALONG_PIXELS ? TILE_CHANNELS % CHANNELS == 0 || line < lines : offsets.output >= 0;
         output_offsets[i] = offsets.output;
         // A line that is not held reads the tensors' starts: a branch here would keep the loads apart.
         const auto pixels =

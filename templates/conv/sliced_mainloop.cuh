@@ -18,6 +18,7 @@
 #pragma once
 
 #include "conv/channel_rows.cuh"
+#include "conv/tile_channels.cuh"
 #include "conv/wgmma_mainloop.cuh"
 
 // With BY_COLUMNS a step is a plane of the filter, and its weights lie column after column.
@@ -25,8 +26,8 @@ template <class Source, int CHANNELS, bool BY_COLUMNS = false>
 struct SlicedMainloop : ConvMainloop {
   static constexpr int FLIPPED_PANEL = smaller(CHANNELS & -CHANNELS, 64);
   using Weights = Choose<FLIPPED_FILTER, MnMajor<CHANNELS, FLIPPED_PANEL>, KMajor<WEIGHT_ROWS>>;
-  static constexpr int COLUMN_STEP = CHANNELS;
-  static constexpr int COLUMN_TILES = ceil_div(OUT_CHANNELS, CHANNELS);
+  static constexpr int COLUMN_STEP = PARTIAL_TILES ? WEIGHT_ROWS : CHANNELS;
+  static constexpr int COLUMN_TILES = ceil_div(OUT_CHANNELS, COLUMN_STEP);
 
   static constexpr int CHANNEL_STEPS = ceil_div(GROUP_IN, BLOCK_K);
   static constexpr int SLICES = Source::SLICES * CHANNEL_STEPS;
@@ -41,7 +42,9 @@ struct SlicedMainloop : ConvMainloop {
                                                   (CHANNELS - WEIGHT_ROWS) * ROW_BYTES,
                                               1024) *
                                      1024;
-  static_assert(GROUPS == 1 || (GROUP_OUT % CHANNELS == 0 && GROUP_IN % BLOCK_K == 0));
+  // No product may reach the next group's inputs, where even a weight of zero would let a NaN in.
+  static_assert(GROUPS == 1 ||
+                (GROUP_OUT % COLUMN_STEP == 0 && (GROUP_IN <= BLOCK_K || GROUP_IN * sizeof(T) % 32 == 0)));
   static_assert(Source::TAPS % STEP_TAPS == 0 && (SLICE_STEPS == 1 || SLICES % SPLIT_K == 0));
   static_assert(!KEEPS_FILTER || SLICE_STEPS == 1);
 

@@ -6,16 +6,18 @@
 #pragma once
 
 #include "common/swizzle.cuh"
+#include "conv/tile_channels.cuh"
 #include "conv/warpgroup_output.cuh"
 
-constexpr int OUTPUT_PANEL = OUT_CHANNELS <= 16 ? 16 : OUT_CHANNELS <= 32 ? 32 : 64;
+constexpr int OUTPUT_PANEL = TILE_CHANNELS <= 16 ? 16 : TILE_CHANNELS <= 32 ? 32 : 64;
 
 template <class Columns, bool PLANAR>
 struct SwappedOutput {
   static constexpr int PANEL = OUTPUT_PANEL;
   static constexpr bool HAS_SPARE_ROW = Columns::PIXELS != BLOCK_N;
   static constexpr int PANEL_BYTES = ceil_div((Columns::PIXELS + HAS_SPARE_ROW) * PANEL * 2, 1024) * 1024;
-  using Buffer = OutputBuffer<SLABS, PANEL, Columns::PIXELS, PANEL_BYTES>;
+  using Buffer =
+      OutputBuffer<SLABS, PANEL, Columns::PIXELS, PANEL_BYTES, PARTIAL_TILES ? TILE_CHANNELS : PANEL>;
   static constexpr int BUFFER_BYTES = Buffer::BYTES;
 
   using Half = Choose<sizeof(OUTPUT_T) == 2, OUTPUT_T, f16>;
@@ -67,7 +69,8 @@ struct SwappedOutput {
     const u32 own_column = threadIdx.x % 8 + threadIdx.x % 32 / 16 * 8;
 #pragma unroll
     for (int slab = 0; slab < SLABS; ++slab) {
-      if (OUT_CHANNELS % BLOCK_M != 0 && channel + 64 * slab + 16 * warp >= OUT_CHANNELS) break;
+      if (TILE_CHANNELS % BLOCK_M != 0 && static_cast<int>(16 * warp) >= channels_from(channel + 64 * slab))
+        break;
 #pragma unroll
       for (int column = 0; column < BLOCK_N; column += 16) {
         // A last group on its own is written twice.

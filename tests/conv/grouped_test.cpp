@@ -68,6 +68,70 @@ KERNEL_TEST("grouped_mma is right on random problems with random tiles") {
               Tiles::random);
 }
 
+KERNEL_TEST("depthwise_large is right on random problems with random tiles, and with a large filter") {
+  const std::vector<DType> dtypes{DType::f16, DType::bf16, DType::f32, DType::f64};
+  std::vector<ConvDescriptor> problems = random_problems(backend, "depthwise_large", dtypes, {1});
+  problems.resize(problems.size() / 2);
+  for (std::size_t i = 0; i < problems.size(); i += 2) {
+    Random random(i);
+    problems[i].out_channels *= random.between(2, 3);
+    randomise_epilogue_and_views(random, problems[i]);
+  }
+  check_convs(backend.runtime(), problems, Tiles::random);
+
+  ConvDescriptor large = grouped("", backend.pick(8, 72), 1, {backend.pick(5, 30), 17});
+  large.kernel = {27};
+  large.padding = {13};
+  for (const Plan& plan : check_passes(backend.runtime(), {large, data_gradient(large)}, Tiles::first_choice))
+    CHECK(plan.sku().strategy == "depthwise_large");
+}
+
+HOPPER_TEST("groups that are no multiple of 64 channels are right on wgmma, with random tiles") {
+  Random random(7);
+  const ConvFamily family{.dtypes = {DType::f16, DType::bf16, DType::f32},
+                          .tensor_cores = true,
+                          .groups = false,
+                          .most_pixels = backend.pick(100, 2000)};
+  std::vector<Problem> problems;
+  while (std::ssize(problems) < backend.pick(9, 72)) {
+    ConvDescriptor d = random_conv(random, family);
+    d.strategy = problems.size() % 2 == 0 ? "halo_wgmma" : "swapped_wgmma";
+    d.groups = random.between(2, backend.pick(2, 7));
+    d.in_channels = d.groups * 8 * random.between(1, 14);
+    d.out_channels = d.groups * 8 * random.between(1, 14);
+    randomise_epilogue_and_views(random, d);
+    // These store by TMA.
+    if (problems.size() % 3 == 0) {
+      d = {.dtype = DType::f16,
+           .batch = d.batch,
+           .in_channels = d.in_channels,
+           .out_channels = d.out_channels,
+           .input = {9, 13},
+           .kernel = {3},
+           .padding = {1},
+           .groups = d.groups,
+           .strategy = d.strategy};
+      if (random.between(0, 1) == 1) d.epilogue = {bias, residual};
+    }
+    const Problem problem = problems.size() % 3 == 2 ? Problem(random_data_gradient(random, d)) : d;
+    if (forced_strategy_serves(problem, Target::named("h100"))) problems.push_back(problem);
+  }
+  check_passes(backend.runtime(), problems, Tiles::random);
+}
+
+HOPPER_TEST("on wgmma, a NaN stays in its group") {
+  for (const i64 size : {24, 80}) {
+    const ConvDescriptor d = grouped("halo_wgmma", 2, size, {3, 8});
+    std::vector<double> input(static_cast<std::size_t>(2 * 3 * 8 * 2 * size), 0.5);
+    const auto is_second = [&](std::size_t at) { return static_cast<i64>(at) / size % 2 == 1; };
+    for (std::size_t at = 0; at < input.size(); ++at) input[at] = is_second(at) ? std::nan("") : input[at];
+    const std::vector<double> weight(static_cast<std::size_t>(2 * size * 9 * size), 0.25);
+    const std::vector<double> output =
+        checked_values(backend.runtime(), d, {{"input", input}, {"weight", weight}});
+    for (std::size_t at = 0; at < output.size(); ++at) REQUIRE(std::isnan(output[at]) == is_second(at));
+  }
+}
+
 KERNEL_TEST("strips are right with large filters, long rows and wide dilations") {
   std::vector<ConvDescriptor> problems;
   for (const char* strategy : {"depthwise", "grouped_mma"}) {

@@ -120,6 +120,25 @@ KERNEL_TEST("few_rows is right with random tiles") {
   check_passes(backend.runtime(), problems, Tiles::random);
 }
 
+KERNEL_TEST("few_rows reads a data gradient's weights where they lie") {
+  Random random(64);
+  std::vector<Problem> problems;
+  for (int left = backend.pick(4, 40); left > 0; --left) {
+    problems.emplace_back(random_data_gradient(
+        random, {.dtype = random.among({DType::f16, DType::f32, DType::f64}),
+                 .batch = random.between(1, 5),
+                 .in_channels = random.between(1, backend.pick(9, 200)) * random.among({1, 2, 8}),
+                 .out_channels = random.between(8, backend.pick(70, 900)),
+                 .input = {1, random.between(1, 2)},
+                 .kernel = {1},
+                 .strategy = "few_rows"}));
+  }
+  check_passes(backend.runtime(), problems, Tiles::random);
+  const ConvBackwardDataDescriptor excitation{
+      .dtype = DType::f32, .in_channels = 96, .out_channels = 40, .input = {1, 1}, .kernel = {1}};
+  CHECK(check_all(backend.runtime(), {excitation})[0].workspace_size() == 0);
+}
+
 GPU_TEST("the linear layers of the workload, and ones past 2^31 elements, are right") {
   std::vector<Problem> problems{
       LinearDescriptor{.rows = {1 << 23}, .in_features = 8, .out_features = 264},

@@ -80,6 +80,27 @@ HOPPER_TEST("the weight gradient on wgmma is right in parts, in clusters, and fo
   for (const Plan& plan : plans) CHECK(plan.precision_guarantee().bit_stable);
 }
 
+HOPPER_TEST("a channels-first 1x1 weight gradient reads its operands in place") {
+  Random random(3);
+  std::vector<Problem> problems;
+  while (std::ssize(problems) < backend.pick(6, 48)) {
+    const DType dtype = std::array{DType::f16, DType::bf16, DType::f32}[problems.size() % 3];
+    const Problem problem = random_weight_gradient(
+        random, {.dtype = dtype,
+                 .layout = Layout::channels_first,
+                 .batch = random.between(1, backend.pick(4, 40)),
+                 .in_channels = random.between(1, backend.pick(90, 600)),
+                 .out_channels = random.between(1, backend.pick(90, 600)),
+                 .input = {random.between(1, backend.pick(9, 30)), 4 * random.between(1, 6)},
+                 .kernel = {1},
+                 .math = dtype == DType::f32 ? Math::tf32 : Math::exact,
+                 .strategy = "planar_wgmma"});
+    if (forced_strategy_serves(problem, Target::named("h100"))) problems.push_back(problem);
+  }
+  for (const Plan& plan : check_passes(backend.runtime(), problems, Tiles::random))
+    CHECK(plan.kernels()[0].template_name == "conv_gradient/weight_planar.cu");
+}
+
 TEST_CASE("Hopper takes every gradient of ResNet-50 to wgmma, and copies only the stem's input") {
   for (const WorkloadRow& row : read_workload(repository_path("workloads/resnet50_backward.jsonl"))) {
     CAPTURE(row.name);
@@ -126,9 +147,9 @@ TEST_CASE("a forward wgmma family that cannot serve a data gradient says why") {
     ConvDescriptor strided = plain, grouped = plain, exact = plain;
     strided.strategy = grouped.strategy = exact.strategy = strategy;
     strided.stride = {2};
-    grouped.groups = 2;
+    grouped.groups = 4;
     CHECK(refuses("stride of 1", strided));
-    CHECK(refuses("\"groups\" is 2", grouped));
+    CHECK(refuses("\"groups\" is 4", grouped));
     for (const DType dtype : {DType::f32, DType::f64}) {
       exact.dtype = dtype;
       CHECK(refuses("tensor cores", exact));

@@ -1,0 +1,50 @@
+// Serving a problem through another, with launches before and after those of the other's strategy.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "ops/conv/strategies.hpp"
+
+namespace kstamp::detail::conv {
+
+class Adapter : public std::enable_shared_from_this<Adapter> {
+ public:
+  virtual ~Adapter() = default;
+
+  /// What goes before the name of each inner strategy.
+  virtual std::string_view prefix() const = 0;
+  /// After a refusal this is still some valid problem, for a strategy to name its axes by.
+  virtual const Geometry& inner() const = 0;
+  /// As `Strategy::refusal`.
+  virtual std::string refusal(const Strategy& inner) const = 0;
+  virtual bool recommended() const { return true; }
+  /// From a recipe for `inner()`, one for the problem. It keeps this object alive.
+  virtual Recipe complete(Recipe inner) const = 0;
+  /// What that adds to the time.
+  virtual double microseconds() const = 0;
+
+ protected:
+  /// The call as the inner problem sees it: its tensors, and its share of the memory.
+  virtual Call inner_call(const Call& call) const = 0;
+  /// Adds the inner launches, and their memory after the recipe's own.
+  void append(Recipe& recipe, Recipe inner) const;
+};
+
+/// Adds some families, such as `add_gemm_mma`.
+using AddFamilies = std::function<void(Strategies&, const Geometry&, const Target&)>;
+
+/// Those families for the adapter's inner problem, each as a strategy of the outer one with its own axes.
+void add_adapted(Strategies& strategies, const std::shared_ptr<const Adapter>& adapter, const Target& target,
+                 const AddFamilies& add);
+
+/// Copies the pixels under each filter window to a row of a matrix, and so leaves a 1x1 convolution. It
+/// serves the weight gradient too.
+std::shared_ptr<const Adapter> unfolded(const Geometry& geometry);
+
+/// Gives the inner problem a channels-last input and output, by copies. With `is_data_gradient`, the geometry
+/// is the forward problem's, whose `input` is written.
+std::shared_ptr<const Adapter> through_channels_last(const Geometry& geometry, bool is_data_gradient = false);
+
+}  // namespace kstamp::detail::conv
