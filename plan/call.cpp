@@ -49,7 +49,8 @@ inline void check_kind(const Slot& slot, const Tensor* tensor) {
   if (!fits) reject_kind(slot, tensor);
 }
 
-Sizes read_sizes(const Op& op, SlotTensors tensors) {
+/// `sizes` start as zeros.
+void read_sizes(const Op& op, SlotTensors tensors, Sizes& sizes) {
   const Signature& signature = op.signature();
   const std::span<const Slot> slots = signature.slots();
   std::size_t next = 0;
@@ -62,7 +63,6 @@ Sizes read_sizes(const Op& op, SlotTensors tensors) {
     if (is_given(tensors[next])) reject_kind(slots[next], tensors[next]);
   }
 
-  Sizes sizes{};
   const std::span<const SizeSpec> specs = signature.sizes();
   for (std::size_t i = 0; i < specs.size(); ++i) {
     const SizeSpec& size = specs[i];
@@ -80,7 +80,6 @@ Sizes read_sizes(const Op& op, SlotTensors tensors) {
     sizes[i] = extent + size.offset;
   }
   op.derive(sizes);
-  return sizes;
 }
 
 /// Returns whether the tensor has any element.
@@ -204,7 +203,7 @@ Dims strides_at_bounds(const Slot& slot, const Tensor& tensor) {
 
 bool read_call(const Op& op, SlotTensors tensors, Call& call) {
   const Signature& signature = op.signature();
-  call.sizes = read_sizes(op, tensors);
+  read_sizes(op, tensors, call.sizes);
   bool has_output = false;
   const std::span<const Slot> slots = signature.slots();
   for (std::size_t i = 0, used_left = signature.arguments().size(); used_left > 0; ++i) {
@@ -252,7 +251,8 @@ Call read_constants(const Op& op, SlotTensors tensors) {
 
 TensorLayouts read_layouts(const Op& op, SlotTensors tensors) {
   const Signature& signature = op.signature();
-  const Sizes sizes = read_sizes(op, tensors);
+  Sizes sizes{};
+  read_sizes(op, tensors, sizes);
   TensorLayouts layouts;
   for (std::size_t i = 0; i < signature.slots().size(); ++i) {
     const Slot& slot = signature.slot(i);

@@ -1,6 +1,8 @@
 // The members of `Plan`, but for `select`: what a plan tells, and how it checks and launches a call.
 #include "kstamp/plan.hpp"
 
+#include <algorithm>
+
 #include "plan/call.hpp"
 #include "plan/plan_state.hpp"
 
@@ -56,7 +58,8 @@ std::array<const Tensor*, max_slots> to_slots(const Problem& problem, std::span<
   const Signature& signature = Access::op(problem).signature();
   if (tensors.size() != signature.arguments().size())
     reject_count("the plan", signature.arguments(), tensors.size());
-  std::array<const Tensor*, max_slots> slots{};
+  std::array<const Tensor*, max_slots> slots;
+  std::fill_n(slots.begin(), signature.slots().size(), nullptr);
   for (std::size_t i = 0, next = 0; next < tensors.size(); ++i) {
     if (signature.slot(i).used) slots[i] = &tensors[next++];
   }

@@ -46,7 +46,7 @@ class Binding {
   std::size_t count_ = 0;
   std::size_t used_ = 0;
   std::array<void*, 24> parameters_;
-  alignas(64) std::array<std::byte, 2048> storage_;
+  alignas(64) std::array<std::byte, 4096> storage_;
 };
 
 struct Launch {

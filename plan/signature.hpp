@@ -12,8 +12,10 @@
 
 namespace kstamp::detail {
 
-inline constexpr std::size_t max_slots = 24;
-inline constexpr std::size_t max_sizes = 8;
+inline constexpr std::size_t max_slots = 226;
+/// Only an op of many tables has more. Tensors take time to construct, so a call makes room for just these.
+inline constexpr std::size_t usual_slots = 24;
+inline constexpr std::size_t max_sizes = 66;
 
 /// The extents that change from call to call, indexed by an enum of the op's own.
 using Sizes = std::array<i64, max_sizes>;

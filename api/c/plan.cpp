@@ -5,7 +5,15 @@
 namespace kstamp::c {
 namespace {
 
-using PlanTensors = Tensors<detail::max_slots>;
+using PlanTensors = Tensors<detail::usual_slots>;
+
+/// With no allocation, however many tensors the plan takes.
+template <std::size_t OnStack>
+void run_plan(const Plan& plan, void* stream, Workspace workspace, const kstamp_tensor* tensors,
+              std::size_t count) {
+  plan.run(static_cast<Stream>(stream), workspace,
+           Tensors<OnStack>("the plan", plan.arguments(), tensors, count).all());
+}
 
 }  // namespace
 }  // namespace kstamp::c
@@ -49,8 +57,9 @@ kstamp_status kstamp_plan_run(const kstamp_plan* plan, void* stream, void* works
                               const kstamp_tensor* tensors, size_t tensor_count, char** message) {
   return c::guarded(message, [&] {
     const Plan& opened = c::open(plan, "plan").plan;
-    opened.run(static_cast<Stream>(stream), {workspace, workspace_size},
-               c::PlanTensors("the plan", opened.arguments(), tensors, tensor_count).all());
+    const auto run = tensor_count <= detail::usual_slots ? c::run_plan<detail::usual_slots>
+                                                         : c::run_plan<detail::max_slots>;
+    run(opened, stream, {workspace, workspace_size}, tensors, tensor_count);
   });
 }
 

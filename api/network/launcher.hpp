@@ -30,9 +30,13 @@ struct NetworkLauncher {
 
   void launch(const Plan& plan, std::size_t step, Stream stream) {
     const std::vector<graph::View>& views = compiled.program.steps[step].views;
-    for (std::size_t i = 0; i < views.size(); ++i) tensors[i] = tensor(views[i]);
-    plan.run(stream, {address(compiled.memory.scratch[step]), plan.workspace_size()},
-             {tensors.data(), views.size()});
+    const auto run_with = [&](Tensor* room) {
+      for (std::size_t i = 0; i < views.size(); ++i) room[i] = tensor(views[i]);
+      plan.run(stream, {address(compiled.memory.scratch[step]), plan.workspace_size()}, {room, views.size()});
+    };
+    if (views.size() <= tensors.size()) return run_with(tensors.data());
+    std::array<Tensor, max_slots> many;
+    run_with(many.data());
   }
 
   /// Launches a step's work on weights alone, and returns the plan with which it then runs.
@@ -47,7 +51,7 @@ struct NetworkLauncher {
     return plan.prepare(stream, {address(compiled.memory.prepared[step]), plan.prepared_size()}, constants);
   }
 
-  std::array<Tensor, max_slots> tensors{};
+  std::array<Tensor, usual_slots> tensors{};
 };
 
 }  // namespace kstamp::detail

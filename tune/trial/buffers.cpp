@@ -92,7 +92,7 @@ std::vector<Buffer> TensorTools::make_arguments(const Op& op, const Sizes& sizes
                           guard + shift, guard);
     if (argument.is_output) continue;
     call.data[i] = const_cast<void*>(buffers[i].tensor.data);
-    const std::uint64_t seed = options.seed * max_slots + i;
+    const std::uint64_t seed = options.seed * std::max(buffers.size(), usual_slots) + i;
     Sample sample = op.sample(i, sizes, seed);
     if (argument.name == "variance") sample = {0.25, 2};  // Any op's epilogue may take its root.
     if (options.edit_sample) options.edit_sample(i, sample);
