@@ -73,6 +73,9 @@ class Fields {
 
   virtual void integer(std::string_view name, i64& value, Need need) = 0;
   virtual void integer(std::string_view name, std::optional<i64>& value) = 0;
+  /// Lists of any length. A bare number stands for a list of one, and an empty list is not written.
+  virtual void integers(std::string_view name, std::vector<i64>& values, Need need) = 0;
+  virtual void integers(std::string_view name, std::vector<std::optional<i64>>& values) = 0;
   virtual void number(std::string_view name, double& value, Need need) = 0;
   virtual void flag(std::string_view name, bool& value) = 0;
   virtual void words(std::string_view name, std::vector<std::string>& value) = 0;

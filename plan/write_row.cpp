@@ -41,11 +41,23 @@ class RowWriter final : public Fields {
   }
 
   void integer(std::string_view name, i64& value, Need /*need*/) override {
-    if (!take_sizes(name, {value})) row_.integer(name, value);
+    if (!take_sizes(name, {&value, 1})) row_.integer(name, value);
   }
 
   void integer(std::string_view name, std::optional<i64>& value) override {
     if (value) integer(name, *value, optional);
+  }
+
+  void integers(std::string_view name, std::vector<i64>& values, Need /*need*/) override {
+    if (values.empty() || take_sizes(name, values)) return;
+    std::vector<std::optional<i64>> all(values.begin(), values.end());
+    integers(name, all);
+  }
+
+  void integers(std::string_view name, std::vector<std::optional<i64>>& values) override {
+    const auto spelled = [](const std::optional<i64>& value) { return value ? text("{}", *value) : "null"; };
+    if (values.size() != 1) return add_list(name, values, spelled);
+    if (values[0]) row_.integer(name, *values[0]);
   }
 
   void number(std::string_view name, double& value, Need /*need*/) override {
@@ -63,7 +75,8 @@ class RowWriter final : public Fields {
   }
 
   void per_axis(std::string_view name, Dims& value, Need need, std::size_t /*least_rank*/) override {
-    if ((!value.empty() || need == required) && !take_sizes(name, value)) row_.raw(name, to_string(value));
+    if ((!value.empty() || need == required) && !take_sizes(name, {value.begin(), value.size()}))
+      row_.raw(name, to_string(value));
   }
 
   void shapes(std::string_view name, std::vector<Dims>& value) override {
@@ -110,7 +123,7 @@ class RowWriter final : public Fields {
   }
 
  private:
-  bool take_sizes(std::string_view name, const Dims& values) {
+  bool take_sizes(std::string_view name, std::span<const i64> values) {
     const std::vector<SizeSpec>& all = op_.signature().sizes();
     const auto is_named = [&](const SizeSpec& size) { return size.name == name; };
     if (sizes_ == nullptr || std::none_of(all.begin(), all.end(), is_named)) return false;

@@ -90,6 +90,19 @@ class RowReader final : public Fields {
     if (const auto field = take(name)) value = field->integer();
   }
 
+  void integers(std::string_view name, std::vector<i64>& values, Need need) override {
+    const auto field = take(name, need);
+    if (!field) return;
+    for (const Field& item : field->items()) values.push_back(item.integer());
+  }
+
+  void integers(std::string_view name, std::vector<std::optional<i64>>& values) override {
+    const auto field = take(name);
+    if (!field) return;
+    for (const Field& item : field->items())
+      values.push_back(item.value().is_null() ? std::nullopt : std::optional(item.integer()));
+  }
+
   void number(std::string_view name, double& value, Need need) override {
     const auto field = take(name, need);
     if (!field) return;
