@@ -3,26 +3,28 @@
 
 // One line for each op. The op's own file defines `read_NAME`.
 // clang-format off
-#define KSTAMP_OPS(OP)       \
-  OP(avg_pool)               \
-  OP(conv)                   \
-  OP(conv_backward_data)     \
-  OP(conv_backward_weight)   \
-  OP(conv_transpose)         \
-  OP(embedding_bag)          \
-  OP(embedding_bag_backward) \
-  OP(group_norm)             \
-  OP(layer_norm)             \
-  OP(linear)                 \
-  OP(max_pool)               \
-  OP(pack)                   \
-  OP(pointwise)              \
-  OP(reduce)                 \
-  OP(resize)                 \
-  OP(roi_align)              \
-  OP(roi_align_backward)     \
-  OP(roi_pool)               \
-  OP(roi_pool_backward)      \
+#define KSTAMP_OPS(OP)          \
+  OP(avg_pool)                  \
+  OP(conv)                      \
+  OP(conv_backward_data)        \
+  OP(conv_backward_weight)      \
+  OP(conv_transpose)            \
+  OP(embedding_bag)             \
+  OP(embedding_bag_backward)    \
+  OP(embedding_tables)          \
+  OP(embedding_tables_backward) \
+  OP(group_norm)                \
+  OP(layer_norm)                \
+  OP(linear)                    \
+  OP(max_pool)                  \
+  OP(pack)                      \
+  OP(pointwise)                 \
+  OP(reduce)                    \
+  OP(resize)                    \
+  OP(roi_align)                 \
+  OP(roi_align_backward)        \
+  OP(roi_pool)                  \
+  OP(roi_pool_backward)         \
   OP(softmax)
 // clang-format on
 

@@ -125,13 +125,16 @@ def bag_offsets(num_bags: int, total_indices: int, include_last: bool, device: s
 
 def bag_operands(problem: Problem, device: str) -> tuple[Any, ...]:
     """The table, the indices, and the offsets and the weights or None."""
-    rows, total = problem["num_embeddings"], problem["total_indices"]
+    rows, length = problem["num_embeddings"], problem.get("bag_length")
+    total = problem["num_bags"] * length if length else problem["total_indices"]
     index = problem.get("index", "i64")
     table = uniform([rows, problem["embedding_dim"]], DTYPES[problem["dtype"]], device)
     indices = torch.randint(rows, (total,), dtype=DTYPES[index], device=device)
     if problem.get("offset") == "none":
         return table, indices, None, None
     offsets = bag_offsets(problem["num_bags"], total, problem.get("include_last_offset", False), device)
+    if length:
+        offsets = torch.arange(len(offsets), device=device) * length
     weights = uniform([total], table.dtype, device) if problem.get("per_sample_weights") else None
     return table, indices, offsets.to(DTYPES[problem.get("offset", index)]), weights
 
@@ -165,6 +168,9 @@ def embedding_bag_backward(problem: Problem, device: str) -> Case:
     if offsets is None:
         looked_up = uniform([len(indices), table.shape[1]], table.dtype, device)
         arguments = (looked_up, indices, rows, padding, False)
+        if problem.get("sparse"):
+            sparse = functools.partial(aten.embedding_sparse_backward, *arguments)
+            return Case([looked_up, indices], lambda: [sparse().coalesce().values()], may_wait=True)
         return Case([looked_up, indices], lambda: [aten.embedding_dense_backward(*arguments)], may_wait=True)
 
     mode = ["sum", "mean", "max"].index(problem.get("mode", "sum"))
@@ -174,13 +180,41 @@ def embedding_bag_backward(problem: Problem, device: str) -> Case:
     )
     gradient = uniform(output.shape, output.dtype, device)
     calls = []
-    if problem.get("grad_table", True):
+    if problem.get("sparse"):
+        # An optimizer coalesces it, which sorts the rows and sums each once, as the plan does.
+        listed = (gradient, indices, offsets, *kept, rows, False, mode, True, weights, padding)
+        calls.append(lambda: aten._embedding_bag_backward(*listed).coalesce().values())
+    elif problem.get("grad_table", True):
         for_table = (gradient, indices, offsets, *kept, rows, False, mode, False, weights, padding)
         calls.append(functools.partial(aten._embedding_bag_backward, *for_table))
     if problem.get("grad_per_sample_weights"):
         for_weights = (gradient, table, indices, offsets, kept[0], mode, padding)
         calls.append(functools.partial(aten._embedding_bag_per_sample_weights_backward, *for_weights))
     return Case([gradient, indices, offsets], lambda: [call() for call in calls], may_wait=True)
+
+
+def each_table(problem: Problem) -> list[Problem]:
+    """A row of many tables as a row of one for each."""
+    names = ("num_embeddings", "embedding_dim", "total_indices", "bag_length", "padding_idx")
+    lists = {name: value if isinstance(value := problem.get(name), list) else [value] for name in names}
+    count = problem.get("tables") or max(map(len, lists.values()))
+    return [
+        {**problem, **{name: values[table % len(values)] for name, values in lists.items()}}
+        for table in range(count)
+    ]
+
+
+def embedding_tables(problem: Problem, device: str) -> Case:
+    cases = [embedding_bag(table, device) for table in each_table(problem)]
+    inputs = [tensor for case in cases for tensor in case.inputs]
+    return Case(inputs, lambda: [torch.cat([case.peer()[0] for case in cases], dim=1)])
+
+
+def embedding_tables_backward(problem: Problem, device: str) -> Case:
+    """Each table has a dense gradient of its own to read, which spares PyTorch the copies of a cat's slices."""
+    cases = [embedding_bag_backward(table, device) for table in each_table(problem)]
+    inputs = [tensor for case in cases for tensor in case.inputs]
+    return Case(inputs, lambda: [gradient for case in cases for gradient in case.peer()], may_wait=True)
 
 
 def random_boxes(problem: Problem, device: str) -> torch.Tensor:
@@ -228,6 +262,8 @@ BUILDERS = {
     "conv_backward_weight": conv_backward,
     "embedding_bag": embedding_bag,
     "embedding_bag_backward": embedding_bag_backward,
+    "embedding_tables": embedding_tables,
+    "embedding_tables_backward": embedding_tables_backward,
     "roi_pool": roi,
     "roi_pool_backward": roi_backward,
     "roi_align": roi,

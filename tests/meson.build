@@ -55,6 +55,7 @@ test_files = [
   'embedding_bag/cases_test.cpp',
   'embedding_bag/planning_test.cpp',
   'embedding_bag/random_test.cpp',
+  'embedding_bag/tables_test.cpp',
   'gemm/pipeline_test.cpp',
   'graph/memory_test.cpp',
   'graph/passes_test.cpp',

@@ -77,6 +77,7 @@ struct EmbeddingBagBackwardDescriptor {
   std::string strategy{};
   Tile tile{};
   TensorLayouts tensors{};
+  bool sparse = false;  ///< `grad_table` holds only the rows that were read. Not with `max`.
 
   operator Problem() const;
 };
@@ -87,14 +88,18 @@ struct EmbeddingBagBackwardArguments {
   Tensor indices{};
   Tensor offsets{};
   Tensor per_sample_weights{};
-  Tensor argmax{};      ///< With `max` only: what the forward plan wrote.
-  Tensor table{};       ///< With `grad_per_sample_weights` only.
-  Tensor grad_table{};  ///< Dense, and wholly overwritten.
+  Tensor argmax{};  ///< With `max` only: what the forward plan wrote.
+  Tensor table{};   ///< With `grad_per_sample_weights` only.
+  /// Wholly overwritten. With `sparse`, it has `min(num_embeddings, total_indices)` rows.
+  Tensor grad_table{};
   Tensor grad_per_sample_weights{};
+  Tensor grad_rows{};   ///< With `sparse` only: i64, the table's row for each row of `grad_table`, or -1.
+  Tensor grad_count{};  ///< With `sparse` only: i64 `[1]`, how many rows were read.
 
-  std::array<const Tensor*, 8> slots() const {
-    return {&grad_output, &indices, &offsets,    &per_sample_weights,
-            &argmax,      &table,   &grad_table, &grad_per_sample_weights};
+  std::array<const Tensor*, 10> slots() const {
+    return {&grad_output, &indices,   &offsets,    &per_sample_weights,
+            &argmax,      &table,     &grad_table, &grad_per_sample_weights,
+            &grad_rows,   &grad_count};
   }
 };
 

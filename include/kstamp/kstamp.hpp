@@ -6,6 +6,7 @@
 #include "kstamp/conv_transpose.hpp"
 #include "kstamp/custom.hpp"
 #include "kstamp/embedding_bag.hpp"
+#include "kstamp/embedding_tables.hpp"
 #include "kstamp/epilogue.hpp"
 #include "kstamp/error.hpp"
 #include "kstamp/linear.hpp"

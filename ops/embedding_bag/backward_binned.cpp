@@ -111,7 +111,7 @@ class Binned final : public Strategy {
 
     const Launch write = launch_of(
         "write_bins", table, bins.rows * row_bytes(), [&op = op_, bins](const Call& call, Binding& binding) {
-          binding.pass(op.gradients(call).table);
+          binding.pass(op.table_gradient(call));
           binding.pass(bins.of(call));
           binding.pass(call.sizes[Backward::num_embeddings]);
           binding.set_grid(ceil_div(call.sizes[Backward::num_embeddings], bins.rows));
@@ -122,7 +122,7 @@ class Binned final : public Strategy {
                   [&op = op_, bins, dim = bag_.embedding_dim](const Call& call, Binding& binding) {
                     const i64 groups = ceil_div(call.sizes[Backward::num_bags], SPILL_BAGS);
                     binding.pass(op.operands(call));
-                    binding.pass(op.gradients(call).table);
+                    binding.pass(op.table_gradient(call));
                     binding.pass(bins.of(call));
                     binding.set_grid(ceil_div(groups * dim, BIN_THREADS));
                   });

@@ -1,7 +1,6 @@
 #include "ops/embedding_bag/backward_op.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "base/random.hpp"
 #include "plan/access.hpp"
@@ -10,43 +9,43 @@ namespace kstamp {
 namespace detail {
 namespace {
 
-void list_fields(Fields& fields, EmbeddingBagDescriptor& bag, BagBackwardOp::Wanted& wanted) {
+void list_fields(Fields& fields, EmbeddingBagDescriptor& bag, WantedGradients& wanted, bool lists_sparse) {
   list_bag_fields(fields, bag);
   fields.flag("grad_table", wanted.table);
   fields.flag("grad_per_sample_weights", wanted.weights);
+  if (lists_sparse) fields.flag("sparse", wanted.sparse);
   fields.common(bag.strategy, bag.tile, bag.tensors);
 }
 
 }  // namespace
 
-BagBackwardOp::BagBackwardOp(EmbeddingBagDescriptor forward, Wanted wanted)
+BagBackwardOp::BagBackwardOp(EmbeddingBagDescriptor forward, WantedGradients wanted)
     : BagProblem(std::move(forward)), wanted_(wanted) {
   const EmbeddingBagDescriptor& bag = descriptor_;
-  if (wanted.weights && !bag.per_sample_weights) {
-    reject_field("grad_per_sample_weights", "needs \"per_sample_weights\", which is off");
-  }
-  if (!wanted.table && !wanted.weights) {
-    reject_field("grad_table",
-                 "is off, and so is \"grad_per_sample_weights\". Ask for at least one gradient.");
-  }
+  check_wanted(bag, wanted);
   descriptor_.argmax = false;  // It changes nothing, so both spellings are one problem.
 
-  signature_.add_size({"num_embeddings", bag.num_embeddings, wanted.table ? grad_table : table});
+  const int whole_table = wanted.table && !wanted.sparse ? grad_table : wanted.weights ? table : -1;
+  signature_.add_size({"num_embeddings", bag.num_embeddings, whole_table});
   signature_.add_size({"total_indices", bag.total_indices, indices});
   signature_.add_size({"num_bags", bag.num_bags, is_lookup() ? -1 : grad_output});
   signature_.add_size({"num_bags", bag.num_bags + (bag.include_last_offset ? 1 : 0)});
+  if (wanted.sparse) signature_.add_size({"total_indices", std::min(bag.num_embeddings, bag.total_indices)});
 
-  const std::vector<Axis> bags{sized(num_bags), fixed(bag.embedding_dim)};
+  const std::vector<Axis> per_bag{sized(num_bags), fixed(bag.embedding_dim)};
   const std::vector<Axis> rows{sized(num_embeddings), fixed(bag.embedding_dim)};
   const std::vector<Axis> positions{sized(total_indices)};
-  signature_.add("grad_output", Signature::input, bag.dtype, bags);
+  signature_.add("grad_output", Signature::input, bag.dtype, per_bag);
   signature_.add("indices", Signature::input, bag.index, positions);
   add_if(!is_lookup(), "offsets", Signature::input, offset_dtype(), {sized(offset_count)});
   add_if(bag.per_sample_weights, "per_sample_weights", Signature::input, bag.dtype, positions);
-  add_if(bag.mode == BagMode::max, "argmax", Signature::input, bag.index, bags);
+  add_if(bag.mode == BagMode::max, "argmax", Signature::input, bag.index, per_bag);
   add_if(wanted.weights, "table", Signature::input, bag.dtype, rows);
-  add_if(wanted.table, "grad_table", Signature::output, bag.dtype, rows);
+  add_if(wanted.table, "grad_table", Signature::output, bag.dtype,
+         {sized(wanted.sparse ? sparse_rows : int{num_embeddings}), fixed(bag.embedding_dim)});
   add_if(wanted.weights, "grad_per_sample_weights", Signature::output, bag.dtype, positions);
+  add_if(wanted.sparse, "grad_rows", Signature::output, DType::i64, {sized(sparse_rows)});
+  add_if(wanted.sparse, "grad_count", Signature::output, DType::i64, {fixed(1)});
   signature_.finish(bag.tensors);
 }
 
@@ -54,20 +53,37 @@ BagOperands BagBackwardOp::operands(const Call& call) const {
   return operands_in(call, {table, indices, offsets, per_sample_weights, grad_output, argmax});
 }
 
-BagGradients BagBackwardOp::gradients(const Call& call) const {
-  return {tensor_in(call, grad_table), tensor_in(call, grad_per_sample_weights)};
+void BagBackwardOp::derive(Sizes& sizes) const {
+  BagProblem::derive(sizes);
+  if (wanted_.sparse) sizes[sparse_rows] = std::min(sizes[num_embeddings], sizes[total_indices]);
+}
+
+i64 BagBackwardOp::vector_in(Matrix matrix, i64 limit) const {
+  constexpr std::array slots{grad_output, argmax, table, grad_table};
+  return vector_of(signature_.slot(slots[static_cast<std::size_t>(matrix)]), limit);
+}
+
+BagGradient::Extents BagBackwardOp::extents(const Call& call, std::size_t /*table*/) const {
+  return {call.sizes[num_embeddings], call.sizes[total_indices], call.sizes[num_bags]};
+}
+
+void BagBackwardOp::pass_tables(const Call& call, Written written, Binding& binding) const {
+  const SlotName slot = written == Written::grad_weights ? grad_per_sample_weights
+                        : written == Written::grad_rows  ? grad_rows
+                                                         : grad_table;
+  binding.pass(OneTable{operands(call), tensor_in(call, slot)});
 }
 
 void BagBackwardOp::write(Fields& fields) const {
   EmbeddingBagDescriptor bag = descriptor_;
-  Wanted wanted = wanted_;
-  list_fields(fields, bag, wanted);
+  WantedGradients wanted = wanted_;
+  list_fields(fields, bag, wanted, wanted.sparse);  // The default is not written.
 }
 
 std::vector<std::unique_ptr<Strategy>> BagBackwardOp::strategies(const Target& target) const {
   std::vector<std::unique_ptr<Strategy>> all;
   all.push_back(binned_strategy(*this, target));
-  all.push_back(sorted_strategy(*this, target));
+  all.push_back(sorted_strategy(*this, work().bytes, target));
   return all;
 }
 
@@ -119,35 +135,24 @@ Sample BagBackwardOp::sample(std::size_t slot, const Sizes& sizes, std::uint64_t
 }
 
 Launch BagBackwardOp::reference(const PrecisionGuarantee& /*precision*/) const {
-  const auto bind = [this](const Call& call, Binding& binding) {
-    // Every thread reads all the indices, so there are only as many as the rows are worth.
-    constexpr i64 most_threads = i64{1} << 17;
-    constexpr i64 rows_per_thread = 256;
+  Launch launch = gradient_reference("reference", wanted_);
+  launch.bind = [this](const Call& call, Binding& binding) {
     const i64 dim = descriptor_.embedding_dim;
-    const i64 worthwhile =
-        std::min(call.sizes[num_embeddings] / rows_per_thread, most_threads / std::max<i64>(dim, 1));
-    const auto classes =
-        static_cast<i64>(std::bit_floor(static_cast<std::uint64_t>(std::max<i64>(worthwhile, 1))));
     binding.pass(operands(call));
-    binding.pass(gradients(call));
+    binding.pass(ExpectedGradients{call.data[grad_table], call.data[grad_per_sample_weights],
+                                   call.data[grad_rows], call.data[grad_count]});
     binding.pass(dim);
-    binding.pass(descriptor_.dtype);
-    binding.pass(descriptor_.index);
-    binding.pass(offset_dtype());
+    binding.pass(BagTypes(descriptor_));
     binding.pass(descriptor_.mode);
-    binding.pass(classes);
-    const i64 threads = std::max(classes * dim, wanted_.weights ? call.sizes[total_indices] : 0);
-    binding.set_grid(ceil_div(std::min(threads, most_threads), loop_threads));
+    binding.set_grid(reference_blocks(wanted_, call.sizes[num_embeddings], dim, call.sizes[total_indices]));
   };
-  return {{jit::Template::builtin("embedding_bag/backward/reference.cu"), "reference", {}},
-          {.block = {loop_threads}},
-          bind};
+  return launch;
 }
 
 Problem read_embedding_bag_backward(Fields& fields, const std::function<void()>& done) {
   EmbeddingBagDescriptor bag;
-  BagBackwardOp::Wanted wanted;
-  list_fields(fields, bag, wanted);
+  WantedGradients wanted;
+  list_fields(fields, bag, wanted, true);
   done();
   return Access::problem(std::make_shared<BagBackwardOp>(std::move(bag), wanted));
 }
@@ -170,7 +175,7 @@ EmbeddingBagBackwardDescriptor::operator Problem() const {
                                  .strategy = strategy,
                                  .tile = tile,
                                  .tensors = tensors};
-  const detail::BagBackwardOp::Wanted wanted{grad_table, grad_per_sample_weights};
+  const detail::WantedGradients wanted{grad_table, grad_per_sample_weights, sparse};
   return detail::Access::problem(std::make_shared<detail::BagBackwardOp>(std::move(forward), wanted));
 }
 

@@ -1,12 +1,12 @@
 // The checked gradient of an embedding bag, and its strategies.
 #pragma once
 
-#include "ops/embedding_bag/problem.hpp"
+#include "ops/embedding_bag/gradient.hpp"
 
 namespace kstamp::detail {
 
 /// `descriptor()` is the forward problem's, with the gradient's `strategy`, `tile` and `tensors`.
-class BagBackwardOp final : public BagProblem {
+class BagBackwardOp final : public BagProblem, public BagGradient {
  public:
   enum SlotName {
     grad_output,
@@ -16,21 +16,25 @@ class BagBackwardOp final : public BagProblem {
     argmax,
     table,
     grad_table,
-    grad_per_sample_weights
+    grad_per_sample_weights,
+    grad_rows,
+    grad_count
   };
 
-  /// The gradients that are wanted.
-  struct Wanted {
-    bool table = true;
-    bool weights = false;
-  };
+  BagBackwardOp(EmbeddingBagDescriptor forward, WantedGradients wanted);
 
-  BagBackwardOp(EmbeddingBagDescriptor forward, Wanted wanted);
-
-  Wanted wanted() const { return wanted_; }
   BagOperands operands(const Call& call) const;
-  BagGradients gradients(const Call& call) const;
+  BagTensor table_gradient(const Call& call) const { return tensor_in(call, grad_table); }
 
+  std::span<const EmbeddingBagDescriptor> bags() const override { return {&descriptor_, 1}; }
+  bool is_list() const override { return false; }
+  WantedGradients wanted() const override { return wanted_; }
+  i64 vector_in(Matrix matrix, i64 limit) const override;
+  Extents extents(const Call& call, std::size_t table) const override;
+  void pass_tables(const Call& call, Written written, Binding& binding) const override;
+  BagTensor row_counts(const Call& call) const override { return tensor_in(call, grad_count); }
+
+  void derive(Sizes& sizes) const override;
   std::string_view name() const override { return "embedding_bag_backward"; }
   void write(Fields& fields) const override;
   std::vector<std::unique_ptr<Strategy>> strategies(const Target& target) const override;
@@ -39,13 +43,15 @@ class BagBackwardOp final : public BagProblem {
   Launch reference(const PrecisionGuarantee& precision) const override;
 
  private:
+  /// The size that is the number of rows in a sparse `grad_table`.
+  static constexpr int sparse_rows = offset_count + 1;
+
   std::vector<double> draw_indices(const Sizes& sizes, std::uint64_t seed) const;
   std::vector<double> draw_winners(const Sizes& sizes, std::uint64_t seed) const;
 
-  Wanted wanted_;
+  WantedGradients wanted_;
 };
 
-std::unique_ptr<Strategy> sorted_strategy(const BagBackwardOp& op, const Target& target);
 std::unique_ptr<Strategy> binned_strategy(const BagBackwardOp& op, const Target& target);
 
 }  // namespace kstamp::detail

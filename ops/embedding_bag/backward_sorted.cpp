@@ -1,15 +1,18 @@
-// An embedding bag's gradient by a stable sort of the indices: templates/embedding_bag/backward/.
+// The gradient of one table or many by a stable sort of each one's indices:
+// templates/embedding_bag/backward/.
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
-#include "ops/embedding_bag/backward_op.hpp"
-#include "templates/embedding_bag/backward/layout.cuh"
+#include "ops/embedding_bag/backward_workspace.hpp"
 
 namespace kstamp::detail {
 namespace {
 
-using Backward = BagBackwardOp;
+using Extents = BagGradient::Extents;
+using Matrix = BagGradient::Matrix;
+using Written = BagGradient::Written;
 constexpr i64 warp_threads = 32;
 constexpr int usual_threads = 128;
 constexpr int usual_unroll = 8;
@@ -20,57 +23,29 @@ int passes_for(i64 rows) {
   return static_cast<int>(
       ceil_div(static_cast<i64>(std::bit_width(static_cast<std::uint64_t>(rows))), DIGIT_BITS));
 }
-i64 map_words(i64 rows) { return rows / 32 + 1; }
 
-/// The parts of the workspace. One that the problem does not need has no bytes, and a null address.
-class Parts {
- public:
-  enum Name {
-    decreases,
-    overlap,
-    milestones,
-    counts,
-    bags,
-    wins,
-    touched,
-    sorted,
-    spare,
-    histograms,
-    partials,
-    names
-  };
+/// The most rows of any table, and the indices of all.
+Extents whole_call(const BagGradient& gradient, const Call& call) {
+  Extents whole;
+  for (std::size_t table = 0; table < gradient.bags().size(); ++table) {
+    const Extents own = gradient.extents(call, table);
+    whole = {std::max(whole.rows, own.rows), whole.indices + own.indices, own.bags};
+  }
+  return whole;
+}
 
-  void add(Name name, i64 bytes) {
-    starts_[name] = bytes > 0 ? std::optional(size_) : std::nullopt;
-    size_ += round_up(bytes, workspace_alignment);
-  }
-  i64 size() const { return size_; }
-  void* at(const Call& call, Name name) const {
-    return starts_[name] ? call.workspace + *starts_[name] : nullptr;
-  }
-
-  /// Where the entries lie while some passes are still to come.
-  void* entries(const Call& call, int passes_left) const {
-    return at(call, passes_left % 2 == 0 ? sorted : spare);
-  }
-  BagWorkspace workspace(const Call& call, int passes_left = 0) const {
-    return {at(call, decreases), at(call, overlap), at(call, milestones), at(call, counts),
-            at(call, bags),      at(call, wins),    at(call, touched),    entries(call, passes_left),
-            at(call, partials)};
-  }
-
- private:
-  std::array<std::optional<i64>, names> starts_{};
-  i64 size_ = 0;
-};
+/// The entries of a block, so that there are at most `blocks`, and one more for each table after the first.
+i64 share_for(i64 entries, i64 blocks) {
+  constexpr i64 grain = 1024;
+  return std::max(round_up(ceil_div(entries, blocks), grain), grain);
+}
 
 /// What follows from a tile.
 struct Block {
   i64 threads = 0;
   i64 lanes = 0;
-  i64 span = 0;    ///< A group's entries,
-  i64 chunk = 0;   ///< and a block's.
-  i64 slices = 0;  ///< Blocks that share a row.
+  i64 span = 0;   ///< A group's entries,
+  i64 chunk = 0;  ///< and a block's.
   i64 count_bytes = 0;
   i64 sums_bytes = 0;  ///< Of a piece's sums for each thread.
   i64 stage_bytes = 0;
@@ -80,22 +55,34 @@ struct Block {
 
 class Sorted final : public Strategy {
  public:
-  Sorted(const Backward& op, const Target& target)
-      : op_(op),
-        bag_(op.descriptor()),
+  Sorted(const BagGradient& gradient, double bytes, const Target& target)
+      : gradient_(gradient),
+        bags_(gradient.bags()),
+        bag_(bags_[0]),
         target_(target),
-        has_table_(op.wanted().table && bag_.embedding_dim > 0),
-        is_mean_(bag_.mode == BagMode::mean && !op.is_lookup()),
-        is_max_(bag_.mode == BagMode::max),
-        vector_(vector_in(Backward::grad_table, bag_.embedding_dim)),
-        pieces_(std::max<i64>(bag_.embedding_dim / vector_, 1)) {}
+        bytes_(bytes),
+        is_sparse_(gradient.wanted().sparse),
+        has_table_(gradient.wanted().table && bag_.embedding_dim > 0),
+        is_max_(bag_.mode == BagMode::max) {
+    std::vector<i64> dims;
+    for (const EmbeddingBagDescriptor& bag : bags_) {
+      dims.push_back(bag.embedding_dim);
+      dim_divisor_ = std::gcd(dim_divisor_, bag.embedding_dim);
+      most_rows_ = std::max(most_rows_, bag.num_embeddings);
+    }
+    std::ranges::sort(dims);
+    stamped_dim_ = dims.front() == dims.back() ? dims.front() : 0;
+    median_dim_ = dims[dims.size() / 2];
+    vector_ = gradient.vector_in(Matrix::grad_table, dim_divisor_);
+    pieces_ = std::max<i64>(median_dim_ / vector_, 1);
+  }
 
   std::string_view name() const override { return "sorted"; }
   std::string refusal() const override {
-    constexpr double most_bytes = 0x1p56;
-    return real(bag_.total_indices) * real(bag_.embedding_dim) > most_bytes
-               ? "would need more workspace than any GPU has"
-               : "";
+    double terms = 0;
+    for (const EmbeddingBagDescriptor& bag : bags_)
+      terms += real(bag.total_indices) * real(bag.embedding_dim);
+    return terms > 0x1p56 ? "would need more workspace than any GPU has" : "";
   }
 
   std::vector<TileAxis> axes() const override {
@@ -130,6 +117,9 @@ class Sorted final : public Strategy {
       return reject("a block needs {} bytes of shared memory, but has {}", block.stage_bytes,
                     target_.shared_per_block);
     }
+    // The kernels find a table's partial sums by a 32-bit number.
+    if (gradient_.is_list() && workspace_of(block).bytes() >= i64{PARTIALS_UNIT} << 32)
+      return reject("it would need more workspace than any GPU has");
     // Untuned, the sizes choose only ROUNDS, so that a process needs few kernels.
     const TileValues usual{usual_threads, even_lanes(pieces_, warp_threads),
                            usual_unroll,  tile[rounds],
@@ -141,15 +131,14 @@ class Sorted final : public Strategy {
 
   Recipe recipe(const TileValues& tile) const override {
     const Block block = block_of(tile);
-    const Parts parts = parts_of(block);
-    Recipe recipe{.workspace_bytes = static_cast<std::size_t>(parts.size()),
+    const SortWorkspace workspace = workspace_of(block);
+    Recipe recipe{.workspace_bytes = static_cast<std::size_t>(workspace.bytes()),
                   .precision = fixed_order(bag_.dtype)};
-    add_preparation(block, parts, recipe.launches);
-    if (has_table_) {
-      add_sort(block, parts, recipe.launches);
-      add_rows(tile, block, parts, recipe.launches);
-    }
-    if (op_.wanted().weights) recipe.launches.push_back(weights_launch(block, parts));
+    add_preparation(block, workspace, recipe.launches);
+    if (sorts_indices(gradient_)) add_sort(block, workspace, recipe.launches);
+    if (is_sparse_) add_numbering(block, workspace, recipe.launches);
+    if (has_table_) add_rows(tile, block, workspace, recipe.launches);
+    if (gradient_.wanted().weights) recipe.launches.push_back(weights_launch(block, workspace));
     return recipe;
   }
 
@@ -157,19 +146,17 @@ class Sorted final : public Strategy {
   enum AxisName { threads, lanes, unroll, rounds, zeros, count_bits };
   using Constants = std::vector<jit::Constant>;
 
-  i64 vector_in(Backward::SlotName slot, i64 limit) const {
-    return vector_of(op_.signature().slot(slot), limit);
-  }
   i64 wide_bytes() const { return bytes_of(accumulator_of(bag_.dtype)); }
 
   bool fits_32_bits() const {
-    return std::max({bag_.num_embeddings, bag_.num_bags, bag_.total_indices}) < (i64{1} << 32) - 2;
+    return std::ranges::all_of(bags_, [](const EmbeddingBagDescriptor& bag) {
+      return std::max({bag.num_embeddings, bag.num_bags, bag.total_indices}) < (i64{1} << 32) - 2;
+    });
   }
 
   Block block_of(const TileValues& tile) const {
     Block block{.threads = tile[threads], .lanes = tile[lanes], .span = i64{tile[unroll]} * tile[rounds]};
     block.chunk = block.threads / block.lanes * block.span;
-    block.slices = ceil_div(pieces_, block.lanes);
     block.count_bytes = tile[count_bits] / 8;
     block.sums_bytes = block.threads * vector_ * wide_bytes();
     // Upper bounds on the sizes of the templates' `Stage` and `Shared`.
@@ -181,27 +168,20 @@ class Sorted final : public Strategy {
     return block;
   }
 
-  Parts parts_of(const Block& block) const {
-    const i64 total = bag_.total_indices;
-    Parts parts;
-    parts.add(Parts::decreases, i64{SURVEY_BLOCKS} * 4);
-    parts.add(Parts::overlap, 4);
-    parts.add(Parts::milestones, (ceil_div(total, LOCATE_THREADS) + 1) * block.count_bytes);
-    parts.add(Parts::bags, total * block.count_bytes);
-    if (!has_table_) return parts;
-    if (is_mean_) parts.add(Parts::counts, bag_.num_bags * block.count_bytes);
-    if (is_max_) parts.add(Parts::wins, total * ceil_div(bag_.embedding_dim, 32) * 4);
-    parts.add(Parts::touched, map_words(bag_.num_embeddings) * 4);
-    parts.add(Parts::sorted, total * 2 * block.count_bytes);
-    parts.add(Parts::spare, total * 2 * block.count_bytes);
-    parts.add(Parts::histograms, i64{target_.sm_count} * DIGITS * block.count_bytes);
-    parts.add(Parts::partials, ceil_div(total, block.chunk) * 2 * bag_.embedding_dim * wide_bytes());
-    return parts;
+  /// Every block of the sort reads the counts of all, and takes most of an SM. Each table's last may be
+  /// short.
+  i64 full_sort_blocks() const {
+    return std::max(target_.sm_count - (std::ssize(bags_) - 1), ceil_div(i64{target_.sm_count}, 2));
   }
 
-  static Launch launch_of(const std::string& name, const Block& block, Constants constants, i64 block_threads,
-                          i64 shared_bytes, std::function<void(const Call&, Binding&)> bind) {
+  SortWorkspace workspace_of(const Block& block) const {
+    return {gradient_, block.count_bytes, block.chunk, full_sort_blocks() + std::ssize(bags_) - 1};
+  }
+
+  Launch launch_of(const std::string& name, const Block& block, Constants constants, i64 block_threads,
+                   i64 shared_bytes, std::function<void(const Call&, Binding&)> bind) const {
     constants.push_back({"Count", jit::TypeName{block.count_bytes == 4 ? "u32" : "u64"}});
+    constants.push_back({"MANY", gradient_.is_list()});
     return {{jit::Template::builtin(text("embedding_bag/backward/{}.cu", name)), name, std::move(constants)},
             {.block = {static_cast<std::uint32_t>(block_threads)},
              .shared_bytes = static_cast<std::uint32_t>(shared_bytes),
@@ -209,62 +189,60 @@ class Sorted final : public Strategy {
             std::move(bind)};
   }
 
-  void add_preparation(const Block& block, const Parts& parts, std::vector<Launch>& launches) const {
-    struct Survey {
-      i64 offsets;
-      i64 words;
-      i64 blocks;
-    };
-    const auto survey_of = [is_lookup = op_.is_lookup(), has_table = has_table_](const Call& call) {
-      const i64 offsets = is_lookup ? 0 : call.sizes[Backward::num_bags] + 1;
-      const i64 words = has_table ? map_words(call.sizes[Backward::num_embeddings]) : 0;
-      return Survey{offsets, words,
-                    std::min<i64>(std::max(offsets, words) / SURVEY_THREADS + 1, SURVEY_BLOCKS)};
-    };
-    const jit::Constant offset{"Offset", type_of(op_.offset_dtype())};
-    launches.push_back(launch_of("survey", block, {offset}, SURVEY_THREADS, 0,
-                                 [&op = op_, parts, survey_of](const Call& call, Binding& binding) {
-                                   const Survey survey = survey_of(call);
-                                   binding.pass(op.operands(call));
-                                   binding.pass(parts.workspace(call));
-                                   binding.pass(survey.offsets);
-                                   binding.pass(survey.words);
-                                   binding.set_grid(survey.blocks);
-                                 }));
+  /// The entries move in each pass of the sort, and once more if their rows are numbered.
+  int moves_after_sort() const { return is_sparse_ ? 1 : 0; }
 
-    const Constants constants{offset,
-                              {"Index", type_of(bag_.index)},
-                              {"LOOKUP", op_.is_lookup()},
-                              int_constant("ARGMAX_DIM", is_max_ ? bag_.embedding_dim : 0),
-                              int_constant("ARGMAX_VECTOR", vector_in(Backward::argmax, bag_.embedding_dim))};
-    launches.push_back(
-        launch_of("locate", block, constants, LOCATE_THREADS, 0,
-                  [&op = op_, parts, survey_of](const Call& call, Binding& binding) {
-                    binding.pass(op.operands(call));
-                    binding.pass(parts.workspace(call, passes_for(call.sizes[Backward::num_embeddings])));
-                    binding.pass(static_cast<std::uint32_t>(survey_of(call).blocks));
-                    binding.set_grid(ceil_div(call.sizes[Backward::total_indices], LOCATE_THREADS));
-                  }));
+  void add_preparation(const Block& block, const SortWorkspace& workspace,
+                       std::vector<Launch>& launches) const {
+    constexpr i64 least_survey_blocks = 32;
+    const bool is_lookup = bag_.offset == BagOffset::none;
+    const auto offsets_in = [is_lookup](const Extents& whole) { return is_lookup ? 0 : whole.bags + 1; };
+    const auto survey_blocks =
+        [offsets_in, has_map = has_table_ && !is_sparse_,
+         most = std::max(SURVEY_BLOCKS / std::ssize(bags_), least_survey_blocks)](const Extents& whole) {
+          return std::min(
+              std::max(offsets_in(whole), has_map ? map_words(whole.rows) : 0) / SURVEY_THREADS + 1, most);
+        };
+    const jit::Constant offset{"Offset", type_of(offset_dtype_of(bag_))};
+    const auto bind_survey = [=, &gradient = gradient_](const Call& call, Binding& binding) {
+      const Extents whole = whole_call(gradient, call);
+      workspace.bind(call, binding, Written::nothing, 0,
+                     [&](const Extents&, std::size_t) { return survey_blocks(whole); });
+      binding.pass(offsets_in(whole));
+    };
+    launches.push_back(launch_of("survey", block, {offset}, SURVEY_THREADS, 0, bind_survey));
+
+    const Constants constants{
+        offset,
+        {"Index", type_of(bag_.index)},
+        {"LOOKUP", is_lookup},
+        {"SPARSE", is_sparse_},
+        int_constant("ARGMAX_DIM", is_max_ ? bag_.embedding_dim : 0),
+        int_constant("ARGMAX_VECTOR", gradient_.vector_in(Matrix::argmax, dim_divisor_))};
+    const auto bind_locate = [=, &gradient = gradient_, later = moves_after_sort()](const Call& call,
+                                                                                    Binding& binding) {
+      const Extents whole = whole_call(gradient, call);
+      workspace.bind(call, binding, Written::nothing, passes_for(whole.rows) + later,
+                     [](const Extents& own, std::size_t) { return ceil_div(own.indices, LOCATE_THREADS); });
+      binding.pass(static_cast<std::uint32_t>(survey_blocks(whole)));
+    };
+    launches.push_back(launch_of("locate", block, constants, LOCATE_THREADS, 0, bind_locate));
   }
 
   /// A call with fewer rows than the bound may skip the last passes.
-  void add_sort(const Block& block, const Parts& parts, std::vector<Launch>& launches) const {
-    for (int pass = 0; pass < passes_for(bag_.num_embeddings); ++pass) {
-      // Every block reads the counts of all, so there is at most one for each SM.
-      const auto bind = [parts, pass, most_blocks = i64{target_.sm_count}](const Call& call,
-                                                                           Binding& binding) {
-        constexpr i64 grain = 1024;
-        const i64 total = call.sizes[Backward::total_indices];
-        const i64 share = std::max(round_up(ceil_div(total, most_blocks), grain), grain);
-        const int left = passes_for(call.sizes[Backward::num_embeddings]) - pass;
-        binding.pass(SortPass{.from = parts.entries(call, left),
-                              .to = parts.entries(call, left - 1),
-                              .histograms = parts.at(call, Parts::histograms),
-                              .touched = left == 1 ? parts.at(call, Parts::touched) : nullptr,
-                              .total = total,
-                              .share = share,
-                              .shift = pass * DIGIT_BITS});
-        binding.set_grid(left > 0 ? ceil_div(total, share) : 0);
+  void add_sort(const Block& block, const SortWorkspace& workspace, std::vector<Launch>& launches) const {
+    for (int pass = 0; pass < passes_for(most_rows_); ++pass) {
+      const auto bind = [workspace, pass, &gradient = gradient_, blocks = full_sort_blocks(),
+                         later = moves_after_sort()](const Call& call, Binding& binding) {
+        const Extents whole = whole_call(gradient, call);
+        const i64 share = share_for(whole.indices, blocks);
+        const int left = passes_for(whole.rows) - pass;
+        workspace.bind(call, binding, Written::nothing, left + later, [&](const Extents& own, std::size_t) {
+          return left > 0 ? ceil_div(own.indices, share) : 0;
+        });
+        binding.pass(SortPass{.share = share,
+                              .shift = pass * DIGIT_BITS,
+                              .marks_rows = left == 1 && !gradient.wanted().sparse});
       };
       launches.push_back(
           launch_of("count_digits", block, {}, SORT_THREADS, DIGITS * block.count_bytes, bind));
@@ -275,73 +253,104 @@ class Sorted final : public Strategy {
     }
   }
 
-  void add_rows(const TileValues& tile, const Block& block, const Parts& parts,
+  void add_numbering(const Block& block, const SortWorkspace& workspace,
+                     std::vector<Launch>& launches) const {
+    // A block leaves one count where one of the sort leaves DIGITS, so there is room for more of them.
+    constexpr i64 blocks_per_sort_block = 8;
+    const auto bind_count = [workspace, &gradient = gradient_,
+                             blocks = blocks_per_sort_block * full_sort_blocks()](const Call& call,
+                                                                                  Binding& binding) {
+      const i64 share = share_for(whole_call(gradient, call).indices, blocks);
+      // A table with no indices still has its count written.
+      workspace.bind(call, binding, Written::grad_rows, 1, [&](const Extents& own, std::size_t) {
+        return std::max<i64>(ceil_div(own.indices, share), 1);
+      });
+      binding.pass(share);
+    };
+    const auto bind_number = [bind_count, &gradient = gradient_](const Call& call, Binding& binding) {
+      bind_count(call, binding);
+      binding.pass(gradient.row_counts(call));
+    };
+    const i64 shared_bytes = (2 + NUMBER_THREADS / warp_threads) * block.count_bytes;
+    launches.push_back(launch_of("count_rows", block, {}, NUMBER_THREADS, block.count_bytes, bind_count));
+    launches.push_back(launch_of("number_rows", block, {int_constant("SHARED_BYTES", shared_bytes)},
+                                 NUMBER_THREADS, shared_bytes, bind_number));
+  }
+
+  /// The blocks that write one table's gradient.
+  struct RowBlocks {
+    i64 chunks = 0;
+    i64 slices = 0;  ///< Blocks that share a chunk.
+    i64 zeroing = 0;
+  };
+
+  std::function<RowBlocks(const Extents&, std::size_t)> row_blocks(const TileValues& tile,
+                                                                   const Block& block) const {
+    return [bags = bags_, block, vector = vector_, is_sparse = is_sparse_,
+            per_block = block.threads * tile[zeros]](const Extents& own, std::size_t table) {
+      const i64 pieces = bags[table].embedding_dim / vector;
+      const i64 rows = is_sparse ? std::min(own.rows, own.indices) : own.rows;
+      return RowBlocks{own.rows == 0 ? 0 : ceil_div(own.indices, block.chunk), ceil_div(pieces, block.lanes),
+                       ceil_div(rows * pieces, per_block)};
+    };
+  }
+
+  void add_rows(const TileValues& tile, const Block& block, const SortWorkspace& workspace,
                 std::vector<Launch>& launches) const {
     const Constants chunks{{"T", type_of(bag_.dtype)},
-                           int_constant("DIM", bag_.embedding_dim),
+                           int_constant("DIM", stamped_dim_),
                            int_constant("VECTOR", vector_),
                            int_constant("SPAN", block.span)};
-    const auto chunks_in = [chunk = block.chunk](const Call& call) {
-      return call.sizes[Backward::num_embeddings] == 0 ? 0
-                                                       : ceil_div(call.sizes[Backward::total_indices], chunk);
-    };
-    const auto pass_operands = [&op = op_, parts](const Call& call, Binding& binding) {
-      binding.pass(op.operands(call));
-      binding.pass(op.gradients(call).table);
-      binding.pass(parts.workspace(call));
-    };
-
-    // Sums take longer than zeros, so the GPU's last wave has none.
-    const i64 last_wave = blocks_per_sm(tile, block) * target_.sm_count;
-    const auto bind_rows = [=, pieces = pieces_, per_block = block.threads * tile[zeros]](const Call& call,
-                                                                                          Binding& binding) {
-      const i64 sum_blocks = chunks_in(call) * block.slices;
-      const i64 blocks = sum_blocks + ceil_div(call.sizes[Backward::num_embeddings] * pieces, per_block);
-      pass_operands(call, binding);
-      binding.pass(static_cast<std::uint32_t>(sum_blocks));
-      binding.pass(static_cast<std::uint32_t>(std::max({blocks - last_wave, sum_blocks, i64{1}})));
-      binding.set_grid(blocks);
+    const auto blocks_of = row_blocks(tile, block);
+    const auto last_wave = static_cast<std::uint32_t>(blocks_per_sm(tile, block) * target_.sm_count);
+    const auto bind_rows = [=](const Call& call, Binding& binding) {
+      workspace.bind(call, binding, Written::grad_table, 0, [&](const Extents& own, std::size_t table) {
+        const RowBlocks blocks = blocks_of(own, table);
+        return blocks.chunks * blocks.slices + blocks.zeroing;
+      });
+      binding.pass(last_wave);
     };
     Constants rows = chunks;
     rows.insert(rows.end(), {{"Index", type_of(bag_.index)},
-                             {"Offset", type_of(op_.offset_dtype())},
-                             {"MEAN", is_mean_},
+                             {"Offset", type_of(offset_dtype_of(bag_))},
+                             {"MEAN", divides_by_length(bag_)},
                              {"MAX", is_max_},
                              {"WEIGHTED", bag_.per_sample_weights},
-                             int_constant("GRAD_VECTOR", vector_in(Backward::grad_output, vector_)),
+                             {"SPARSE", is_sparse_},
+                             int_constant("GRAD_VECTOR", gradient_.vector_in(Matrix::grad_output, vector_)),
                              int_constant("SHARED_BYTES", block.stage_bytes)});
     launches.push_back(launch_of("write_rows", block, rows, block.threads, block.stage_bytes, bind_rows));
     stamp_tile(tile, launches.back().kernel);
 
+    const auto bind_join = [=](const Call& call, Binding& binding) {
+      workspace.bind(call, binding, Written::grad_table, 0, [&](const Extents& own, std::size_t table) {
+        const RowBlocks blocks = blocks_of(own, table);
+        return std::max<i64>(blocks.chunks - 1, 0) * blocks.slices;
+      });
+    };
     Constants join = chunks;
     join.insert(join.end(), {int_constant("THREADS", block.threads), int_constant("LANES", block.lanes)});
-    launches.push_back(launch_of("join_chunks", block, join, block.threads, block.sums_bytes,
-                                 [=](const Call& call, Binding& binding) {
-                                   pass_operands(call, binding);
-                                   binding.set_grid(std::max<i64>(chunks_in(call) - 1, 0) * block.slices);
-                                 }));
+    launches.push_back(launch_of("join_chunks", block, join, block.threads, block.sums_bytes, bind_join));
   }
 
-  Launch weights_launch(const Block& block, const Parts& parts) const {
+  Launch weights_launch(const Block& block, const SortWorkspace& workspace) const {
     constexpr i64 pieces_per_lane = 4;
-    const i64 vector = vector_in(Backward::table, vector_in(Backward::grad_output, bag_.embedding_dim));
-    const i64 wanted =
-        std::clamp<i64>(ceil_div(bag_.embedding_dim / vector, pieces_per_lane), 2, warp_threads);
+    const i64 vector =
+        gradient_.vector_in(Matrix::table, gradient_.vector_in(Matrix::grad_output, dim_divisor_));
+    const i64 wanted = std::clamp<i64>(ceil_div(median_dim_ / vector, pieces_per_lane), 2, warp_threads);
     const auto dot_lanes = static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(wanted)));
     const Constants constants{{"T", type_of(bag_.dtype)},
                               {"Index", type_of(bag_.index)},
-                              {"Offset", type_of(op_.offset_dtype())},
-                              int_constant("DIM", bag_.embedding_dim),
+                              {"Offset", type_of(offset_dtype_of(bag_))},
+                              int_constant("DIM", stamped_dim_),
                               int_constant("VECTOR", vector),
                               int_constant("DOT_LANES", dot_lanes)};
-    return launch_of(
-        "write_weights", block, constants, WEIGHTS_THREADS, 0,
-        [&op = op_, parts, dot_lanes](const Call& call, Binding& binding) {
-          binding.pass(op.operands(call));
-          binding.pass(op.gradients(call).weights);
-          binding.pass(parts.workspace(call));
-          binding.set_grid(ceil_div(call.sizes[Backward::total_indices], WEIGHTS_THREADS / dot_lanes));
-        });
+    const auto bind = [workspace, dot_lanes](const Call& call, Binding& binding) {
+      workspace.bind(call, binding, Written::grad_weights, 0, [&](const Extents& own, std::size_t) {
+        return ceil_div(own.indices, WEIGHTS_THREADS / dot_lanes);
+      });
+    };
+    return launch_of("write_weights", block, constants, WEIGHTS_THREADS, 0, bind);
   }
 
   i64 blocks_per_sm(const TileValues& tile, const Block& block) const {
@@ -358,36 +367,48 @@ class Sorted final : public Strategy {
     constexpr double sm_bytes_per_microsecond = 22e3;
     const double sms = target_.sm_count;
     const double resident = real(blocks_per_sm(tile, block)) * sms;
-    const double sum_blocks = real(ceil_div(bag_.total_indices, block.chunk)) * real(block.slices);
-    const double zero_blocks = real(bag_.num_embeddings) * real(pieces_) / real(block.threads * tile[zeros]);
+    double sum_blocks = 0;
+    double zero_blocks = 0;
+    for (const EmbeddingBagDescriptor& bag : bags_) {
+      const i64 pieces = std::max<i64>(bag.embedding_dim / vector_, 1);
+      const i64 rows = is_sparse_ ? std::min(bag.num_embeddings, bag.total_indices) : bag.num_embeddings;
+      sum_blocks += real(ceil_div(bag.total_indices, block.chunk)) * real(ceil_div(pieces, block.lanes));
+      zero_blocks += real(rows) * real(pieces) / real(block.threads * tile[zeros]);
+    }
     const double sum_time =
         (3 * real(ceil_div(block.chunk, block.threads)) + tile[rounds]) * wait_microseconds;
     const double waiting =
         std::max((sum_blocks * sum_time + zero_blocks * 2 * wait_microseconds) / resident, sum_time);
-    const double moving = op_.work().bytes / (sm_bytes_per_microsecond * sms);
+    const double moving = bytes_ / (sm_bytes_per_microsecond * sms);
     // The GPU drains while the last blocks store, and each chunk costs a block of the last kernel.
     const double draining = 0.3 * resident *
                             real(block.threads * tile[zeros] * vector_ * bytes_of(bag_.dtype)) /
                             (sm_bytes_per_microsecond * sms);
     const double joining = sum_blocks / resident * wait_microseconds;
-    return (4 + 2 * passes_for(bag_.num_embeddings)) * launch_microseconds +
+    return (4 + 2 * (passes_for(most_rows_) + moves_after_sort())) * launch_microseconds +
            std::cbrt(moving * moving * moving + waiting * waiting * waiting) + draining + joining;
   }
 
-  const Backward& op_;
-  const EmbeddingBagDescriptor& bag_;
+  const BagGradient& gradient_;
+  std::span<const EmbeddingBagDescriptor> bags_;
+  const EmbeddingBagDescriptor& bag_;  ///< For what all tables have in common.
   const Target& target_;
+  double bytes_;
+  bool is_sparse_;
   bool has_table_;
-  bool is_mean_;  ///< A lookup's mean is its sum.
   bool is_max_;
-  i64 vector_;  ///< Columns in a piece of the table's gradient.
-  i64 pieces_;  ///< In a row.
+  i64 most_rows_ = 0;
+  i64 stamped_dim_ = 0;  ///< 0 where the widths differ.
+  i64 median_dim_ = 0;
+  i64 dim_divisor_ = 0;  ///< Of every width.
+  i64 vector_ = 1;       ///< Columns in a piece of a table's gradient.
+  i64 pieces_ = 1;       ///< In a row of the median width.
 };
 
 }  // namespace
 
-std::unique_ptr<Strategy> sorted_strategy(const BagBackwardOp& op, const Target& target) {
-  return std::make_unique<Sorted>(op, target);
+std::unique_ptr<Strategy> sorted_strategy(const BagGradient& gradient, double bytes, const Target& target) {
+  return std::make_unique<Sorted>(gradient, bytes, target);
 }
 
 }  // namespace kstamp::detail

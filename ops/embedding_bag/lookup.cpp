@@ -6,9 +6,10 @@
 namespace kstamp::detail {
 namespace {
 
-class Lookup final : public RowStrategy {
+class Lookup final : public Strategy, RowReading {
  public:
-  Lookup(const BagOp& op, const Target& target) : RowStrategy(op, target) {}
+  Lookup(const BagOp& op, const Target& target)
+      : RowReading(op.descriptor(), vectors_of(op), target), op_(op) {}
 
   std::string_view name() const override { return "lookup"; }
   std::string refusal() const override { return op_.is_lookup() ? "" : "needs \"offset\" to be none"; }
@@ -46,6 +47,8 @@ class Lookup final : public RowStrategy {
 
  private:
   enum AxisName { threads, unroll };
+
+  const BagOp& op_;
 };
 
 }  // namespace

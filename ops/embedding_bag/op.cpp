@@ -9,13 +9,8 @@ namespace detail {
 namespace {
 
 void list_fields(Fields& fields, EmbeddingBagDescriptor& bag) {
-  static constexpr Spelling responses[] = {{"skip", OutOfRange::skip}, {"trap", OutOfRange::trap}};
   list_bag_fields(fields, bag);
-  // The default is not written.
-  std::optional<int> response;
-  if (bag.out_of_range != OutOfRange::skip) response = static_cast<int>(bag.out_of_range);
-  fields.choice("out_of_range", response, responses, Fields::optional);
-  if (response) bag.out_of_range = static_cast<OutOfRange>(*response);
+  list_out_of_range(fields, bag.out_of_range);
   fields.common(bag.strategy, bag.tile, bag.tensors);
 }
 
@@ -23,9 +18,7 @@ void list_fields(Fields& fields, EmbeddingBagDescriptor& bag) {
 
 BagOp::BagOp(EmbeddingBagDescriptor descriptor) : BagProblem(std::move(descriptor)) {
   const EmbeddingBagDescriptor& bag = descriptor_;
-  check_enum("out_of_range", bag.out_of_range, OutOfRange::trap);
-  if (bag.out_of_range == OutOfRange::trap && bag.num_embeddings == 0 && bag.total_indices > 0)
-    reject_field("num_embeddings", "is 0, so every index is out of range");
+  check_out_of_range(bag);
   const i64 extra_offsets = bag.include_last_offset ? 1 : 0;
   signature_.add_size({"num_embeddings", bag.num_embeddings, table});
   signature_.add_size({"total_indices", bag.total_indices, indices});
@@ -81,9 +74,7 @@ Launch BagOp::reference(const PrecisionGuarantee& /*precision*/) const {
     constexpr i64 most_blocks = 4096;
     binding.pass(operands(call));
     binding.pass(descriptor_.embedding_dim);
-    binding.pass(descriptor_.dtype);
-    binding.pass(descriptor_.index);
-    binding.pass(offset_dtype());
+    binding.pass(BagTypes(descriptor_));
     binding.pass(descriptor_.mode);
     binding.set_grid(
         std::min(ceil_div(call.sizes[num_bags] * descriptor_.embedding_dim, loop_threads), most_blocks));

@@ -30,7 +30,11 @@ void check_extent(std::string_view field, i64 value, i64 most) {
   if (value > most) reject_field(field, "is {}, but can be at most {}", value, most);
 }
 
-EmbeddingBagDescriptor checked(EmbeddingBagDescriptor bag) {
+i64 within(DType dtype, i64 value) { return dtype == DType::i32 ? std::min(value, max_int32) : value; }
+
+}  // namespace
+
+EmbeddingBagDescriptor checked_bag(EmbeddingBagDescriptor bag) {
   check_float_dtype(bag.dtype);
   if (!is_integer(bag.index)) reject_field("index", "is {}, but must be i32 or i64", to_string(bag.index));
   if (!bag.offset) bag.offset = bag.index == DType::i32 ? BagOffset::i32 : BagOffset::i64;
@@ -60,7 +64,6 @@ EmbeddingBagDescriptor checked(EmbeddingBagDescriptor bag) {
   return bag;
 }
 
-/// From 0 on, in sorted uniform draws: bags of varied lengths that together cover every index.
 std::vector<double> sorted_offsets(i64 bags, i64 total, bool include_last, std::uint64_t seed) {
   std::vector<double> offsets(static_cast<std::size_t>(bags));
   for (std::size_t bag = 1; bag < offsets.size(); ++bag) {
@@ -72,9 +75,24 @@ std::vector<double> sorted_offsets(i64 bags, i64 total, bool include_last, std::
   return offsets;
 }
 
-i64 within(DType dtype, i64 value) { return dtype == DType::i32 ? std::min(value, max_int32) : value; }
+void list_mode(Fields& fields, BagMode& mode) {
+  fields.one_of("mode", mode, mode_spellings, Fields::optional);
+}
 
-}  // namespace
+void list_out_of_range(Fields& fields, OutOfRange& response) {
+  static constexpr Spelling responses[] = {{"skip", OutOfRange::skip}, {"trap", OutOfRange::trap}};
+  // The default is not written.
+  std::optional<int> chosen;
+  if (response != OutOfRange::skip) chosen = static_cast<int>(response);
+  fields.choice("out_of_range", chosen, responses, Fields::optional);
+  if (chosen) response = static_cast<OutOfRange>(*chosen);
+}
+
+void check_out_of_range(const EmbeddingBagDescriptor& bag) {
+  check_enum("out_of_range", bag.out_of_range, OutOfRange::trap);
+  if (bag.out_of_range == OutOfRange::trap && bag.num_embeddings == 0 && bag.total_indices > 0)
+    reject_field("num_embeddings", "is 0, so every index is out of range");
+}
 
 void list_bag_fields(Fields& fields, EmbeddingBagDescriptor& bag) {
   fields.dtype(bag.dtype);
@@ -98,7 +116,7 @@ void list_bag_fields(Fields& fields, EmbeddingBagDescriptor& bag) {
     fields.integer("total_indices", bag.total_indices, Fields::required);
   }
 
-  fields.one_of("mode", bag.mode, mode_spellings, Fields::optional);
+  list_mode(fields, bag.mode);
   fields.integer("padding_idx", bag.padding_idx);
   fields.flag("per_sample_weights", bag.per_sample_weights);
   fields.flag("include_last_offset", bag.include_last_offset);
@@ -114,7 +132,7 @@ i64 vector_of(const Slot& slot, i64 limit) {
 }
 
 BagProblem::BagProblem(EmbeddingBagDescriptor descriptor)
-    : Op(descriptor.strategy, descriptor.tile), descriptor_(checked(std::move(descriptor))) {}
+    : Op(descriptor.strategy, descriptor.tile), descriptor_(checked_bag(std::move(descriptor))) {}
 
 void BagProblem::add_if(bool used, std::string_view name, Signature::Role role, DType dtype,
                         const std::vector<Axis>& shape) {

@@ -10,6 +10,32 @@ namespace kstamp::detail {
 /// All but the fields that every op has.
 void list_bag_fields(Fields& fields, EmbeddingBagDescriptor& bag);
 
+/// With `offset` filled in. Throws where a field is wrong.
+EmbeddingBagDescriptor checked_bag(EmbeddingBagDescriptor bag);
+
+// Fields that many tables have too.
+void list_mode(Fields& fields, BagMode& mode);
+void list_out_of_range(Fields& fields, OutOfRange& response);
+void check_out_of_range(const EmbeddingBagDescriptor& bag);
+
+/// From 0 on, in sorted uniform draws: bags of varied lengths that together cover every index.
+std::vector<double> sorted_offsets(i64 bags, i64 total, bool include_last, std::uint64_t seed);
+
+/// For a checked descriptor.
+inline DType offset_dtype_of(const EmbeddingBagDescriptor& bag) {
+  return bag.offset == BagOffset::i32 ? DType::i32 : DType::i64;
+}
+
+/// As the reference kernels take them.
+struct BagTypes {
+  explicit BagTypes(const EmbeddingBagDescriptor& bag)
+      : values(bag.dtype), index(bag.index), offset(offset_dtype_of(bag)) {}
+
+  DType values;
+  DType index;
+  DType offset;
+};
+
 inline i64 bytes_of(DType dtype) { return static_cast<i64>(size_of(dtype)); }
 /// The most columns, dividing `limit`, that one aligned access can move anywhere in a matrix.
 i64 vector_of(const Slot& slot, i64 limit);
@@ -25,7 +51,7 @@ class BagProblem : public Op {
   /// With `offset` filled in.
   const EmbeddingBagDescriptor& descriptor() const { return descriptor_; }
   bool is_lookup() const { return descriptor_.offset == BagOffset::none; }
-  DType offset_dtype() const { return descriptor_.offset == BagOffset::i32 ? DType::i32 : DType::i64; }
+  DType offset_dtype() const { return offset_dtype_of(descriptor_); }
 
   Sku sku() const override;
   void derive(Sizes& sizes) const override;

@@ -13,23 +13,30 @@ constexpr i64 registers_per_sm = 65536;
 
 }  // namespace
 
-RowStrategy::RowStrategy(const BagOp& op, const Target& target)
-    : op_(op),
-      bag_(op.descriptor()),
+RowVectors vectors_of(const BagOp& op) {
+  const Signature& signature = op.signature();
+  const i64 table = vector_of(signature.slot(BagOp::table), op.descriptor().embedding_dim);
+  return {table, vector_of(signature.slot(BagOp::output), table),
+          vector_of(signature.slot(BagOp::argmax), table)};
+}
+
+RowReading::RowReading(const EmbeddingBagDescriptor& bag, RowVectors vectors, const Target& target)
+    : bag_(bag),
       target_(target),
-      vector_(vector_of(op.signature().slot(BagOp::table), bag_.embedding_dim)),
+      vectors_(vectors),
+      vector_(vectors.table),
       piece_bytes_(vector_ * bytes_of(bag_.dtype)),
       pieces_(std::max<i64>(bag_.embedding_dim / vector_, 1)) {}
 
-jit::KernelSpec RowStrategy::row_kernel(const std::string& name) const {
+jit::KernelSpec RowReading::row_kernel(const std::string& name, std::optional<i64> dim) const {
   return {jit::Template::builtin(text("embedding_bag/{}.cu", name)),
           name,
           {{"T", type_of(bag_.dtype)},
            {"Index", type_of(bag_.index)},
-           int_constant("DIM", bag_.embedding_dim),
+           int_constant("DIM", dim.value_or(bag_.embedding_dim)),
            int_constant("VECTOR", vector_),
-           int_constant("OUTPUT_VECTOR", vector_of(op_.signature().slot(BagOp::output), vector_)),
-           int_constant("ARGMAX_VECTOR", vector_of(op_.signature().slot(BagOp::argmax), vector_)),
+           int_constant("OUTPUT_VECTOR", vectors_.output),
+           int_constant("ARGMAX_VECTOR", vectors_.argmax),
            {"MEAN", bag_.mode == BagMode::mean},
            {"MAX", bag_.mode == BagMode::max},
            {"ARGMAX", bag_.argmax},
@@ -37,14 +44,14 @@ jit::KernelSpec RowStrategy::row_kernel(const std::string& name) const {
            {"WEIGHTED", bag_.per_sample_weights}}};
 }
 
-double RowStrategy::check_block(int threads, int unroll, Rejection reject) {
+double RowReading::check_block(int threads, int unroll, Rejection reject) {
   if (threads % threads_in_warp != 0 || threads > max_threads) {
     return reject("THREADS must be a multiple of {}, and at most {}", threads_in_warp, max_threads);
   }
   return unroll > max_unroll ? reject("UNROLL can be at most {}", max_unroll) : 0;
 }
 
-i64 RowStrategy::partial_bytes() const {
+i64 RowReading::partial_bytes() const {
   const i64 wide = bytes_of(accumulator_of(bag_.dtype));
   const i64 values = vector_ * wide;
   if (bag_.mode == BagMode::sum) return values;
@@ -54,7 +61,7 @@ i64 RowStrategy::partial_bytes() const {
   return round_up(round_up(values + wide, index) + (vector_ + 1) * index, std::max(wide, index));
 }
 
-int RowStrategy::registers(int unroll) const {
+int RowReading::registers(int unroll) const {
   // Each load in flight also keeps its bag, and its weight. Fetching indices needs registers of its own, but
   // at another time.
   constexpr i64 for_addresses = 24;
@@ -67,7 +74,7 @@ int RowStrategy::registers(int unroll) const {
       round_up(for_blackwell + for_partials + std::max(for_rows, for_indices + weight_bytes), 8));
 }
 
-i64 RowStrategy::blocks_per_sm(int threads, int unroll) const {
+i64 RowReading::blocks_per_sm(int threads, int unroll) const {
   const int capability = target_.compute_capability;
   const bool is_datacenter = capability == 80 || capability == 90 || capability / 10 == 10;
   const i64 threads_per_sm = is_datacenter ? 2048 : capability <= 75 ? 1024 : 1536;
@@ -75,7 +82,7 @@ i64 RowStrategy::blocks_per_sm(int threads, int unroll) const {
   return std::min(std::min(threads_per_sm, registers_per_sm / registers(unroll)) / threads, most_blocks);
 }
 
-double RowStrategy::streaming_time(double bytes, double waiting) const {
+double RowReading::streaming_time(double bytes, double waiting) const {
   // A GPU's bandwidth grows with its SMs; this is an H100's share for each.
   constexpr double sm_bytes_per_microsecond = 22e3;
   const double moving = bytes / (sm_bytes_per_microsecond * target_.sm_count);

@@ -9,12 +9,22 @@ namespace kstamp::detail {
 /// From asking DRAM for a row to having it, under load.
 inline constexpr double load_microseconds = 0.75;
 
-class RowStrategy : public Strategy {
- protected:
-  RowStrategy(const BagOp& op, const Target& target);
+/// The columns in one access to each matrix. Those of the outputs divide the table's.
+struct RowVectors {
+  i64 table = 1;
+  i64 output = 1;
+  i64 argmax = 1;
+};
 
-  /// A kernel of templates/embedding_bag/ with the constants of rows.cuh.
-  jit::KernelSpec row_kernel(const std::string& name) const;
+RowVectors vectors_of(const BagOp& op);
+
+/// How a kernel reads one table's rows.
+class RowReading {
+ public:
+  RowReading(const EmbeddingBagDescriptor& bag, RowVectors vectors, const Target& target);
+
+  /// A kernel of templates/embedding_bag/ with the constants of rows.cuh. DIM is by default the table's.
+  jit::KernelSpec row_kernel(const std::string& name, std::optional<i64> dim = {}) const;
   /// Rejects a THREADS or UNROLL that neither kernel takes; else 0.
   static double check_block(int threads, int unroll, Rejection reject);
 
@@ -28,9 +38,12 @@ class RowStrategy : public Strategy {
   /// latency but no limit to its bandwidth.
   double streaming_time(double bytes, double waiting) const;
 
-  const BagOp& op_;
+  i64 pieces() const { return pieces_; }
+
+ protected:
   const EmbeddingBagDescriptor& bag_;
   const Target& target_;
+  RowVectors vectors_;
   i64 vector_;  ///< Columns in a piece.
   i64 piece_bytes_;
   i64 pieces_;  ///< In a row.

@@ -13,6 +13,13 @@ __device__ __forceinline__ Element* element(const BagTensor& tensor, i64 at, int
   return static_cast<Element*>(tensor.data) + column * tensor.column_stride + at * tensor.stride;
 }
 
+// An element of the indices, of their weights, or of the weights' gradient.
+template <class Element>
+__device__ __forceinline__ Element* at_position(const BagOperands& /*in*/, const BagTensor& tensor,
+                                                i64 position) {
+  return element<Element>(tensor, position);
+}
+
 // The row that an index names, or -1 if it is skipped.
 __device__ __forceinline__ i64 row_of(const BagOperands& in, i64 index) {
   return static_cast<u64>(index) < static_cast<u64>(in.num_embeddings) && index != in.padding_row ? index

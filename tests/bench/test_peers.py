@@ -86,6 +86,19 @@ def test_a_bags_backward_gives_the_gradients_of_its_row(fields, shapes):
     assert all(gradient.any() for gradient in gradients)
 
 
+def test_many_tables_are_concatenated_and_each_has_a_gradient():
+    lists = {"num_embeddings": [50, 4], "embedding_dim": [3, 5], "bag_length": [0, 30], "num_bags": 7}
+    case = peers.make_case(BAG | lists | {"op": "embedding_tables"}, "cpu")
+    [output], (table, indices, _) = case.peer(), case.inputs[3:]
+    assert output.shape == (7, 8)
+    torch.testing.assert_close(output[:, 3:], table[indices.view(7, 30)].sum(1))
+
+    backward = BAG | lists | {"op": "embedding_tables_backward"}
+    assert [gradient.shape for gradient in peers.make_case(backward, "cpu").peer()] == [(50, 3), (4, 5)]
+    case = peers.make_case(backward | {"sparse": True}, "cpu")
+    assert [len(gradient) for gradient in case.peer()] == [len(case.inputs[1].unique()), 4]
+
+
 @pytest.mark.parametrize("op", ["roi_pool_backward", "roi_align_backward"])
 def test_a_rois_backward_spreads_the_whole_gradient(op):
     pytest.importorskip("torchvision")

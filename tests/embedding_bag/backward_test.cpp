@@ -112,6 +112,28 @@ KERNEL_TEST("per-sample weights scale the table's gradient, and have their own")
   CHECK(run(backend.runtime(), bag, inputs, Op::grad_per_sample_weights) == Values{0, 2, 0, 18, 10});
 }
 
+KERNEL_TEST("a sparse gradient lists in order the rows that some bag reads, and no others") {
+  const auto listed = [&](const Values& offsets, i64 rows) {
+    // Row 3 is read only after the last bag, 1 is the padding, and -1 is no row.
+    const Inputs inputs = bags_of({6, 60}, {2, real(rows - 1), 1, 2, -1, 0, 2, 3}, offsets);
+    Bag bag = column(BagMode::sum, inputs);
+    bag.num_embeddings = rows;
+    bag.padding_idx = 1;
+    bag.include_last_offset = bag.sparse = true;
+    std::vector<Values> results;
+    for (const std::size_t slot : {Op::grad_count, Op::grad_rows, Op::grad_table})
+      results.push_back(run(backend.runtime(), bag, inputs, slot));
+    return results;
+  };
+  CHECK(listed({0, 4, 7}, 5) == std::vector<Values>{{3}, {0, 2, 4, -1, -1}, {60, 72, 6, 0, 0}});
+  CHECK(listed({1, 7, 3}, 5) == std::vector<Values>{{3}, {0, 2, 4, -1, -1}, {6, 12, 6, 0, 0}});
+  CHECK(listed({2, 2, 3}, 5) == std::vector<Values>{{0}, Values(5, -1), Values(5, 0)});
+  // No memory is in proportion to the table.
+  const i64 many = 4'000'000'000;
+  CHECK(listed({0, 4, 7}, many) ==
+        std::vector<Values>{{3}, {0, 2, real(many - 1), -1, -1, -1, -1, -1}, {60, 72, 6, 0, 0, 0, 0, 0}});
+}
+
 KERNEL_TEST("an f16 table's gradient adds in f32") {
   const Inputs inputs = bags_of({4096, 1, -4096}, {1, 1, 1, 1, 1}, {0, 1, 4});
   Bag bag = column(BagMode::sum, inputs);
@@ -125,6 +147,8 @@ KERNEL_TEST("an embedding bag's gradients are right where a size is zero") {
     Bag bag = column(BagMode::sum, bags_of({0, 0}, {0, 0, 0}, {}));
     bag.per_sample_weights = bag.grad_per_sample_weights = true;
     bag.*size = 0;
+    problems.push_back(bag);
+    bag.sparse = true;
     problems.push_back(bag);
   }
   check_all(backend.runtime(), problems);
@@ -198,6 +222,7 @@ KERNEL_TEST("random embedding bag gradients agree with the reference, and repeat
     Random random(seed + 1000);
     Bag bag = random_kind(seed / per_kind, kind);
     draw_sizes(bag, random, backend.pick(2500, 20000), backend.pick(20000, 2000000));
+    bag.sparse = bag.grad_table && bag.mode != BagMode::max && seed % per_kind >= 3;
     const Problem dense = bag;
     for (const Argument& argument : dense.arguments()) {
       Random view(kind.next());
@@ -285,17 +310,20 @@ Runtime emulated_with_two_sms() {
 
 KERNEL_TEST("very hot rows get the right gradient") {
   // In f64 the slack is far below one term.
-  const Bag bag{.dtype = DType::f64,
-                .num_embeddings = 70000,
-                .embedding_dim = backend.pick(1, 48),
-                .num_bags = 500,
-                .total_indices = backend.pick(12000, 1500000),
-                .tile = backend.pick(Tile{{"THREADS", 32}, {"UNROLL", 2}, {"ROUNDS", 1}}, Tile{})};
-  const Plan plan = Plan::select(backend.is_gpu ? gpu() : emulated_with_two_sms(), bag);
-  for (const bool zipf : {false, true}) {
-    const Inputs inputs = hot_indices(bag, zipf);
-    const CheckResult result = detail::Checker(plan, given(inputs)).check(plan);
-    CHECK_MESSAGE(result.passed, result.message);
+  Bag bag{.dtype = DType::f64,
+          .num_embeddings = 70000,
+          .embedding_dim = backend.pick(1, 48),
+          .num_bags = 500,
+          .total_indices = backend.pick(12000, 1500000),
+          .tile = backend.pick(Tile{{"THREADS", 32}, {"UNROLL", 2}, {"ROUNDS", 1}}, Tile{})};
+  for (const bool sparse : {false, true}) {
+    bag.sparse = sparse;
+    const Plan plan = Plan::select(backend.is_gpu ? gpu() : emulated_with_two_sms(), bag);
+    for (const bool zipf : {false, true}) {
+      const Inputs inputs = hot_indices(bag, zipf);
+      const CheckResult result = detail::Checker(plan, given(inputs)).check(plan);
+      CHECK_MESSAGE(result.passed, result.message);
+    }
   }
 }
 
@@ -357,6 +385,10 @@ TEST_CASE("a wrong descriptor of an embedding bag's gradient is refused, with it
   CHECK(is_refused(invalid, "needs \"per_sample_weights\"",
                    [](Bag& bag) { bag.grad_per_sample_weights = true; }));
   CHECK(is_refused(invalid, "at least one gradient", [](Bag& bag) { bag.grad_table = false; }));
+  CHECK(is_refused(invalid, "sum or mean", [](Bag& bag) {
+    bag.mode = BagMode::max;
+    bag.sparse = true;
+  }));
   CHECK(is_refused(invalid, "table", [](Bag& bag) { bag.tensors["table"] = {.align = 4}; }));
   CHECK(is_refused(ErrorKind::unsupported, "ZEROS", [](Bag& bag) { bag.tile = {{"ZEROS", 33}}; }));
   CHECK(is_refused(ErrorKind::unsupported, "COUNT_BITS", [](Bag& bag) {

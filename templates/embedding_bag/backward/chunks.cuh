@@ -1,8 +1,8 @@
 // How the sorted entries become rows of the table's gradient. A block takes a chunk of them, and one slice of
 // LANES pieces of their columns. A row that crosses a chunk's end leaves partial sums in the workspace.
 //
-// Constants: that of scratch.cuh; T; DIM; VECTOR, the columns in a piece; THREADS; LANES, the threads in a
-// group; SPAN, a group's entries.
+// Constants: those of scratch.cuh; T; DIM, which is 0 where the tables' widths differ; VECTOR, the columns in
+// a piece; THREADS; LANES, the threads in a group; SPAN, a group's entries.
 #pragma once
 
 #include "common/numeric.cuh"
@@ -13,10 +13,13 @@ using Wide = Accumulator<T>;
 using Values = Vector<Wide, VECTOR>;
 
 static_assert(DIM % VECTOR == 0 && LANES <= THREADS);
-constexpr int PIECES = DIM / VECTOR;
-constexpr int SLICES = ceil_div(PIECES, LANES);
 constexpr int GROUPS = THREADS / LANES;
 constexpr int CHUNK = GROUPS * SPAN;
+
+__device__ __forceinline__ u32 pieces_of(const Operands& in) {
+  return static_cast<u32>(width_of<DIM>(in)) / VECTOR;
+}
+__device__ __forceinline__ u32 slices_of(const Operands& in) { return ceil_div(pieces_of(in), LANES); }
 
 // A thread's place in the block that takes one slice of one chunk.
 struct Seat {
@@ -24,21 +27,23 @@ struct Seat {
   int group;
   int lane;
   int piece;
+  int pieces;  // In a row.
   bool has_piece;
 };
 
-__device__ __forceinline__ Seat seat_in(u32 block) {
+__device__ __forceinline__ Seat seat_in(const Operands& in, u32 block) {
+  const int pieces = pieces_of(in);
   const int group = threadIdx.x / LANES;
   const int lane = threadIdx.x % LANES;
-  const int piece = block % SLICES * LANES + lane;
-  return {block / SLICES, group, lane, piece, group < GROUPS && piece < PIECES};
+  const int piece = block % slices_of(in) * LANES + lane;
+  return {block / slices_of(in), group, lane, piece, pieces, group < GROUPS && piece < pieces};
 }
 
 // A chunk's head is its part of a row that began before it. Its tail begins a row that goes on after it.
 enum End { HEAD, TAIL };
 
-__device__ __forceinline__ Values& partial(const Scratch& scratch, i64 chunk, End end, int piece) {
-  return static_cast<Values*>(scratch.partials)[(2 * chunk + end) * PIECES + piece];
+__device__ __forceinline__ Values& partial(const Scratch& scratch, i64 chunk, End end, const Seat& seat) {
+  return static_cast<Values*>(scratch.partials)[(2 * chunk + end) * seat.pieces + seat.piece];
 }
 
 // The row of a sorted entry; before the first and after the last, `num_embeddings`.

@@ -1,6 +1,6 @@
 // The first half of a pass of the radix sort: each block counts the digits in its share of the entries.
 //
-// Constant: that of scratch.cuh.
+// Constants: those of scratch.cuh.
 #include <common/types.cuh>
 
 #include "embedding_bag/backward/scratch.cuh"
@@ -8,10 +8,14 @@
 constexpr int BATCH = 8;
 
 extern "C" __global__ void __launch_bounds__(SORT_THREADS)
-    count_digits(const __grid_constant__ SortPass pass) {
+    count_digits(const __grid_constant__ Tables tables, const __grid_constant__ Memory memory,
+                 SortPass pass) {
+  const Job job = find_job(tables, memory);
+  const Scratch& scratch = job.scratch;
+  const BlockPlace& place = job.place;
   Count* counts = reinterpret_cast<Count*>(dynamic_shared());
-  const i64 begin = blockIdx.x * pass.share;
-  const i64 end = smaller(begin + pass.share, pass.total);
+  const i64 begin = place.block * pass.share;
+  const i64 end = smaller(begin + pass.share, job.in.total_indices);
   if (threadIdx.x < DIGITS) counts[threadIdx.x] = 0;
   __syncthreads();
   wait_for_prior_kernel();
@@ -21,7 +25,7 @@ extern "C" __global__ void __launch_bounds__(SORT_THREADS)
     Count rows[BATCH];
 #pragma unroll
     for (int k = 0; k < BATCH; ++k) {
-      rows[k] = static_cast<const Entry*>(pass.from)[smaller(first + k * SORT_THREADS, end - 1)].row;
+      rows[k] = scratch.entry(smaller(first + k * SORT_THREADS, end - 1)).row;
     }
 #pragma unroll
     for (int k = 0; k < BATCH; ++k) {
@@ -29,6 +33,5 @@ extern "C" __global__ void __launch_bounds__(SORT_THREADS)
     }
   }
   __syncthreads();
-  if (threadIdx.x < DIGITS)
-    static_cast<Count*>(pass.histograms)[blockIdx.x * DIGITS + threadIdx.x] = counts[threadIdx.x];
+  if (threadIdx.x < DIGITS) scratch.block_counts()[blockIdx.x * DIGITS + threadIdx.x] = counts[threadIdx.x];
 }

@@ -9,10 +9,12 @@
 constexpr int IN_FLIGHT = sizeof(Values) > 16 ? 4 : 8;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    join_chunks(const __grid_constant__ BagOperands in, const __grid_constant__ BagTensor gradient,
-                const __grid_constant__ Scratch scratch) {
+    join_chunks(const __grid_constant__ Tables tables, const __grid_constant__ Memory memory) {
+  const Job job = find_job(tables, memory);
+  const Operands& in = job.in;
+  const Scratch& scratch = job.scratch;
   Values* sums = reinterpret_cast<Values*>(dynamic_shared());
-  const Seat seat = seat_in(blockIdx.x);
+  const Seat seat = seat_in(in, job.place.block);
   const i64 next = seat.chunk + 1;
   wait_for_prior_kernel();
   release_next_kernel();
@@ -28,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   }
 
   Values sum{};
-  if (seat.has_piece && seat.group == 0) sum = partial(scratch, seat.chunk, TAIL, seat.piece);
+  if (seat.has_piece && seat.group == 0) sum = partial(scratch, seat.chunk, TAIL, seat);
   const i64 share = ceil_div(end - next, GROUPS);
   const i64 begin = next + seat.group * share;
 #pragma unroll 1
@@ -37,7 +39,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
     for (int u = 0; u < IN_FLIGHT; ++u) {
       if (seat.has_piece && done + u < share && begin + done + u < end)
-        heads[u] = partial(scratch, begin + done + u, HEAD, seat.piece);
+        heads[u] = partial(scratch, begin + done + u, HEAD, seat);
     }
     keep_loads_above();
 #pragma unroll
@@ -49,5 +51,5 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   if (!seat.has_piece || seat.group != 0) return;
 #pragma unroll 4
   for (int group = 1; group < GROUPS; ++group) add_to(sum, sums[group * LANES + seat.lane]);
-  store_piece(gradient, row, seat.piece, sum);
+  store_piece(job.written, row, seat.piece, sum);
 }

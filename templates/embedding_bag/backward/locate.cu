@@ -1,7 +1,7 @@
 // Finds each position's bag and row, and makes the entries that are then sorted by row.
 //
-// Constants: that of scratch.cuh; Index and Offset; LOOKUP; ARGMAX_DIM, which is 0 but for a maximum; and
-// ARGMAX_VECTOR, the columns in one access to `argmax`. A thread takes one position.
+// Constants: those of scratch.cuh; Index and Offset; LOOKUP; SPARSE; ARGMAX_DIM, which is 0 but for a
+// maximum; and ARGMAX_VECTOR, the columns in one access to `argmax`. A thread takes one position.
 #include <common/types.cuh>
 
 #include "embedding_bag/backward/scratch.cuh"
@@ -9,7 +9,7 @@
 static_assert(SURVEY_BLOCKS <= LOCATE_THREADS && 32 % ARGMAX_VECTOR == 0);
 
 // For sorted offsets, of which `least` to `most` are at or before the position.
-__device__ __forceinline__ Count find_bag(const BagOperands& in, i64 position, Count least, Count most) {
+__device__ __forceinline__ Count find_bag(const Operands& in, i64 position, Count least, Count most) {
   while (least < most) {
     const Count middle = least + (most - least) / 2;
     if (clamped_offset<Offset>(in, middle) <= position) {
@@ -31,7 +31,7 @@ __device__ __forceinline__ void discount(const Scratch& scratch, Count bag, bool
 }
 
 // Notes the columns in which `row` won its bag, and returns whether there is one.
-__device__ __forceinline__ bool note_wins(const BagOperands& in, i64 bag, Index row, u32* words) {
+__device__ __forceinline__ bool note_wins(const Operands& in, i64 bag, Index row, u32* words) {
   using Winners = Vector<Index, ARGMAX_VECTOR>;
   const Index* winners = element<const Index>(in.argmax, bag);
   const i64 step = ARGMAX_VECTOR > 1 ? 1 : in.argmax.column_stride;
@@ -53,16 +53,19 @@ __device__ __forceinline__ bool note_wins(const BagOperands& in, i64 bag, Index 
 }
 
 extern "C" __global__ void __launch_bounds__(LOCATE_THREADS)
-    locate(const __grid_constant__ BagOperands in, const __grid_constant__ Scratch scratch,
-           u32 survey_blocks) {
-  const i64 position = i64{blockIdx.x} * LOCATE_THREADS + threadIdx.x;
+    locate(const __grid_constant__ Tables tables, const __grid_constant__ Memory memory, u32 survey_blocks) {
+  const Job job = find_job(tables, memory);
+  const Operands& in = job.in;
+  const Scratch& scratch = job.scratch;
+  const BlockPlace& place = job.place;
+  const i64 position = i64{place.block} * LOCATE_THREADS + threadIdx.x;
   const bool exists = position < in.total_indices;
   wait_for_prior_kernel();
   release_next_kernel();
 
-  const Index index = exists ? *element<const Index>(in.indices, position) : -1;
-  const Count least = LOOKUP ? 0 : scratch.milestone(blockIdx.x);
-  const Count most = LOOKUP ? 0 : scratch.milestone(blockIdx.x + 1);
+  const Index index = exists ? *at_position<const Index>(in, in.indices, position) : -1;
+  const Count least = LOOKUP ? 0 : scratch.milestone(place.block);
+  const Count most = LOOKUP ? 0 : scratch.milestone(place.block + 1);
   const bool overlap =
       !LOOKUP && __syncthreads_or(threadIdx.x < survey_blocks && scratch.decrease(threadIdx.x));
   if (position == 0) scratch.bags_overlap() = overlap;
@@ -82,6 +85,11 @@ extern "C" __global__ void __launch_bounds__(LOCATE_THREADS)
   if (ARGMAX_DIM > 0 && adds) adds = note_wins(in, bag, index, scratch.won(position, ARGMAX_DIM));
   scratch.bag(position) = adds ? bag : NO_BAG;
   if (scratch.entries == nullptr) return;
-  const i64 key = adds || (overlap && row >= 0) ? row : in.num_embeddings;
+  if (overlap && row >= 0) {
+    // A dense gradient's row may sum to nothing, but a sparse one lists only the rows of some bag.
+    adds = !SPARSE;
+    if (SPARSE) for_each_bag_of<Offset>(in, position, [&](i64, i64) { adds = true; });
+  }
+  const i64 key = adds ? row : in.num_embeddings;
   scratch.entry(position) = {static_cast<Count>(key), static_cast<Count>(position)};
 }

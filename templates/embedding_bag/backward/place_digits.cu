@@ -1,10 +1,11 @@
 // The second half of a pass of the radix sort: moves the entries into the order of one digit of their rows.
 // Equal digits keep their order, so in the end each row's entries are in the order of their positions.
 //
-// Constants: that of scratch.cuh; SORT_ITEMS, a thread's entries in one tile; the host's SHARED_BYTES.
+// Constants: those of scratch.cuh; SORT_ITEMS, a thread's entries in one tile; the host's SHARED_BYTES.
 // A block takes its share tile by tile, and orders each in shared memory, so that it writes whole runs.
 #include <common/types.cuh>
 
+#include "embedding_bag/backward/scan.cuh"
 #include "embedding_bag/backward/scratch.cuh"
 
 constexpr int WARPS = SORT_THREADS / 32;
@@ -19,42 +20,24 @@ struct Shared {
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES && TILE < 1 << 16 && SORT_THREADS >= DIGITS);
 
-// The sum of the values of the threads before this one. All threads call it; the first DIGITS take part.
-__device__ __forceinline__ Count sum_before(Count value, Shared& shared) {
-  const int lane = threadIdx.x % 32;
-  const int warp = threadIdx.x / 32;
-  Count sum = value;
-  if (threadIdx.x < DIGITS) {
-#pragma unroll
-    for (int step = 1; step < 32; step *= 2) {
-      const Count earlier = __shfl_up_sync(~0u, sum, step);
-      if (lane >= step) sum += earlier;
-    }
-    if (lane == 31) shared.warp_sums[warp] = sum;
-  }
-  __syncthreads();
-#pragma unroll
-  for (int other = 0; other < DIGITS / 32; ++other) sum += other < warp ? shared.warp_sums[other] : 0;
-  return sum - value;
-}
-
-// Fills `next` from the counts of all blocks.
-__device__ __forceinline__ void find_starts(const SortPass& pass, Shared& shared) {
+// Fills `next` from the counts of all the table's blocks.
+__device__ __forceinline__ void find_starts(const Job& job, Shared& shared) {
   constexpr int WIDTH = 16 / sizeof(Count);
   constexpr int LANES = DIGITS / WIDTH;
   constexpr int STEP = SORT_THREADS / LANES;
   constexpr int BATCH = 9;
   using Counts = Vector<Count, WIDTH>;
+  const Counts* histograms =
+      reinterpret_cast<const Counts*>(job.scratch.block_counts()) + job.place.first * LANES;
   Counts all{};
   Counts earlier{};
 #pragma unroll 1
-  for (u32 first = threadIdx.x / LANES; first < gridDim.x; first += BATCH * STEP) {
+  for (u32 first = threadIdx.x / LANES; first < job.place.blocks; first += BATCH * STEP) {
     Counts counts[BATCH] = {};
 #pragma unroll
     for (int k = 0; k < BATCH; ++k) {
       const u32 block = first + k * STEP;
-      if (block < gridDim.x)
-        counts[k] = static_cast<const Counts*>(pass.histograms)[block * LANES + threadIdx.x % LANES];
+      if (block < job.place.blocks) counts[k] = histograms[block * LANES + threadIdx.x % LANES];
     }
     keep_loads_above();
 #pragma unroll
@@ -62,7 +45,7 @@ __device__ __forceinline__ void find_starts(const SortPass& pass, Shared& shared
 #pragma unroll
       for (int i = 0; i < WIDTH; ++i) {
         all.at[i] += counts[k].at[i];
-        earlier.at[i] += first + k * STEP < blockIdx.x ? counts[k].at[i] : 0;
+        earlier.at[i] += first + k * STEP < job.place.block ? counts[k].at[i] : 0;
       }
     }
   }
@@ -72,7 +55,7 @@ __device__ __forceinline__ void find_starts(const SortPass& pass, Shared& shared
     atomicAdd(&shared.next[threadIdx.x % LANES * WIDTH + i], earlier.at[i]);
   }
   __syncthreads();
-  const Count smaller_digits = sum_before(shared.origin[threadIdx.x % DIGITS], shared);
+  const Count smaller_digits = sum_before<DIGITS>(shared.origin[threadIdx.x % DIGITS], shared.warp_sums);
   if (threadIdx.x < DIGITS) shared.next[threadIdx.x] += smaller_digits;
 }
 
@@ -88,13 +71,16 @@ __device__ __forceinline__ u32 lanes_with(u32 digit) {
 }
 
 extern "C" __global__ void __launch_bounds__(SORT_THREADS, 1)
-    place_digits(const __grid_constant__ SortPass pass) {
+    place_digits(const __grid_constant__ Tables tables, const __grid_constant__ Memory memory,
+                 SortPass pass) {
+  const Job job = find_job(tables, memory);
+  const Scratch& scratch = job.scratch;
   Shared& shared = *reinterpret_cast<Shared*>(dynamic_shared());
   const int lane = threadIdx.x % 32;
   const int warp = threadIdx.x / 32;
   const int first_item = warp * 32 * SORT_ITEMS + lane;
-  const i64 begin = blockIdx.x * pass.share;
-  const i64 end = smaller(begin + pass.share, pass.total);
+  const i64 begin = job.place.block * pass.share;
+  const i64 end = smaller(begin + pass.share, job.in.total_indices);
   const auto digit_of = [&](const Entry& entry) {
     return static_cast<u32>(entry.row >> pass.shift) % DIGITS;
   };
@@ -105,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(SORT_THREADS, 1)
 #pragma unroll
     for (int k = 0; k < SORT_ITEMS; ++k) {
       const i64 at = tile + first_item + k * 32;
-      entries[k] = at < end ? static_cast<const Entry*>(pass.from)[at] : Entry{~Count{0}, 0};
+      entries[k] = at < end ? scratch.entry(at) : Entry{~Count{0}, 0};
     }
   };
 
@@ -114,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(SORT_THREADS, 1)
   wait_for_prior_kernel();
   release_next_kernel();
   fetch(begin);
-  find_starts(pass, shared);
+  find_starts(job, shared);
 
 #pragma unroll 1
   for (i64 tile = begin; tile < end; tile += TILE) {
@@ -142,7 +128,7 @@ extern "C" __global__ void __launch_bounds__(SORT_THREADS, 1)
 #pragma unroll
       for (int other = 0; other < WARPS; ++other) of_digit += shared.ranks[other][threadIdx.x];
     }
-    u32 place = static_cast<u32>(sum_before(of_digit, shared));
+    u32 place = static_cast<u32>(sum_before<DIGITS>(of_digit, shared.warp_sums));
     if (threadIdx.x < DIGITS) {
       shared.origin[threadIdx.x] = shared.next[threadIdx.x] - place;
       shared.next[threadIdx.x] += of_digit;
@@ -167,9 +153,9 @@ extern "C" __global__ void __launch_bounds__(SORT_THREADS, 1)
 #pragma unroll 4
     for (int at = threadIdx.x; at < count; at += SORT_THREADS) {
       const Entry entry = shared.ordered[at];
-      static_cast<Entry*>(pass.to)[shared.origin[digit_of(entry)] + at] = entry;
-      if (pass.touched != nullptr && (at == 0 || shared.ordered[at - 1].row != entry.row)) {
-        atomicOr(static_cast<u32*>(pass.touched) + entry.row / 32, 1u << entry.row % 32);
+      scratch.next_entry(shared.origin[digit_of(entry)] + at) = entry;
+      if (pass.marks_rows && (at == 0 || shared.ordered[at - 1].row != entry.row)) {
+        atomicOr(&scratch.touched_word(entry.row / 32), 1u << entry.row % 32);
       }
     }
   }

@@ -1,15 +1,20 @@
 // The first step of an embedding bag's gradient: reads the offsets, and clears the map of touched rows.
 //
-// Constants: that of scratch.cuh; Offset. All the grid's threads loop over the bags, and then over the map.
+// Constants: those of scratch.cuh; Offset. All of a table's threads loop over the bags, and then over the
+// map.
 #include <common/types.cuh>
 
 #include "embedding_bag/backward/scratch.cuh"
 
 extern "C" __global__ void __launch_bounds__(SURVEY_THREADS)
-    survey(const __grid_constant__ BagOperands in, const __grid_constant__ Scratch scratch, i64 offsets,
-           i64 map_words) {
-  const i64 thread = blockIdx.x * SURVEY_THREADS + threadIdx.x;
-  const i64 threads = gridDim.x * SURVEY_THREADS;
+    survey(const __grid_constant__ Tables tables, const __grid_constant__ Memory memory, i64 offsets) {
+  const Job job = find_job(tables, memory);
+  const Operands& in = job.in;
+  const Scratch& scratch = job.scratch;
+  const BlockPlace& place = job.place;
+  const i64 thread = place.block * SURVEY_THREADS + threadIdx.x;
+  const i64 threads = place.blocks * SURVEY_THREADS;
+  const i64 map_words = scratch.touched == nullptr ? 0 : in.num_embeddings / 32 + 1;
   wait_for_prior_kernel();
   release_next_kernel();
 
@@ -28,5 +33,5 @@ extern "C" __global__ void __launch_bounds__(SURVEY_THREADS)
   for (i64 word = thread; word < map_words; word += threads) scratch.touched_word(word) = 0;
 
   const u32 any = __syncthreads_or(decreases);
-  if (threadIdx.x == 0) scratch.decrease(blockIdx.x) = any;
+  if (threadIdx.x == 0) scratch.decrease(place.block) = any;
 }

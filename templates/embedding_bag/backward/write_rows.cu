@@ -1,13 +1,13 @@
 // Writes each row of the table's gradient once, but for those that join_chunks.cu ends.
 //
-// Constants: those of chunks.cuh; Offset and Index; MEAN, MAX and WEIGHTED; GRAD_VECTOR, the columns in one
-// access to the output's gradient; UNROLL, the rows of it that a thread has in flight; ZEROS; the host's
-// SHARED_BYTES.
+// Constants: those of chunks.cuh; Offset and Index; MEAN, MAX, WEIGHTED and SPARSE; GRAD_VECTOR, the columns
+// in one access to the output's gradient; UNROLL, the rows of it that a thread has in flight; ZEROS; the
+// host's SHARED_BYTES.
 //
 // There are two kinds of block. One adds up a chunk of the sorted entries, so its work is the same however
 // hot a row is. The other takes THREADS * ZEROS pieces in row-major order, and zeroes those of rows that have
 // no entry. They are mixed evenly, so that stores hide the sums' waits, and neighbouring rows meet in the
-// cache.
+// cache. The entries of a sparse gradient hold their rows' places in it, so its unused rows are its last.
 #include <common/types.cuh>
 
 #include "embedding_bag/backward/chunks.cuh"
@@ -29,26 +29,34 @@ struct Stage {
 };
 static_assert(sizeof(Stage) <= SHARED_BYTES);
 
-__device__ __forceinline__ void write_zeros(const BagOperands& in, const BagTensor& gradient,
+__device__ __forceinline__ void write_zeros(const Operands& in, const BagTensor& gradient,
                                             const Scratch& scratch, u32 block) {
   const u64 start = u64{block} * (THREADS * ZEROS);
-  const i64 first_row = start / PIECES;
-  const u32 first_piece = start % PIECES + threadIdx.x;
-  const u32 last_row = static_cast<u32>(smaller<i64>(in.num_embeddings - 1 - first_row, THREADS * ZEROS));
-  const auto row_at = [&](int u) { return (first_piece + u * THREADS) / PIECES; };
-  const u32* words = &scratch.touched_word(first_row / 32);
+  const u32 pieces = pieces_of(in);
+  const i64 rows = SPARSE ? smaller(in.num_embeddings, in.total_indices) : in.num_embeddings;
+  const i64 first_row = start / pieces;
+  const u32 first_piece = start % pieces + threadIdx.x;
+  const u32 last_row = static_cast<u32>(smaller<i64>(rows - 1 - first_row, THREADS * ZEROS));
+  const auto row_at = [&](int u) { return (first_piece + u * THREADS) / pieces; };
 
   u32 touched = 0;
+  if constexpr (SPARSE) {
+    const i64 used = static_cast<i64>(scratch.distinct_rows()) - first_row;
 #pragma unroll
-  for (int u = 0; u < ZEROS; ++u) {
-    const u32 bit = static_cast<u32>(first_row) % 32 + smaller(row_at(u), last_row);
-    touched |= (words[bit / 32] >> bit % 32 & 1) << u;
+    for (int u = 0; u < ZEROS; ++u) touched |= row_at(u) < used ? 1u << u : 0;
+  } else {
+    const u32* words = &scratch.touched_word(first_row / 32);
+#pragma unroll
+    for (int u = 0; u < ZEROS; ++u) {
+      const u32 bit = static_cast<u32>(first_row) % 32 + smaller(row_at(u), last_row);
+      touched |= (words[bit / 32] >> bit % 32 & 1) << u;
+    }
   }
   const BagTensor rest{element<T>(gradient, first_row), gradient.stride, gradient.column_stride};
 #pragma unroll
   for (int u = 0; u < ZEROS; ++u) {
     if ((touched >> u & 1) == 0 && row_at(u) <= last_row)
-      store_piece(rest, row_at(u), (first_piece + u * THREADS) % PIECES, {});
+      store_piece(rest, row_at(u), (first_piece + u * THREADS) % pieces, {});
   }
 }
 
@@ -56,7 +64,7 @@ __device__ __forceinline__ void write_zeros(const BagOperands& in, const BagTens
 struct Piece {
   Packed<T, GRAD_VECTOR> parts[VECTOR / GRAD_VECTOR];
 
-  __device__ __forceinline__ void load(const BagOperands& in, i64 bag, int piece) {
+  __device__ __forceinline__ void load(const Operands& in, i64 bag, int piece) {
     const i64 step = GRAD_VECTOR > 1 ? GRAD_VECTOR : in.output.column_stride;
     const T* first = element<const T>(in.output, bag) + piece * (VECTOR / GRAD_VECTOR) * step;
 #pragma unroll
@@ -75,9 +83,8 @@ struct Piece {
   }
 };
 
-__device__ __forceinline__ Wide scale_of(const BagOperands& in, const Scratch& scratch, i64 position,
-                                         i64 bag) {
-  if constexpr (WEIGHTED) return widen(*element<const T>(in.weights, position));
+__device__ __forceinline__ Wide scale_of(const Operands& in, const Scratch& scratch, i64 position, i64 bag) {
+  if constexpr (WEIGHTED) return widen(*at_position<const T>(in, in.weights, position));
   if constexpr (MEAN) return 1 / static_cast<Wide>(scratch.count(bag));
   return 1;
 }
@@ -90,7 +97,7 @@ __device__ __forceinline__ i64 position_before(const Scratch& scratch, i64 at, C
   return before.row == row ? static_cast<i64>(before.position) : -1;
 }
 
-__device__ __forceinline__ void fill_stage(const BagOperands& in, const Scratch& scratch, i64 first,
+__device__ __forceinline__ void fill_stage(const Operands& in, const Scratch& scratch, i64 first,
                                            Stage& stage) {
   const Count no_row = static_cast<Count>(in.num_embeddings);
   if (threadIdx.x < 2) {
@@ -114,7 +121,7 @@ __device__ __forceinline__ void fill_stage(const BagOperands& in, const Scratch&
 
 // One thread's walk along its group's span of a staged chunk.
 struct Walk {
-  const BagOperands& in;
+  const Operands& in;
   const BagTensor& gradient;
   const Scratch& scratch;
   Stage& stage;
@@ -183,10 +190,10 @@ struct Walk {
   }
 };
 
-__device__ __forceinline__ void write_sums(const BagOperands& in, const BagTensor& gradient,
+__device__ __forceinline__ void write_sums(const Operands& in, const BagTensor& gradient,
                                            const Scratch& scratch, u32 block) {
   Stage& stage = *reinterpret_cast<Stage*>(dynamic_shared());
-  const Seat seat = seat_in(block);
+  const Seat seat = seat_in(in, block);
   const Count no_row = static_cast<Count>(in.num_embeddings);
   const bool overlap = scratch.bags_overlap() != 0;
   fill_stage(in, scratch, seat.chunk * CHUNK, stage);
@@ -215,7 +222,7 @@ __device__ __forceinline__ void write_sums(const BagOperands& in, const BagTenso
   if (!walk.in_head && row != no_row && row == stage.row(end)) {
     walk.add_heads(row, seat.group + 1);
     if (row == stage.row(CHUNK)) {
-      partial(scratch, seat.chunk, TAIL, seat.piece) = walk.sum;
+      partial(scratch, seat.chunk, TAIL, seat) = walk.sum;
     } else {
       store_piece(gradient, row, seat.piece, walk.sum);
     }
@@ -223,22 +230,27 @@ __device__ __forceinline__ void write_sums(const BagOperands& in, const BagTenso
   if (has_head && seat.group == 0) {
     walk.sum = {};
     walk.add_heads(stage.row(0), 0);
-    partial(scratch, seat.chunk, HEAD, seat.piece) = walk.sum;
+    partial(scratch, seat.chunk, HEAD, seat) = walk.sum;
   }
 }
 
-// The `sum_blocks` lie evenly among the first `mixed_blocks`.
+// The blocks that sum lie evenly among a table's, but for the `last_wave`: sums take longer than zeros.
 extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-    write_rows(const __grid_constant__ BagOperands in, const __grid_constant__ BagTensor gradient,
-               const __grid_constant__ Scratch scratch, u32 sum_blocks, u32 mixed_blocks) {
-  const u64 spread = u64{smaller(blockIdx.x, mixed_blocks)} * sum_blocks;
+    write_rows(const __grid_constant__ Tables tables, const __grid_constant__ Memory memory, u32 last_wave) {
+  const Job job = find_job<T>(tables, memory);
+  const Operands& in = job.in;
+  const BlockPlace& place = job.place;
+  const u32 sum_blocks =
+      static_cast<u32>(ceil_div(static_cast<u64>(in.total_indices), CHUNK)) * slices_of(in);
+  const u32 mixed_blocks = larger(larger(place.blocks - smaller(last_wave, place.blocks), sum_blocks), 1u);
+  const u64 spread = u64{smaller(place.block, mixed_blocks)} * sum_blocks;
   const u32 sums_before = static_cast<u32>(spread / mixed_blocks);
-  const bool sums = blockIdx.x < mixed_blocks && spread + sum_blocks >= u64{sums_before + 1} * mixed_blocks;
+  const bool sums = place.block < mixed_blocks && spread + sum_blocks >= u64{sums_before + 1} * mixed_blocks;
   wait_for_prior_kernel();
   release_next_kernel();
   if (sums) {
-    write_sums(in, gradient, scratch, sums_before);
+    write_sums(in, job.written, job.scratch, sums_before);
   } else {
-    write_zeros(in, gradient, scratch, blockIdx.x - sums_before);
+    write_zeros(in, job.written, job.scratch, place.block - sums_before);
   }
 }

@@ -1,7 +1,7 @@
 // The per-sample weights' gradient: the dot product of each index's row with its bag's gradient.
 //
-// Constants: that of scratch.cuh; T, Index and Offset; DIM; VECTOR, the columns in one access to either
-// matrix; DOT_LANES, the threads that share a position.
+// Constants: those of scratch.cuh; T, Index and Offset; DIM, which is 0 where the tables' widths differ;
+// VECTOR, the columns in one access to either matrix; DOT_LANES, the threads that share a position.
 #include <common/types.cuh>
 
 #include "common/numeric.cuh"
@@ -11,10 +11,11 @@ using Wide = Accumulator<T>;
 static_assert(DIM % VECTOR == 0 && 32 % DOT_LANES == 0);
 
 // This thread's part of the product.
-__device__ __forceinline__ Wide dot(const BagOperands& in, i64 row, i64 bag) {
+__device__ __forceinline__ Wide dot(const Operands& in, i64 row, i64 bag) {
   Wide sum = 0;
 #pragma unroll 4
-  for (int column = threadIdx.x % DOT_LANES * VECTOR; column < DIM; column += DOT_LANES * VECTOR) {
+  for (int column = threadIdx.x % DOT_LANES * VECTOR; column < width_of<DIM>(in);
+       column += DOT_LANES * VECTOR) {
     const auto values = load_widened<VECTOR>(element<const T>(in.table, row, column));
     const auto gradients = load_widened<VECTOR>(element<const T>(in.output, bag, column));
 #pragma unroll
@@ -24,14 +25,16 @@ __device__ __forceinline__ Wide dot(const BagOperands& in, i64 row, i64 bag) {
 }
 
 extern "C" __global__ void __launch_bounds__(WEIGHTS_THREADS)
-    write_weights(const __grid_constant__ BagOperands in, const __grid_constant__ BagTensor gradient,
-                  const __grid_constant__ Scratch scratch) {
-  const i64 position = i64{blockIdx.x} * (WEIGHTS_THREADS / DOT_LANES) + threadIdx.x / DOT_LANES;
+    write_weights(const __grid_constant__ Tables tables, const __grid_constant__ Memory memory) {
+  const Job job = find_job<T>(tables, memory);
+  const Operands& in = job.in;
+  const Scratch& scratch = job.scratch;
+  const i64 position = i64{job.place.block} * (WEIGHTS_THREADS / DOT_LANES) + threadIdx.x / DOT_LANES;
   const i64 read = smaller(position, in.total_indices - 1);
   wait_for_prior_kernel();
   release_next_kernel();
 
-  const i64 row = row_of(in, *element<const Index>(in.indices, read));
+  const i64 row = row_of(in, *at_position<const Index>(in, in.indices, read));
   const Count bag = scratch.bag(read);
   const bool overlap = scratch.bags_overlap() != 0;
   Wide sum = bag == NO_BAG ? 0 : dot(in, row, bag);
@@ -40,5 +43,6 @@ extern "C" __global__ void __launch_bounds__(WEIGHTS_THREADS)
 
 #pragma unroll
   for (int step = DOT_LANES / 2; step > 0; step /= 2) sum += __shfl_xor_sync(~0u, sum, step);
-  if (position == read && threadIdx.x % DOT_LANES == 0) *element<T>(gradient, position) = narrow<T>(sum);
+  if (position == read && threadIdx.x % DOT_LANES == 0)
+    *at_position<T>(in, job.written, position) = narrow<T>(sum);
 }
