@@ -7,8 +7,10 @@
 #include "embedding_bag/backward/chunks.cuh"
 
 constexpr int IN_FLIGHT = sizeof(Values) > 16 ? 4 : 8;
+// Left to choose its own limit on registers, the assembler may spill.
+constexpr int MIN_BLOCKS = larger(768 / THREADS, 1);
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
     join_chunks(const __grid_constant__ Tables tables, const __grid_constant__ Memory memory) {
   const Job job = find_job(tables, memory);
   const Operands& in = job.in;

@@ -15,7 +15,7 @@
 static_assert(SPAN % UNROLL == 0 && VECTOR % GRAD_VECTOR == 0 && ZEROS <= 32);
 
 // Left to choose its own limit on registers, the assembler may spill.
-constexpr int MIN_BLOCKS = larger((MAX || GRAD_VECTOR < VECTOR ? 640 : 768) / THREADS, 1);
+constexpr int MIN_BLOCKS = larger((MAX || DIM == 0 || GRAD_VECTOR < VECTOR ? 640 : 768) / THREADS, 1);
 
 struct Stage {
   Values heads[THREADS];  // As a chunk's head, for each group's span.
