@@ -19,6 +19,12 @@ bool keeps_images_apart(const Graph& graph, const Node& node, const Batching& ba
       return is_batched(input) || graph[input].shape.empty() || graph[input].shape[0] == 1;
     });
   }
+  if (const auto* op = node.as<EmbeddingBags>()) {
+    return std::ranges::all_of(op->sort_out(node.inputs), [&](const EmbeddingBags::Inputs& own) {
+      return !is_batched(own.table) && !own.offsets && is_batched(own.indices) &&
+             (!own.weights || is_batched(*own.weights));
+    });
+  }
   if (has_filter(node)) return !is_batched(node.inputs[1]);
   return node.as<Roi>() != nullptr || node.shape[0] == graph[node.inputs[0]].shape[0];
 }

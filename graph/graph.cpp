@@ -225,7 +225,50 @@ class Inference {
     shape_ = {boxes[0], shape_[1], op.pooled[0], op.pooled[1]};
   }
 
+  void operator()(const EmbeddingBags& op) {
+    std::size_t count = 0;
+    for (const EmbeddingBags::Table& table : op.tables) count += 2U + table.has_offsets + op.has_weights;
+    require(count > 0, "it has no table");
+    takes_floats(count);
+    require(!op.has_weights || op.mode == BagMode::sum, "per-sample weights need the mode sum");
+    shape_ = {0, 0};
+    const std::vector<EmbeddingBags::Inputs> tables = op.sort_out(node_.inputs);
+    for (std::size_t i = 0; i < tables.size(); ++i) {
+      const i64 bags = count_bags(tables[i], op.include_last_offset);
+      const Dims& table = graph_[tables[i].table].shape;
+      const i64 padding = op.tables[i].padding_idx.value_or(0);
+      require(padding >= -table[0] && padding < table[0], "padding_idx is {}, but the table has {} rows",
+              padding, table[0]);
+      require(i == 0 || bags == shape_[0], "its tables have {} and {} bags", shape_[0], bags);
+      shape_ = {bags, shape_[1] + table[1]};
+    }
+  }
+
  private:
+  /// Checks the inputs of one table.
+  i64 count_bags(const EmbeddingBags::Inputs& inputs, bool include_last_offset) const {
+    const Node& table = graph_[inputs.table];
+    const Node& indices = graph_[inputs.indices];
+    require(table.shape.size() == 2 && table.dtype == node_.dtype,
+            "the table is {} {}, but must be a matrix of {}", to_string(table.dtype), to_string(table.shape),
+            to_string(node_.dtype));
+    require(is_integer(indices.dtype) && indices.shape.size() == (inputs.offsets ? 1 : 2),
+            "the indices are {} {}, but must be integers, with one axis and offsets or two axes and none",
+            to_string(indices.dtype), to_string(indices.shape));
+    if (inputs.weights) {
+      const Node& weights = graph_[*inputs.weights];
+      require(weights.dtype == table.dtype && weights.shape == indices.shape,
+              "the per-sample weights are {} {}, but must be {} {}", to_string(weights.dtype),
+              to_string(weights.shape), to_string(table.dtype), to_string(indices.shape));
+    }
+    if (!inputs.offsets) return indices.shape[0];
+    const Node& offsets = graph_[*inputs.offsets];
+    require(is_integer(offsets.dtype) && offsets.shape.size() == 1,
+            "the offsets are {} {}, but must be integers with one axis", to_string(offsets.dtype),
+            to_string(offsets.shape));
+    return offsets.shape[0] - (include_last_offset ? 1 : 0);
+  }
+
   const Node& in(std::size_t index) const { return graph_[node_.inputs[index]]; }
 
   void takes(std::size_t count) const {
@@ -313,6 +356,18 @@ class Inference {
 };
 
 }  // namespace
+
+std::vector<EmbeddingBags::Inputs> EmbeddingBags::sort_out(const std::vector<Id>& inputs) const {
+  std::vector<Inputs> all;
+  auto next = inputs.begin();
+  for (const Table& table : tables) {
+    Inputs& own = all.emplace_back(Inputs{next[0], next[1]});
+    next += 2;
+    if (table.has_offsets) own.offsets = *next++;
+    if (has_weights) own.weights = *next++;
+  }
+  return all;
+}
 
 Id Graph::add(Operation operation, std::vector<Id> inputs, std::string name) {
   if (std::holds_alternative<Pointwise>(operation)) {

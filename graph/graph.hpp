@@ -12,6 +12,7 @@
 
 #include "base/integer.hpp"
 #include "graph/functions.hpp"
+#include "kstamp/embedding_bag.hpp"
 #include "kstamp/pointwise.hpp"
 #include "kstamp/reduce.hpp"
 
@@ -147,9 +148,33 @@ struct Roi {
   bool aligned = false;
 };
 
-using Operation =
-    std::variant<Input, Weight, Scalar, Reshape, Permute, Slice, Expand, Concat, Pointwise, Resample, Resize,
-                 Conv, ConvTranspose, Linear, Pool, GroupNorm, LayerNorm, Reduce, Softmax, Roi, Pack>;
+/// The bags of one table or more, side by side, as in `EmbeddingTablesDescriptor`. Inputs, for each table in
+/// turn: the table, its indices, its offsets if it has any, and with `has_weights` its weights.
+struct EmbeddingBags {
+  struct Table {
+    bool has_offsets;  ///< Otherwise its indices have a row for each bag.
+    std::optional<i64> padding_idx{};
+  };
+  struct Inputs {
+    Id table;
+    Id indices;
+    std::optional<Id> offsets{};
+    std::optional<Id> weights{};
+  };
+
+  std::vector<Table> tables;
+  BagMode mode;
+  bool has_weights = false;
+  bool include_last_offset = false;
+  OutOfRange out_of_range = OutOfRange::skip;
+
+  /// A node's inputs, by table.
+  std::vector<Inputs> sort_out(const std::vector<Id>& inputs) const;
+};
+
+using Operation = std::variant<Input, Weight, Scalar, Reshape, Permute, Slice, Expand, Concat, Pointwise,
+                               Resample, Resize, Conv, ConvTranspose, Linear, Pool, GroupNorm, LayerNorm,
+                               Reduce, Softmax, Roi, Pack, EmbeddingBags>;
 
 struct Node {
   Operation operation;

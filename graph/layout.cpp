@@ -30,6 +30,7 @@ std::optional<ValueLayout> asked_of_input(const Node& node, const Node& input,
   }
   if (node.as<Roi>() != nullptr)
     return input.shape.size() == 4 ? std::optional(ValueLayout{1}) : std::nullopt;
+  if (node.as<EmbeddingBags>() != nullptr) return ValueLayout{last_axis(input.shape)};
   if (!asked || input.shape.empty() || node.as<Pack>() != nullptr) return std::nullopt;
   if (const auto* permute = node.as<Permute>())
     asked->inner_axis = static_cast<std::size_t>(permute->order[asked->inner_axis]);
@@ -48,7 +49,8 @@ std::size_t axis_of_least_stride(const Dims& shape, const Dims& strides) {
 
 /// The inner axis that a node's kernel writes fastest, or that a view has.
 std::size_t natural_axis(const Graph& graph, const Node& node, const std::vector<ValueLayout>& layouts) {
-  if (node.inputs.empty() || node.as<Linear>() != nullptr || node.as<Pack>() != nullptr)
+  if (node.inputs.empty() || node.as<Linear>() != nullptr || node.as<Pack>() != nullptr ||
+      node.as<EmbeddingBags>() != nullptr)
     return last_axis(node.shape);
   if (has_filter(node)) return 1;
   const auto weight = [&](Id input) {

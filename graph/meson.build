@@ -12,6 +12,7 @@ library_sources += files(
   'passes/activations.cpp',
   'passes/casts.cpp',
   'passes/concats.cpp',
+  'passes/embedding_bags.cpp',
   'passes/filters.cpp',
   'passes/images.cpp',
   'passes/leaky_relus.cpp',

@@ -7,11 +7,11 @@
 namespace kstamp::graph {
 
 std::string to_string(const Graph& graph) {
-  constexpr std::string_view kinds[] = {"input",      "weight",     "scalar",         "reshape",   "permute",
-                                        "slice",      "expand",     "concat",         "pointwise", "resample",
-                                        "resize",     "conv",       "conv_transpose", "linear",    "pool",
-                                        "group_norm", "layer_norm", "reduce",         "softmax",   "roi",
-                                        "pack"};
+  constexpr std::string_view kinds[] = {
+      "input",          "weight", "scalar",    "reshape",       "permute",    "slice",
+      "expand",         "concat", "pointwise", "resample",      "resize",     "conv",
+      "conv_transpose", "linear", "pool",      "group_norm",    "layer_norm", "reduce",
+      "softmax",        "roi",    "pack",      "embedding_bags"};
   static_assert(std::size(kinds) == std::variant_size_v<Operation>);
   std::string lines;
   for (Id id = 0; id < graph.size(); ++id) {

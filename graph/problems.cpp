@@ -7,6 +7,7 @@
 #include "graph/epilogue.hpp"
 #include "kstamp/conv.hpp"
 #include "kstamp/conv_transpose.hpp"
+#include "kstamp/embedding_tables.hpp"
 #include "kstamp/linear.hpp"
 #include "kstamp/norm.hpp"
 #include "kstamp/pack.hpp"
@@ -145,6 +146,34 @@ class StepMaker {
     for (std::size_t i = 0; i < graph_[x_].inputs.size(); ++i) {
       descriptor.shapes.push_back(in(i).shape);
       views_[text("input{}", i)] = in(i);
+    }
+    views_["output"] = kernel_.result;
+    descriptor.tensors = layouts();
+    return descriptor;
+  }
+
+  Problem operator()(const EmbeddingBags& op) {
+    EmbeddingTablesDescriptor descriptor{.dtype = in(0).dtype,
+                                         .index = in(1).dtype,
+                                         .num_bags = kernel_.result.shape[0],
+                                         .mode = op.mode,
+                                         .per_sample_weights = op.has_weights,
+                                         .include_last_offset = op.include_last_offset,
+                                         .out_of_range = op.out_of_range};
+    const std::vector<EmbeddingBags::Inputs> tables = op.sort_out(graph_[x_].inputs);
+    for (std::size_t i = 0; i < tables.size(); ++i) {
+      const auto take = [&](std::string_view name, Id id) -> const View& {
+        return views_[text("{}{}", name, i)] = view(id);
+      };
+      const Dims& table = take("table", tables[i].table).shape;
+      const Dims& indices = take("indices", tables[i].indices).shape;
+      if (tables[i].offsets) descriptor.offset = take("offsets", *tables[i].offsets).dtype;
+      if (tables[i].weights) take("per_sample_weights", *tables[i].weights);
+      descriptor.num_embeddings.push_back(table[0]);
+      descriptor.embedding_dim.push_back(table[1]);
+      descriptor.total_indices.push_back(detail::element_count(indices));
+      descriptor.bag_length.push_back(tables[i].offsets ? 0 : indices[1]);
+      descriptor.padding_idx.push_back(op.tables[i].padding_idx);
     }
     views_["output"] = kernel_.result;
     descriptor.tensors = layouts();

@@ -89,7 +89,8 @@ Program lower(const Graph& rewritten, const Options& options) {
 Program compile(const Graph& graph, const Options& options) {
   Graph rewritten = with_options(graph, options.network);
   if (!rewritten.reads_batch) rewritten.reads_batch = obstacle_behind_shapes(graph);
-  for (const auto pass : {simplify, match_activations, match_norms, match_sums_of_squares, move_casts})
+  for (const auto pass :
+       {simplify, merge_embedding_bags, match_activations, match_norms, match_sums_of_squares, move_casts})
     rewritten = pass(rewritten);
   if (options.weights_change) rewritten = match_batch_norms(rewritten);
   if (!options.shares_kernels) rewritten = fold_upsampling(rewritten);

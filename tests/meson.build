@@ -57,6 +57,7 @@ test_files = [
   'embedding_bag/random_test.cpp',
   'embedding_bag/tables_test.cpp',
   'gemm/pipeline_test.cpp',
+  'graph/embedding_test.cpp',
   'graph/memory_test.cpp',
   'graph/passes_test.cpp',
   'graph/plan_test.cpp',

@@ -258,12 +258,29 @@ Value max_roi_pool_op(Call& call) {
   return call.builder.add(roi, {call.floats(0), call.builder.cast(call.floats(1), Type::f32)});
 }
 
+/// As PyTorch's function, since ONNX has no such operator. Inputs: the table, indices, offsets and weights.
+Value embedding_bag_op(Call& call) {
+  const std::string_view mode = call.string("mode", "sum");
+  EmbeddingBags bags{.tables = {{call.has(2)}},
+                     .mode = mode == "sum"    ? BagMode::sum
+                             : mode == "mean" ? BagMode::mean
+                                              : BagMode::max,
+                     .has_weights = call.has(3),
+                     .include_last_offset = call.flag("include_last_offset")};
+  if (call.find("padding_idx") != nullptr) bags.tables[0].padding_idx = call.integer("padding_idx");
+  Values inputs{call.floats(0), call.in(1)};
+  if (call.has(2)) inputs.push_back(call.in(2));
+  if (call.has(3)) inputs.push_back(call.floats(3));
+  return call.builder.add(bags, inputs);
+}
+
 #define KSTAMP_WINDOW "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID dilations kernel_shape pads strides "
 // MaxPool's `storage_order` concerns only its Indices.
 constexpr Operator layer_table[] = {
     {"AveragePool", 1, KSTAMP_WINDOW "ceil_mode count_include_pad", average_pool_op},
     {"Conv", 3, KSTAMP_WINDOW "group", conv_op},
     {"ConvTranspose", 3, KSTAMP_WINDOW "group output_padding output_shape", conv_transpose_op},
+    {"EmbeddingBag", 4, "include_last_offset mode=sum|mean|max padding_idx", embedding_bag_op},
     {"Gemm", 3, "alpha beta transA transB", gemm_op},
     {"LRN", 1, "alpha beta bias size", lrn_op},
     {"LpPool", 1, KSTAMP_WINDOW "ceil_mode p", lp_pool_op},

@@ -36,6 +36,9 @@ Id add_simplified(Graph& graph, Operation operation, std::vector<Id> inputs, con
 /// That for every node. It also folds padding into convolutions and pools, and nests concatenations.
 Graph simplify(const Graph& graph);
 
+/// Makes one node of the embedding bags that lie side by side in a concatenation, and so one launch.
+Graph merge_embedding_bags(const Graph& graph);
+
 /// Finds the activations and the norms that exporters spell out.
 Graph match_activations(const Graph& graph);
 Graph match_norms(const Graph& graph);

@@ -44,6 +44,7 @@ Id convert_node(Graph& graph, Node node, DType dtype, bool keep_inputs) {
     return graph.add(Pointwise{pointwise->function, dtype}, node.inputs, node.name);
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     const bool is_box = i == 1 && node.as<Roi>() != nullptr;
+    if (is_integer(graph[node.inputs[i]].dtype) && node.as<EmbeddingBags>() != nullptr) continue;
     node.inputs[i] = cast(graph, node.inputs[i], is_box ? DType::f32 : dtype, node.name);
   }
   return copy_node(graph, node);
