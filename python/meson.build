@@ -45,6 +45,7 @@ bindings_library = static_library(
   'extension/parts.cpp',
   'extension/plans.cpp',
   'extension/torch_calls.cpp',
+  'extension/torch_lists.cpp',
   'extension/tuning.cpp',
   'extension/views.cpp',
   dependencies: [kstamp_internal_dep, nanobind_headers, dlpack_header],

@@ -2,6 +2,7 @@
 #include "python/extension/graph.hpp"
 
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -34,6 +35,19 @@ nb::list schedule_graph(Self self, const graph::Options& options) {
   for (const graph::ProgramStep& step : graph::compile(self.graph, options).steps)
     launches.append(nb::make_tuple(step.launch.problem.to_json(), step.launch.nodes));
   return launches;
+}
+
+Id add_embedding_bag(Self self, Id table, Id indices, std::optional<Id> offsets, std::optional<Id> weights,
+                     int mode, bool include_last_offset, std::optional<i64> padding_idx) {
+  std::vector<Id> inputs{table, indices};
+  if (offsets) inputs.push_back(*offsets);
+  if (weights) inputs.push_back(*weights);
+  return self.add(graph::EmbeddingBags{{{offsets.has_value(), padding_idx}},
+                                       static_cast<BagMode>(mode),
+                                       weights.has_value(),
+                                       include_last_offset,
+                                       OutOfRange::trap},
+                  std::move(inputs));
 }
 
 void bind_views(nb::class_<GraphBuilder>& type) {
@@ -78,6 +92,8 @@ void bind_layers(nb::class_<GraphBuilder>& type) {
            [](Self self, Id x, Id weight) {
              return self.add(Linear{}, {x, weight});
            })
+      .def("embedding_bag", add_embedding_bag, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
+           nb::arg(), nb::arg(), nb::arg().none())
       .def("pool",
            [](Self self, Id x, bool is_max, WindowLists window, bool ceil_mode, bool count_include_pad) {
              return self.add(Pool{is_max, to_window(window), ceil_mode, count_include_pad}, {x});

@@ -27,6 +27,7 @@ void bind_networks(nb::module_& module);
 void bind_parts(nb::module_& module);
 void bind_plans(nb::module_& module);
 void bind_torch_calls(nb::module_& module);
+void bind_torch_lists(nb::module_& module);
 void bind_tuning(nb::module_& module);
 
 nb::str to_python(std::string_view text);

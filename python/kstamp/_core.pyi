@@ -170,6 +170,9 @@ class CallTable:
     def remember(self, checked: object, /, *arguments: Any) -> None: ...
     def recall(self, *arguments: Any) -> Any: ...
 
+def kind_of(torch: Torch, tensors: list[Any], /) -> bytes: ...
+def launch_list(torch: Torch, plan: Plan, tensors: list[Any], /) -> None: ...
+
 Ints = Sequence[int]
 
 @final
@@ -197,6 +200,17 @@ class Graph:
         self, x: int, weight: int, window: Sequence[Ints], output_padding: Ints, groups: int, /
     ) -> int: ...
     def linear(self, x: int, weight: int, /) -> int: ...
+    def embedding_bag(
+        self,
+        table: int,
+        indices: int,
+        offsets: int | None,
+        weights: int | None,
+        mode: int,
+        include_last_offset: bool,
+        padding_idx: int | None,
+        /,
+    ) -> int: ...
     def pool(
         self, x: int, is_max: bool, window: Sequence[Ints], ceil_mode: bool, count_include_pad: bool, /
     ) -> int: ...

@@ -194,7 +194,8 @@ def test_explain_gives_each_op_its_reason(x):
     assert kt.explain(optimized).splitlines() == [
         "pool: avg_pool2d: kstamp has no divisor_override",
         "Model: cumsum: kstamp has no kernel for it",
-        "Model: relu: it is in no run of ops that has a convolution, a pool or a group norm",
+        "Model: relu: it is in no run of ops that has a convolution, a pool, a group norm "
+        "or an embedding bag",
     ]
     optimized(x.requires_grad_())
     assert "bn: batch_norm: a gradient is recorded" in kt.explain(optimized)

@@ -11,11 +11,13 @@ from kstamp.torch._conv_grad import (
 )
 from kstamp.torch._conv_transpose import conv_transpose1d, conv_transpose2d, conv_transpose3d
 from kstamp.torch._embedding_bag import embedding_bag
+from kstamp.torch._embedding_tables import EmbeddingTables
 from kstamp.torch._optimize import optimize
 from kstamp.torch._report import explain, fusions
 from kstamp.torch._roi import roi_align, roi_pool
 
 __all__ = [
+    "EmbeddingTables",
     "conv1d",
     "conv1d_input",
     "conv1d_weight",

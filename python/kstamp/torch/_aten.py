@@ -31,6 +31,9 @@ _WHOLE_CALLS: dict[Any, dict[str, Any]] = {
     | {"mode": "nearest", "align_corners": None, "recompute_scale_factor": None, "antialias": False},
     functional.instance_norm: dict.fromkeys(("input", "running_mean", "running_var", "weight", "bias"))
     | {"use_input_stats": True, "momentum": 0.1, "eps": 1e-5},
+    functional.embedding_bag: dict.fromkeys(("input", "weight", "offsets", "max_norm"))
+    | {"norm_type": 2, "scale_grad_by_freq": False, "mode": "mean", "sparse": False}
+    | {"per_sample_weights": None, "include_last_offset": False, "padding_idx": None},
 }
 
 

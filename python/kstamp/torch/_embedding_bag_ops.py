@@ -1,13 +1,15 @@
-"""The embedding bag's ops: forward, with and without argmax, and a gradient each for table and weights."""
+"""The embedding bag's ops: forward, with and without argmax, and the gradients of table and weights."""
 
 import functools
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from kstamp.torch._launch import FLOATS, INDICES, Job, Output, bucket
-from kstamp.torch._op import Gradient, Op, Tensors, wants_determinism
+from kstamp.torch._list_ops import define, launch
+from kstamp.torch._op import Gradient, Op, Tensors, needs_dispatcher, wants_determinism
 
 _BAGS = "Tensor indices, Tensor offsets, Tensor? per_sample_weights"
 _OPTIONS = "str mode, bool include_last_offset, int? padding_idx"
@@ -95,6 +97,41 @@ FOR_TABLE = Op(
     lambda grad_output, *rest: [Output([rest[4], grad_output.shape[1]], None)],
     setting=wants_determinism,
 )
+
+
+def _new_sparse_gradient(grad_output: Tensor, indices: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    height = torch.sym_min(rest[2], indices.shape[0])
+    rows, count = (grad_output.new_empty(size, dtype=torch.int64) for size in (height, 1))
+    return grad_output.new_empty(height, grad_output.shape[1]), rows, count
+
+
+def _sparse_gradient(*arguments: Any) -> tuple[Tensor, ...]:
+    grad_output, indices, offsets, _, rows, *options = arguments
+    outputs = _new_sparse_gradient(*arguments)
+    names = ("grad_output", *_BUCKETED, "grad_table", "grad_rows", "grad_count")
+    named = {
+        name: each for name, each in zip(names, arguments[:4] + outputs, strict=True) if each is not None
+    }
+
+    def describe(bounds: list[int]) -> tuple[dict[str, Any], list[str]]:
+        row = _row("embedding_bag_backward", grad_output, rows, arguments[1:4], options)
+        return row | {"total_indices": bounds[0], "sparse": True}, list(named)
+
+    launch(list(named.values()), (rows, bucket(offsets.shape[0]), *options), [indices.shape[0]], describe)
+    return outputs
+
+
+_FOR_ROWS = define(
+    "embedding_bag_backward_sparse",
+    f"(Tensor grad_output, {_BAGS}, SymInt rows, {_OPTIONS}) -> (Tensor, Tensor, Tensor)",
+    _sparse_gradient,
+    _new_sparse_gradient,
+)
+
+
+def for_rows(tensors: Tensors, rows: int, options: Sequence[Any]) -> tuple[Tensor, ...]:
+    """A plan's sparse gradient, as its values, its rows and their count, from `grad_output` and the bags."""
+    return (_FOR_ROWS if needs_dispatcher(tensors) else _sparse_gradient)(*tensors, rows, *options)
 
 
 def _describe_for_weights(grad_output: Tensor, *rest: Any) -> Job:

@@ -6,27 +6,33 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from kstamp.torch._embedding_bag_ops import BAG, FOR_TABLE, FOR_WEIGHTS
-from kstamp.torch._launch import accumulator_of, bucket
+from kstamp.torch._embedding_bag_ops import BAG, FOR_WEIGHTS, for_rows
+from kstamp.torch._launch import accumulator_of
+
+
+def sparse_gradient(rows: Tensor, values: Tensor, shape: torch.Size) -> Tensor:
+    """Unlike `sparse_coo_tensor`, it neither checks the rows nor warns that it does not."""
+    return torch.ops.aten._sparse_coo_tensor_unsafe(rows[None], values, shape, is_coalesced=True)
+
+
+def _frequencies(rows: Tensor, indices: Tensor) -> Tensor:
+    """How often `indices` has each of the rows."""
+    ordered = indices.long().sort().values
+    return torch.searchsorted(ordered, rows, right=True) - torch.searchsorted(ordered, rows)
 
 
 def _gradients_of_rows(ctx: Any, gradient: Tensor, bags: list[Any]) -> tuple[Tensor, Tensor]:
-    """The distinct rows in order, and the gradient of each: that of a table which holds only them."""
+    """The rows that were read, in order, and the gradient of each."""
     indices, offsets, weights = bags
-    mode, include_last_offset, padding_idx = ctx.options
-    rows, places, counts = indices.unique(return_inverse=True, return_counts=True)
-    # An index after the last bag may name no row.
-    is_used = (rows >= 0) & (rows < ctx.shape[0])
-    if padding_idx is not None:
-        is_used &= rows != padding_idx % ctx.shape[0]
-    places = places.where(is_used[places], -1)  # A plan skips these.
     # A sum may overflow 16 bits where its share does not.
     dtype = accumulator_of(gradient.dtype) if ctx.scales else gradient.dtype
-    tensors = (gradient.to(dtype), places, offsets, weights if weights is None else weights.to(dtype), None)
-    values = FOR_TABLE.call(tensors, (bucket(len(rows)), mode, include_last_offset, None))[: len(rows)]
+    tensors = (gradient.to(dtype), indices, offsets, weights if weights is None else weights.to(dtype))
+    values, rows, count = for_rows(tensors, ctx.shape[0], ctx.options)
+    read = int(count)
+    rows, values = rows[:read], values[:read]
     if ctx.scales:
-        values = (values / counts[:, None]).to(gradient.dtype)
-    return rows[is_used].long(), values[is_used]
+        values = (values / _frequencies(rows, indices)[:, None]).to(gradient.dtype)
+    return rows, values
 
 
 class BagByRows(torch.autograd.Function):  # type: ignore[misc]
@@ -46,10 +52,7 @@ class BagByRows(torch.autograd.Function):  # type: ignore[misc]
         gradient = gradient.contiguous()
         rows, values = _gradients_of_rows(ctx, gradient, bags)
         if ctx.is_sparse:
-            # Unlike `sparse_coo_tensor`, it neither checks the indices nor warns that it does not.
-            for_table = torch.ops.aten._sparse_coo_tensor_unsafe(
-                rows[None], values, ctx.shape, is_coalesced=True
-            )
+            for_table = sparse_gradient(rows, values, ctx.shape)
         else:
             for_table = values.new_zeros(ctx.shape).index_put_((rows,), values)
         for_weights = None if table is None else FOR_WEIGHTS.call((gradient, *bags, table), ctx.options)

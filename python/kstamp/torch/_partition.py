@@ -16,9 +16,9 @@ from kstamp.torch._aten import Call, Trace, Value, traced_size, values_in
 from kstamp.torch._translate import NO_KERNEL, Refusal, Sizes, Translator
 
 NEEDS_GRADIENT = "a gradient is recorded; infer under torch.no_grad()"
-NO_IMAGE_OP = "it is in no run of ops that has a convolution, a pool or a group norm"
+NO_IMAGE_OP = "it is in no run of ops that has a convolution, a pool, a group norm or an embedding bag"
 
-IMAGE_OPS = ("conv", "pool", "group_norm", "instance_norm")
+IMAGE_OPS = ("conv", "pool", "group_norm", "instance_norm", "embedding_bag")
 """Words of the ops that make a part worth compiling. PyTorch is as fast at the others."""
 
 

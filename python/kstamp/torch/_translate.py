@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 from kstamp import _core
 from kstamp._error import Error
 from kstamp.torch._aten import AtenOp, Call, Value, traced_size, values_in
-from kstamp.torch._launch import DEVICE, FLOATS
+from kstamp.torch._launch import DEVICE, FLOATS, INDICES
 
 OFF_THE_GPU = "its tensors are not on a GPU"
 NO_KERNEL = "kstamp has no kernel for it"
@@ -19,6 +19,9 @@ NO_KERNEL = "kstamp has no kernel for it"
 Rule = Callable[["Translator", AtenOp], Any]
 """Adds an op's nodes, and returns the one of its result, or those of its first few results."""
 RULES: dict[str, Rule] = {}
+"""By an op's name, which has its namespace before it unless that is ATen's."""
+_TAKE_INDICES: set[Rule] = set()
+_DTYPES = FLOATS | INDICES
 
 # A batch-norm makes empty statistics to save, which nothing reads.
 _ALLOCATIONS = ("empty", "new_empty", "zeros", "new_zeros")
@@ -28,11 +31,13 @@ class Refusal(Exception):
     """Why an op stays with PyTorch."""
 
 
-def rule(*names: str) -> Callable[[Rule], Rule]:
+def rule(*names: str, takes_indices: bool = False) -> Callable[[Rule], Rule]:
     """Registers a rule for the ops of those names, and for their in-place forms."""
 
     def register(function: Rule) -> Rule:
         RULES.update({name + suffix: function for name in names for suffix in ("", "_")})
+        if takes_indices:
+            _TAKE_INDICES.add(function)
         return function
 
     return register
@@ -100,7 +105,7 @@ class Translator:
 
     def add_input(self, value: Value) -> None:
         is_weight = is_frozen(value) if self._freezes else value.is_weight
-        self.nodes[value] = self.graph.input(FLOATS[value.dtype], self.shape(value), is_weight)
+        self.nodes[value] = self.graph.input(_DTYPES[value.dtype], self.shape(value), is_weight)
         self.inputs.append(value)
 
     def shape(self, value: Value) -> list[int]:
@@ -132,16 +137,20 @@ class Translator:
         operands, results = values_in(op.arguments), values_in(op.result)
         if any(value.device.type != DEVICE for value in operands):
             raise Refusal(OFF_THE_GPU)
-        if op.name not in RULES or getattr(op.op, "namespace", "aten") != "aten" or "out" in op.arguments:
+        namespace = getattr(op.op, "namespace", "aten")
+        add = RULES.get(op.name if namespace == "aten" else f"{namespace}::{op.name}")
+        if add is None or "out" in op.arguments:
             raise Refusal(NO_KERNEL)
         tensors = operands + results[:1]
-        if not all(value.is_plain and value.dtype in FLOATS for value in tensors):
+        dtypes = _DTYPES if op.is_view or add in _TAKE_INDICES else FLOATS
+        if not all(value.is_plain and value.dtype in dtypes for value in tensors):
             raise Refusal("its tensors are not plain, dense tensors of floats")
-        if len({(value.device, value.dtype == torch.float64) for value in tensors}) > 1:
+        is_wide = {value.dtype == torch.float64 for value in tensors if value.dtype in FLOATS}
+        if len({value.device for value in tensors}) > 1 or len(is_wide) > 1:
             raise Refusal("it mixes devices, or float64 with other types")
         if any(0 in self.shape(value) for value in tensors):
             raise Refusal("a tensor is empty")
-        made = tree_leaves(RULES[op.name](self, op))
+        made = tree_leaves(add(self, op))
         written = {value.storage for value in op.written}
         if written:
             self._stale |= {value for value in self.nodes if value.storage in written} - {results[0]}

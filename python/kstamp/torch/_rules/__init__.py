@@ -1,5 +1,5 @@
 """How each ATen op is spelled in the C++ graph. Importing this registers the rules."""
 
-from kstamp.torch._rules import layers, pointwise, resampling, views
+from kstamp.torch._rules import embeddings, layers, pointwise, resampling, views
 
-__all__ = ["layers", "pointwise", "resampling", "views"]
+__all__ = ["embeddings", "layers", "pointwise", "resampling", "views"]
