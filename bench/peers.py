@@ -159,6 +159,11 @@ def embedding_bag(problem: Problem, device: str) -> Case:
     return Case([table, indices, offsets], call)
 
 
+def coalesced(backward: Callable[..., torch.Tensor], *arguments: Any) -> torch.Tensor:
+    """A sparse gradient with each row once and in order, as a plan gives it and as an optimizer needs it."""
+    return backward(*arguments).coalesce().values()
+
+
 def embedding_bag_backward(problem: Problem, device: str) -> Case:
     """The ops that autograd calls. What the forward pass leaves for them is made outside the timing."""
     aten = torch.ops.aten
@@ -169,8 +174,8 @@ def embedding_bag_backward(problem: Problem, device: str) -> Case:
         looked_up = uniform([len(indices), table.shape[1]], table.dtype, device)
         arguments = (looked_up, indices, rows, padding, False)
         if problem.get("sparse"):
-            sparse = functools.partial(aten.embedding_sparse_backward, *arguments)
-            return Case([looked_up, indices], lambda: [sparse().coalesce().values()], may_wait=True)
+            sparse = functools.partial(coalesced, aten.embedding_sparse_backward, *arguments)
+            return Case([looked_up, indices], lambda: [sparse()], may_wait=True)
         return Case([looked_up, indices], lambda: [aten.embedding_dense_backward(*arguments)], may_wait=True)
 
     mode = ["sum", "mean", "max"].index(problem.get("mode", "sum"))
@@ -181,9 +186,8 @@ def embedding_bag_backward(problem: Problem, device: str) -> Case:
     gradient = uniform(output.shape, output.dtype, device)
     calls = []
     if problem.get("sparse"):
-        # An optimizer coalesces it, which sorts the rows and sums each once, as the plan does.
         listed = (gradient, indices, offsets, *kept, rows, False, mode, True, weights, padding)
-        calls.append(lambda: aten._embedding_bag_backward(*listed).coalesce().values())
+        calls.append(functools.partial(coalesced, aten._embedding_bag_backward, *listed))
     elif problem.get("grad_table", True):
         for_table = (gradient, indices, offsets, *kept, rows, False, mode, False, weights, padding)
         calls.append(functools.partial(aten._embedding_bag_backward, *for_table))
@@ -211,7 +215,7 @@ def embedding_tables(problem: Problem, device: str) -> Case:
 
 
 def embedding_tables_backward(problem: Problem, device: str) -> Case:
-    """Each table has a dense gradient of its own to read, which spares PyTorch the copies of a cat's slices."""
+    """Each table reads a contiguous gradient of its own, so PyTorch is spared copying a cat's slices."""
     cases = [embedding_bag_backward(table, device) for table in each_table(problem)]
     inputs = [tensor for case in cases for tensor in case.inputs]
     return Case(inputs, lambda: [gradient for case in cases for gradient in case.peer()], may_wait=True)

@@ -38,15 +38,18 @@ Problem resized(const Problem& problem, int size) {
   std::string row = problem.to_json();
   for (const char* name : {"batch", "num_rois", "num_bags", "total_indices"}) {
     const std::string label = text("\"{}\": ", name);
-    if (const std::size_t at = row.find(label); at != row.npos)
-      row.replace(at, row.find(',', at) - at, label + std::to_string(size));
+    const std::size_t at = row.find(label);
+    if (at == row.npos) continue;
+    const std::size_t last_item = row[at + label.size()] == '[' ? row.find(']', at) : at;
+    row.replace(at, row.find(',', last_item) - at, label + std::to_string(size));
   }
   return Problem::from_json(row);
 }
 
 TEST_CASE("a kernel warmed for one batch serves any other") {
-  for (const char* suite : {"resnet50", "yolov8s_nchw_f32", "grouped", "embedding_bag", "roi",
-                            "resnet50_backward", "embedding_bag_backward", "roi_backward"}) {
+  for (const char* suite :
+       {"resnet50", "yolov8s_nchw_f32", "grouped", "embedding_bag", "roi", "resnet50_backward",
+        "embedding_bag_backward", "roi_backward", "embedding_tables"}) {
     const std::vector<WorkloadRow> rows = read_workload(repository_path(text("workloads/{}.jsonl", suite)));
     for (std::size_t i = 0; i < rows.size(); i += 1 + rows.size() / 10) {
       for (const char* gpu : {"h100", "l4"}) {
