@@ -159,7 +159,7 @@ def embedding_bag(problem: Problem, device: str) -> Case:
     return Case([table, indices, offsets], call)
 
 
-def coalesced(backward: Callable[..., torch.Tensor], *arguments: Any) -> torch.Tensor:
+def coalesced(backward: Callable[..., torch.Tensor], *arguments: object) -> torch.Tensor:
     """A sparse gradient with each row once and in order, as a plan gives it and as an optimizer needs it."""
     return backward(*arguments).coalesce().values()
 

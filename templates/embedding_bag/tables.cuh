@@ -17,9 +17,11 @@ struct BlockPlace {
 };
 
 __device__ __forceinline__ BlockPlace find_place(const u32 (&ends)[MAX_TABLES]) {
+  static_assert((MAX_TABLES & (MAX_TABLES - 1)) == 0);
   int table = 0;
 #pragma unroll
-  for (int i = 0; i < MAX_TABLES - 1; ++i) table += ends[i] <= blockIdx.x ? 1 : 0;
+  for (int step = MAX_TABLES / 2; step > 0; step /= 2)
+    table += ends[table + step - 1] <= blockIdx.x ? step : 0;
   const u32 first = table == 0 ? 0 : ends[table - 1];
   return {table, first, blockIdx.x - first, ends[table] - first};
 }

@@ -313,7 +313,7 @@ TEST_CASE("a row of many tables has one spelling, which reads back") {
         read(R"("tables": 2, "num_embeddings": 9, "embedding_dim": [4], "total_indices": 7)").to_json());
   CHECK(read(R"("num_embeddings": 9, "embedding_dim": 4, "bag_length": 3)").arguments().size() == 3);
   const Problem mixed = read(R"("num_embeddings": [9, 8], "embedding_dim": [4, 2], "total_indices": 7,
-                                "bag_length": [0, 3], "padding_idx": [null, -1], "include_last_offset": true)");
+      "bag_length": [0, 3], "padding_idx": [null, -1], "include_last_offset": true)");
   std::vector<std::string> words;
   for (const Argument& argument : mixed.arguments())
     words.push_back(argument.name + to_string(argument.shape));
