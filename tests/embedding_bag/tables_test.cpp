@@ -303,7 +303,7 @@ TEST_CASE("a wrong descriptor of many tables is refused, with its field") {
 
 TEST_CASE("a row of many tables has one spelling, which reads back") {
   const auto read = [](std::string_view fields) {
-    const Problem problem = Problem::from_json(
+    Problem problem = Problem::from_json(
         text(R"({{"op": "embedding_tables", "dtype": "f16", "num_bags": 5, {}}})", fields));
     CHECK(Problem::from_json(problem.to_json()).to_json() == problem.to_json());
     return problem;

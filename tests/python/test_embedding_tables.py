@@ -249,6 +249,12 @@ def test_sibling_bags_and_their_cat_are_one_launch(gather):
     assert launched(Recommender(gather, tables), *arguments) == [("embedding_tables", 3), ("linear", None)]
 
 
+def test_the_back_end_leaves_tables_that_train_their_gradients(ops):
+    tables = make_tables()
+    assert_as_pytorch(tables, *draw_bags(tables), compiled(tables))
+    assert ops == ["tables", "tables_backward"]
+
+
 def test_optimize_takes_tables_that_train_sparsely():
     model = Recommender(lambda tables, *given: tables(*given), make_tables(sparse=True)).eval()
     with launches() as rows:
