@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.exc import TensorifyScalarRestartAnalysis
-from torch.nn import functional
 
 from kstamp._error import Error
 from kstamp.torch import _sizes
@@ -26,6 +25,8 @@ from kstamp.torch._op import is_transformed
 from kstamp.torch._partition import IMAGE_OPS, Partition
 from kstamp.torch._plans import thread_state
 from kstamp.torch._report import ConvolutionRun, GraphRun, LeftOp, record
+from kstamp.torch._training import lower_for_training
+from kstamp.torch._training_graphs import trains, updated_statistics
 from kstamp.torch._translate import OFF_THE_GPU, Refusal, Sizes
 
 _MOST_SIZES = 4096
@@ -94,6 +95,16 @@ class _CompiledGraph:
             runner = self._by_numbers.get(numbers) or self._choose(numbers)
         return runner(arguments, functools.partial(self._sizes, numbers))
 
+    def offer_to_inductor(self, example_inputs: Sequence[Any], is_forced: bool) -> None:
+        trace = self._trace or Trace(self._module.graph)
+        lowering = lower_for_training(self._module, trace, example_inputs, is_forced)
+        if isinstance(lowering, str):
+            self.usual.left.insert(0, LeftOp("", "forward", lowering))
+            return
+        self.usual = _Runner(lowering, self._inputs, self._inner, self._frame)
+        self._runners = dict.fromkeys((False, True, None), self.usual)
+        self._size_places = []  # Its one lowering serves all sizes.
+
     def _sizes(self, numbers: Sequence[int]) -> Sizes:
         return Sizes(
             [(self._inputs[place], value) for place, value in zip(self._size_places, numbers, strict=True)]
@@ -136,12 +147,12 @@ class _CompiledGraph:
         return runner
 
 
-def _is_training_norm(node: fx.Node) -> bool:
-    if node.target is not functional.batch_norm:
-        return False
-    names = ("input", "running_mean", "running_var", "weight", "bias", "training")
-    given = dict(zip(names, node.args, strict=False)) | node.kwargs
-    return bool(given.get("training")) and given["running_mean"] is not None
+def _read_options(options: Mapping[str, Any]) -> tuple[bool, bool | None]:
+    if not all(name in ("freeze", "inductor") and isinstance(value, bool) for name, value in options.items()):
+        raise ValueError(
+            f'the kstamp back end\'s options are "freeze" and "inductor", True or False, but it got {options}'
+        )
+    return options.get("freeze", False), options.get("inductor")
 
 
 def compile_graph(
@@ -155,23 +166,22 @@ def compile_graph(
         raise ValueError(
             f"the kstamp back end takes no {' or '.join(settings)}; leave that out of torch.compile"
         )
-    options = dict(options or {})
-    freezes = options.pop("freeze", False)
-    if options or not isinstance(freezes, bool):
-        given = options or {"freeze": freezes}
-        raise ValueError(f'the kstamp back end\'s one option is "freeze", True or False, but it got {given}')
+    freezes, uses_inductor = _read_options(options or {})
     nodes = list(module.graph.nodes)
     if finish_capture_exactly() and any(map(is_captured_otherwise, nodes)):
         # The one exception by which a back end can ask for a new capture.
         raise TensorifyScalarRestartAnalysis(restart_reason="kstamp captures with its own settings")
     guard_methods()
     guard_tensors_at_once()
-    if any(map(_is_training_norm, nodes)):
+    compiled = _CompiledGraph(module, freezes)
+    lowering = compiled.usual.lowering
+    if trains(module.graph, lowering):
+        if uses_inductor is not False:
+            compiled.offer_to_inductor(example_inputs, bool(uses_inductor))
+    elif any(map(updated_statistics, nodes)):
         warnings.warn(
             "kstamp: batch-norms in training mode run in PyTorch. Call eval() to infer.", stacklevel=1
         )
-    compiled = _CompiledGraph(module, freezes)
-    lowering = compiled.usual.lowering
     if (
         not lowering.parts
         and not lowering.drop_ins

@@ -100,7 +100,8 @@ class _FrameCompiler:
 
 @functools.cache
 def _dynamo(freezes: bool) -> Any:
-    context = torch._dynamo.optimize(functools.partial(compile_graph, options={"freeze": freezes}))
+    options = {"freeze": freezes, "inductor": False}
+    context = torch._dynamo.optimize(functools.partial(compile_graph, options=options))
     if hasattr(context, "callback"):  # It has none where the user has switched Dynamo off.
         context.callback = _FrameCompiler(context.callback)
     return context

@@ -11,7 +11,7 @@ from kstamp.torch._epilogue import sum_by_channel, through_epilogue, what_to_sav
 from kstamp.torch._launch import FLOATS, Job, Output, bucket, laid_out
 from kstamp.torch._op import Gradient, Op, Tensors, wants_determinism
 
-_GEOMETRY = "int[] stride, int[] padding, int[] padding_end, int[] dilation, int groups"
+GEOMETRY = "int[] stride, int[] padding, int[] padding_end, int[] dilation, int groups"
 _cudnn_wants_determinism = torch._C._get_cudnn_deterministic
 
 # What `torch.backends.cudnn.allow_tf32` sets. Since PyTorch 2.9 reading that can raise.
@@ -54,7 +54,7 @@ def output_shape(input: Sequence[int], weight: Sequence[int], geometry: Sequence
     return [input[0], weight[0], *extents]
 
 
-def _row(
+def conv_row(
     op: str, dtype: torch.dtype, shapes: Sequence[Sequence[int]], problem: Sequence[Any], precision: object
 ) -> dict[str, Any]:
     """`shapes` are the forward problem's input's and weight's."""
@@ -99,7 +99,7 @@ def _describe_conv(input: Tensor, weight: Tensor, *rest: Any) -> Job:
     *geometry, steps, slope, precision = rest[4:]
     problem = (*geometry, has_channels_last_output(input, weight))
     epilogue = [{step: slope} if step == "leaky_relu" else step for step in steps.split()]
-    row = _row("conv", input.dtype, (input.shape, weight.shape), problem, precision)
+    row = conv_row("conv", input.dtype, (input.shape, weight.shape), problem, precision)
     return Job(row | {"epilogue": epilogue}, images=("input", "residual"))
 
 
@@ -136,7 +136,7 @@ def _conv_backward(ctx: Any, gradient: Tensor) -> Tensors:
 CONV = Op(
     "conv",
     "(Tensor input, Tensor weight, Tensor? bias, Tensor? scale, Tensor? shift, Tensor? residual, "
-    f"{_GEOMETRY}, str steps, float slope) -> Tensor",
+    f"{GEOMETRY}, str steps, float slope) -> Tensor",
     {"input": True, "weight": False, "bias": False, "scale": False, "shift": False, "residual": True},
     _describe_conv,
     _conv_outputs,
@@ -159,7 +159,7 @@ def _data_outputs(
 def _describe_data(grad_output: Tensor, weight: Tensor, bias: Any, extents: Any, *rest: Any) -> Job:
     *problem, (precision, deterministic) = rest
     [output] = _data_outputs(grad_output, weight, bias, extents, *problem)
-    row = _row("conv_backward_data", weight.dtype, (output.shape, weight.shape), problem, precision)
+    row = conv_row("conv_backward_data", weight.dtype, (output.shape, weight.shape), problem, precision)
     return Job(row | {"bias": bias is not None}, deterministic, images=("grad_output",))
 
 
@@ -176,7 +176,7 @@ def _data_backward(ctx: Any, gradient: Tensor) -> Tensors:
 
 CONV_DATA = Op(
     "conv_backward_data",
-    f"(Tensor grad_output, Tensor weight, Tensor? bias, SymInt[] extents, {_GEOMETRY}, bool channels_last) "
+    f"(Tensor grad_output, Tensor weight, Tensor? bias, SymInt[] extents, {GEOMETRY}, bool channels_last) "
     "-> Tensor",
     {"grad_output": True, "weight": False, "bias": False},
     _describe_data,
@@ -194,7 +194,7 @@ def _weight_outputs(input: Tensor, grad_output: Tensor, kernel: Any, *problem: A
 def _describe_weight(input: Tensor, grad_output: Tensor, kernel: Any, *rest: Any) -> Job:
     *problem, (precision, deterministic) = rest
     [output] = _weight_outputs(input, grad_output, kernel, *problem)
-    row = _row("conv_backward_weight", input.dtype, (input.shape, output.shape), problem, precision)
+    row = conv_row("conv_backward_weight", input.dtype, (input.shape, output.shape), problem, precision)
     return Job(row, deterministic, images=("input", "grad_output"))
 
 
@@ -210,7 +210,7 @@ def _weight_backward(ctx: Any, gradient: Tensor) -> Tensors:
 
 CONV_WEIGHT = Op(
     "conv_backward_weight",
-    f"(Tensor input, Tensor grad_output, SymInt[] kernel, {_GEOMETRY}, bool channels_last) -> Tensor",
+    f"(Tensor input, Tensor grad_output, SymInt[] kernel, {GEOMETRY}, bool channels_last) -> Tensor",
     {"input": True, "grad_output": True},
     _describe_weight,
     _weight_outputs,

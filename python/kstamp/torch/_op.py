@@ -146,7 +146,7 @@ class KstampFunction(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
         *tensors, options, op = arguments
-        output = op._kernel(*tensors, *options)
+        output = op.kernel(*tensors, *options)
         ctx.op = op
         op._save(ctx, tensors, options, output)
         return output
@@ -184,7 +184,7 @@ class Op:
         self._gradient = gradient or _refusal(name)
         self._checked_calls = self.new_table()
         _library.define(name + schema, tags=_TAGS)
-        _library.impl(name, self._kernel, DEVICE.upper())
+        _library.impl(name, self.kernel, DEVICE.upper())
         torch.library.register_fake(f"kstamp::{name}", self._fake)
         torch.library.register_autograd(f"kstamp::{name}", self._backward, setup_context=self._set_up)
         self._registered = getattr(torch.ops.kstamp, name).default
@@ -207,9 +207,10 @@ class Op:
             call_key[0].remember(options, *call_key[1])
         if is_recorded:
             return KstampFunction.apply(*tensors, options, self)
-        return self._launch(tensors, options, call_key) if call_key else self._kernel(*tensors, *options)
+        return self._launch(tensors, options, call_key) if call_key else self.kernel(*tensors, *options)
 
-    def _kernel(self, *arguments: Any) -> Any:
+    def kernel(self, *arguments: Any) -> Any:
+        """Launches a checked call, with no autograd and no dispatcher."""
         key = (*arguments, self._setting())
         output = self._checked_calls.call(False, *key)
         if output is not None:
@@ -240,7 +241,7 @@ class Op:
             channels_last = job.row.get("layout") == "channels_last"
             named |= {name: laid_out(image, channels_last) for name, image in images.items()}
             if any(named[name] is not image for name, image in images.items()):
-                return self._kernel(*named.values(), *options)
+                return self.kernel(*named.values(), *options)
         launcher = make_launcher(job, named, outputs)
         if launcher is None:
             return tree_map(torch.Tensor.zero_, self._fake(*tensors, *options))
