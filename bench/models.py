@@ -7,14 +7,11 @@ they are timed one after another. Use --jobs 1 to compare the times of their fir
 
 import argparse
 import json
-import multiprocessing
 import os
 import statistics
-import tempfile
-import time
-from collections.abc import Iterator, Sequence
-from multiprocessing.connection import Connection
-from multiprocessing.synchronize import RLock, Semaphore
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,9 +21,9 @@ os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 import torch
 
 import kstamp
-import timing
 from model_sides import OURS, SIDES, Side
 from networks import ALL_NETWORKS, NETWORKS, OTHER_NETWORKS, UNSEEN_NETWORKS
+from side_processes import Figures, run_sides
 
 FORMAT_VERSION = 2
 SETS = {"main": NETWORKS, "others": OTHER_NETWORKS, "unseen": UNSEEN_NETWORKS}
@@ -38,58 +35,24 @@ class Job(NamedTuple):
     side: str
 
 
-def work(job: Job, pipe: Connection, cores: Semaphore, gpu: RLock, with_launches: bool, jobs: int) -> None:
-    """Sends None once it is ready, waits for its turn, and sends its figures."""
-    if jobs > 1:
+def prepare(job: Job, arguments: argparse.Namespace, gpu: AbstractContextManager[Any]) -> Callable[[], Figures]:
+    if arguments.jobs > 1:
         torch.set_num_threads(1)
         torch._inductor.config.compile_threads = 1
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches, torch.no_grad():
-        for variable in ("KSTAMP_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
-            os.environ[variable] = os.path.join(caches, variable)
-        try:
-            side = Side(ALL_NETWORKS[job.network], job.batch, job.side)
-            with cores:
-                side.compile(gpu)
-            pipe.send(None)
-            pipe.recv()
-            side.measure(with_launches)
-            pipe.send(side.figures | {"machine": timing.describe_machine()})
-        except Exception as error:  # It costs this side alone.
-            pipe.send({"failure": f"{type(error).__name__}: {error}"})
+    torch.set_grad_enabled(False)
+    side = Side(ALL_NETWORKS[job.network], job.batch, job.side)
+    side.compile(gpu)
+
+    def measure() -> Figures:
+        side.measure(arguments.launches)
+        return side.figures
+
+    return measure
 
 
-def receive(pipe: Connection, seconds: float | None = None) -> dict[str, Any] | None:
-    try:
-        return pipe.recv() if pipe.poll(seconds) else {"failure": "it did not compile within --timeout"}
-    except EOFError:
-        return {"failure": "its process died"}
-
-
-def run_group(jobs: Sequence[Job], arguments: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    # This process never touches the GPU, so its children can be forks that have everything loaded.
-    context = multiprocessing.get_context("fork")
-    cores, gpu = context.Semaphore(arguments.jobs), context.RLock()
-    workers = []
-    for job in jobs:
-        ours, theirs = context.Pipe()
-        process = context.Process(
-            target=work, args=(job, theirs, cores, gpu, arguments.launches, arguments.jobs)
-        )
-        process.start()
-        theirs.close()
-        workers.append((job, ours, process))
-    deadline = time.monotonic() + arguments.timeout
-    failures = [receive(pipe, max(0, deadline - time.monotonic())) for _, pipe, _ in workers]
-    for (_, _, process), failure in zip(workers, failures, strict=True):
-        if failure:
-            process.kill()
-            process.join()
-    for (job, pipe, _), failure in zip(workers, failures, strict=True):
-        if failure is None:
-            pipe.send(None)
-        yield job._asdict() | (failure or receive(pipe) or {})
-    for _, _, process in workers:
-        process.join()
+def run_group(jobs: Sequence[Job], arguments: argparse.Namespace) -> Iterator[Figures]:
+    sides = run_sides([partial(prepare, job, arguments) for job in jobs], arguments.jobs, arguments.timeout)
+    return (job._asdict() | figures for figures, job in zip(sides, jobs, strict=True))
 
 
 def describe(result: dict[str, Any]) -> str:

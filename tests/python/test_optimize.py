@@ -223,7 +223,7 @@ def test_a_failure_of_dynamo_warns_once(x, monkeypatch):
 def test_a_mode_and_a_wrong_option_are_refused(x):
     with pytest.raises(RuntimeError, match="takes no mode"):
         compiled(build(basic_block), mode="reduce-overhead")(x)
-    with pytest.raises(RuntimeError, match='one option is "freeze".*freezing'):
+    with pytest.raises(RuntimeError, match='options are "freeze" and "inductor".*freezing'):
         compiled(build(basic_block), options={"freezing": True})(x)
 
 
