@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, is_grad_enabled
 
+from kstamp.torch._bare_conv import BareConv
 from kstamp.torch._conv_ops import CONV, f32_precision, output_shape
 from kstamp.torch._launch import DEVICE, accumulator_of
 from kstamp.torch._op import (
@@ -17,7 +18,7 @@ from kstamp.torch._op import (
     integers,
     is_eager,
     is_plain,
-    recall,
+    is_transformed,
 )
 
 Sizes = int | Sequence[int]
@@ -175,12 +176,20 @@ def _convolve(
     return output if is_batched else output.squeeze(0)
 
 
+def _repeat(tensors: Sequence[Any], options: Sequence[Any], call_key: CallKey) -> Tensor:
+    """A call that has passed the checks before."""
+    output = CONV.call(tensors, options)
+    if options[5] in ("", "bias") and not is_transformed():
+        _CALLS.remember(BareConv(tensors[0], tensors[1], options, output), *call_key[1])
+    return output
+
+
 def _convolve_as_written(rank: int, call: tuple[Any, ...]) -> Tensor:
     if torch.is_autocast_enabled(DEVICE):
         call = (*map(autocast, call[:3]), *call[3:5], autocast(call[5]), *call[6:])
     call_key = (_CALLS, (*call, rank, f32_precision())) if is_eager() else None
-    if call_key and (options := recall(call_key)):
-        return CONV.call(call[:6], options)
+    if call_key and (known := _CALLS.recall(*call_key[1])):
+        return known(*call[:3]) if isinstance(known, BareConv) else _repeat(call[:6], known, call_key)
 
     _, _, bias, scale, shift, residual, stride, padding, dilation, groups, activation = call
     name, slope = activation if isinstance(activation, tuple) else (activation, None)

@@ -90,6 +90,20 @@ def _for_weight(input: Tensor, grad_output: Tensor, weight: Tensor, problem: Seq
     return CONV_WEIGHT.call((input, grad_output), (list(weight.shape[2:]), *problem))
 
 
+def bare_gradients(
+    input: Tensor, weight: Tensor, gradient: Tensor, problem: Sequence[Any], needed: Sequence[bool]
+) -> Tensors:
+    """Of the input and the weight, from that of the convolution before its fused steps."""
+    if not (needed[0] or needed[1]):
+        return None, None
+    # Dense, so that two plans need not each repack it, and an expanded one costs no kernels of its own.
+    gradient = laid_out(gradient, problem[-1])
+    return (
+        _for_input(gradient, weight, input, problem) if needed[0] else None,
+        _for_weight(input, gradient, weight, problem) if needed[1] else None,
+    )
+
+
 def _conv_outputs(input: Tensor, weight: Tensor, *rest: Any) -> list[Output]:
     shape = output_shape(input.shape, weight.shape, rest[4:])
     return [Output(shape, "input", has_channels_last_output(input, weight))]
@@ -121,16 +135,8 @@ def _conv_backward(ctx: Any, gradient: Tensor) -> Tensors:
         return CONV.call(tensors, (*geometry, " ".join(first_steps), slope))
 
     gradient, for_operands = through_epilogue(gradient, steps.split(), slope, saved, needed[2:], recompute)
-    if not (needed[0] or needed[1]):
-        return None, None, *for_operands
     problem = (*geometry, has_channels_last_output(input, weight))
-    # Dense, so that two plans need not each repack it, and an expanded one costs no kernels of its own.
-    gradient = laid_out(gradient, problem[-1])
-    return (
-        _for_input(gradient, weight, input, problem) if needed[0] else None,
-        _for_weight(input, gradient, weight, problem) if needed[1] else None,
-        *for_operands,
-    )
+    return *bare_gradients(input, weight, gradient, problem, needed), *for_operands
 
 
 CONV = Op(
