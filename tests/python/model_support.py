@@ -52,9 +52,11 @@ def compiled(model, **options):
 
 
 @pytest.fixture(autouse=True)
-def fresh_dynamo():
+def fresh_dynamo(monkeypatch):
     """Dynamo counts recompiles by function, and these tests share theirs."""
     torch.compiler.reset()
+    # On the CPU, Inductor would spend most of its time on finding and compiling vector instructions.
+    monkeypatch.setattr("torch._inductor.cpu_vec_isa.valid_vec_isa_list", list)
 
 
 @contextlib.contextmanager

@@ -92,6 +92,27 @@ def test_a_known_training_call_runs_no_checks_in_python(parameters, data, monkey
         assert_close(got, before)
 
 
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_repeated_convolution_has_the_same_gradients(has_bias, parameters, data):
+    """From its third call on, one with no fused steps takes a shorter way through autograd."""
+
+    def gradients(convolve, x, weight, bias):
+        leaves = [x, weight, bias][: 2 + has_bias]
+        output = convolve(*leaves, stride=2, padding=1)
+        found = torch.autograd.grad(output.square().mean(), leaves, retain_graph=True)
+        found += torch.autograd.grad(output.mean((2, 3)).sum(), weight, retain_graph=True)  # It is expanded.
+        [slope] = torch.autograd.grad(output.square().mean(), x, create_graph=True)
+        return *found, *torch.autograd.grad(slope.square().sum(), leaves)
+
+    tensors = [data[0].requires_grad_(), *parameters[:2]]
+    wanted = gradients(F.conv2d, *exactly(tensors, [])[0])
+    for _ in range(3):
+        for pair in zip(gradients(kt.conv2d, *tensors), wanted, strict=True):
+            assert_close(*pair)
+    output = kt.conv2d(*tensors[: 2 + has_bias], stride=2, padding=1)
+    assert output.grad_fn.name() == "KstampConvolutionBackward"
+
+
 def test_torch_compile(parameters, data):
     """Symbolic sizes take long to trace, and need no GPU."""
     torch.compiler.reset()

@@ -115,7 +115,8 @@ def _is_compiled(node: Any, first_number: int) -> bool:
 
 def _replaced(gradients: Tensors, by_place: dict[int, Any], arguments: Sequence[Any]) -> Tensors:
     """`gradients` are in the order of the running node's edges."""
-    by_edge = {get_gradient_edge(arguments[place])[:2]: new for place, new in by_place.items()}
+    inputs = [(arguments[place], new) for place, new in by_place.items()]
+    by_edge = {get_gradient_edge(input)[:2]: new for input, new in inputs if input.requires_grad}
     edges = torch._C._current_autograd_node().next_functions
     return tuple(
         None if old is None else by_edge.get(edge, old) for old, edge in zip(gradients, edges, strict=True)

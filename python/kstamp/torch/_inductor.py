@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
-import torch
 from torch import fx
 from torch._dynamo.convert_frame import compile_lock
+from torch._functorch._aot_autograd import graph_compile
 from torch._inductor import config
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
@@ -51,6 +52,7 @@ def compile_with_inductor(module: fx.GraphModule, example_inputs: Sequence[Any])
     """It may change `module`. The backward pass compiles when it first runs."""
     settings = _SETTINGS | {"post_grad_custom_post_pass": _LastPass(config.post_grad_custom_post_pass)}
     # A backward pass that overwrites the saved tensors would refuse a later `retain_graph`.
-    with torch._functorch.config.patch(donated_buffer=False):
+    # The setting `donated_buffer` will not do, since it must also be off whenever that pass runs.
+    with mock.patch.object(graph_compile, "collect_bw_donated_buffer_idxs", lambda *_: []):
         compiled: Callable[..., Any] = compile_fx(module, example_inputs, _compile_one_pass, settings)
     return compiled
