@@ -117,15 +117,16 @@ def test_a_graph_is_retained_after_one_that_was_not():
     assert torch.equal(first[0], torch.autograd.grad(loss, weight)[0])
 
 
-def test_autocast_with_a_changing_batch_and_image_size():
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=["first", "last"])
+def test_autocast_with_a_changing_batch_and_image_size(layout):
     def forward(self, x):
         with torch.autocast(DEVICE, torch.bfloat16):
             return self.b(self.a(x).relu()) + x.size()[0]
 
-    model = build(forward).to(memory_format=torch.channels_last)
+    model = build(forward).to(memory_format=layout)
     fast = compiled(copy.deepcopy(model), dynamic=True)
     for shape, stance in (((2, 4, 3, 5), "default"), ((3, 4, 6, 2), "fail_on_recompile")):
-        x = channels_last(uniform(*shape))
+        x = uniform(*shape).contiguous(memory_format=layout)
         with torch.compiler.set_stance(stance):
             got, wanted = gradients(fast, x), gradients(model, x)
         assert_all_close(got, wanted, 1.6e-2)
