@@ -35,7 +35,9 @@ class Job(NamedTuple):
     side: str
 
 
-def prepare(job: Job, arguments: argparse.Namespace, gpu: AbstractContextManager[Any]) -> Callable[[], Figures]:
+def prepare(
+    job: Job, arguments: argparse.Namespace, gpu: AbstractContextManager[Any]
+) -> Callable[[], Figures]:
     if arguments.jobs > 1:
         torch.set_num_threads(1)
         torch._inductor.config.compile_threads = 1

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times a training step through kstamp and through plain torch.compile, and compares their loss curves.
 
-A step is the forward and backward passes and SGD, under bf16 autocast and in channels-last. Each side compiles
-in a process of its own, from empty caches, and all start from the same weights and see the same batches.
+A step is the forward and backward passes and SGD, under bf16 autocast and in channels-last. Each side
+compiles in a process of its own, from empty caches. All start from the same weights and see the same batches.
 """
 
 import argparse
@@ -135,14 +135,16 @@ def lock_triton_tuning(gpu: AbstractContextManager[Any]) -> None:
 
     tune = CachingAutotuner.autotune_to_one_config
 
-    def tune_alone(*args: Any, **kwargs: Any) -> Any:
+    def tune_alone(*args: object, **kwargs: object) -> None:
         with gpu:
-            return tune(*args, **kwargs)
+            tune(*args, **kwargs)
 
     CachingAutotuner.autotune_to_one_config = tune_alone
 
 
-def prepare(job: Job, arguments: argparse.Namespace, gpu: AbstractContextManager[Any]) -> Callable[[], Figures]:
+def prepare(
+    job: Job, arguments: argparse.Namespace, gpu: AbstractContextManager[Any]
+) -> Callable[[], Figures]:
     """Triton and cuDNN time their candidates in the first step, for which they need the GPU to themselves."""
     warnings.filterwarnings("error", "kstamp:")
     torch.set_num_threads(1)
@@ -207,7 +209,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="save every figure, again after each side")
     parser.add_argument(
-        "--profile", action="store_true", help=f"save the time of the {PROFILED_KERNELS} costliest kernels too"
+        "--profile",
+        action="store_true",
+        help=f"save the time of the {PROFILED_KERNELS} costliest kernels too",
     )
     arguments = parser.parse_args()
     for name in set(arguments.networks) - ALL_NETWORKS.keys():

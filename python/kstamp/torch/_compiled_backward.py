@@ -71,7 +71,9 @@ class CompiledBackward:
         return [arguments[place]._version for place in self._watched]
 
     def _mend(self, forward: _Forward, of_inputs: Tensors, of_outputs: Tensors) -> Tensors | None:
-        given = {forward.results.get(n): each for n, each in enumerate(of_outputs) if each is not None}
+        given: dict[Any, Tensor] = {
+            forward.results.get(n): each for n, each in enumerate(of_outputs) if each is not None
+        }
         by_place = None
         if torch.is_grad_enabled():
             by_place = self._differentiable_gradients(forward, given)

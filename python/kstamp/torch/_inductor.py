@@ -29,7 +29,7 @@ _SETTINGS = {
 
 
 class _LastPass(CustomGraphPass):  # type: ignore[misc]
-    """Runs after the user's own, if there is one. Its `uuid` keeps kstamp's code apart in Inductor's caches."""
+    """Runs after any of the user's. Its `uuid` keeps kstamp's code apart in Inductor's caches."""
 
     def __init__(self, users_pass: Callable[[fx.Graph], None] | None) -> None:
         self._users_pass = users_pass

@@ -99,9 +99,9 @@ def is_kstamps(node: fx.Node) -> bool:
 
 def _is_channels_last(tensor: Tensor) -> bool:
     """Beyond doubt, and with no guard on a symbolic size."""
-    return all(statically_known_true(fact) for fact in (tensor.stride(1) == 1, tensor.shape[1] > 1)) and not all(
-        statically_known_true(extent == 1) for extent in tensor.shape[2:]
-    )
+    return all(
+        statically_known_true(fact) for fact in (tensor.stride(1) == 1, tensor.shape[1] > 1)
+    ) and not all(statically_known_true(extent == 1) for extent in tensor.shape[2:])
 
 
 def _problem(node: fx.Node, *geometry: Any) -> tuple[Any, ...]:
@@ -113,7 +113,9 @@ def _problem(node: fx.Node, *geometry: Any) -> tuple[Any, ...]:
         V.graph.sizevars.guard_int_seq(sizes) * (rank // len(sizes)) for sizes in per_axis
     )
     # Inductor changes the layouts around 2-D convolutions alone.
-    channels_last = (rank == 2 and V.graph.layout_opt) or (rank > 1 and any(map(_is_channels_last, operands[-2:])))
+    channels_last = (rank == 2 and V.graph.layout_opt) or (
+        rank > 1 and any(map(_is_channels_last, operands[-2:]))
+    )
     return stride, padding, padding, dilation, V.graph.sizevars.guard_int(groups), channels_last
 
 

@@ -79,13 +79,14 @@ def _describe_fused_data(grad_output: Tensor, weight: Tensor, operand: Tensor, s
 
 FUSED_CONV_DATA = Op(
     "conv_backward_data_fused",
-    f"(Tensor grad_output, Tensor weight, Tensor residual, str step, {GEOMETRY}, bool channels_last) -> Tensor",
+    f"(Tensor grad_output, Tensor weight, Tensor residual, str step, {GEOMETRY}, bool channels_last) "
+    "-> Tensor",
     {"grad_output": True, "weight": False, "residual": True},
     _describe_fused_data,
     _fused_data_outputs,
     setting=backward_setting,
 )
-"""The data gradient and one step: adding a tensor, or the gradient of the ReLU whose output that tensor is."""
+"""The data gradient and one step: adding `residual`, or the gradient of the ReLU whose output it is."""
 
 
 def _meta_tensor(layout: TensorLayout) -> Tensor:

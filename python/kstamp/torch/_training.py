@@ -24,7 +24,7 @@ IN_INDUCTOR = "a gradient is recorded, so Inductor compiles it"
 
 
 class InductorLowering(Lowering):
-    """Runs Inductor's code. The graph as it was written serves forward-mode autograd and a double backward."""
+    """Runs Inductor's code. The graph as written serves forward-mode autograd and a double backward."""
 
     def __init__(self, module: fx.GraphModule, trace: Trace, example_inputs: Sequence[Any]) -> None:
         from kstamp.torch._inductor import compile_with_inductor  # noqa: PLC0415 - Inductor loads slowly
