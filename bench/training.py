@@ -106,6 +106,10 @@ class Training:
             "losses": torch.stack(self._losses).tolist(),
         }
 
+    def graphs_as_written(self) -> list[str]:
+        """The reason for each that kstamp did not hand to Inductor."""
+        return [line for line in kstamp.torch.explain(self._forward).splitlines() if ": forward: " in line]
+
     def profile(self) -> Figures:
         """For one step: the time in all kernels, in Triton's, and in each of the costliest."""
         kind = DEVICE.upper()
@@ -160,7 +164,8 @@ def prepare(
             callback_handler.register_end_callback(lambda _: held.enter_context(gpu))
         else:
             lock_triton_tuning(gpu)
-        figures = {"first_step_seconds": training.first_step()}
+        figures: Figures = {"first_step_seconds": training.first_step()}
+        figures["as_written"] = training.graphs_as_written()
         if job.side == "eager":  # Only its losses count, so it runs while the others compile.
             return partial(dict, losses=training.run(arguments.steps)["losses"])
     return lambda: figures | training.run(arguments.steps) | (training.profile() if arguments.profile else {})
@@ -181,7 +186,7 @@ def describe(result: Figures) -> str:
             f", {result['milliseconds']:.2f} ms a step, {result['host_milliseconds']:.2f} on the host, "
             f"first step {result['first_step_seconds']:.0f} s"
         )
-    return line
+    return "\n".join([line, *result.get("as_written", [])])
 
 
 def compare(network: str, sides: dict[str, Figures]) -> None:
