@@ -12,7 +12,8 @@ from .constants import ROOT, read_table
 from .probe import Probe
 
 WORKLOADS = ["resnet50", "resnet50_batch1", "resnet50_backward", "yolov8s", "yolov8s_nchw_tf32", "large"]
-RANDOM_LAYERS = 150
+RANDOM_LAYERS = 80
+DRAWN_LAYERS = Path(__file__).with_name("layers.jsonl")
 
 
 def read_rows(path: Path) -> list[str]:
@@ -54,7 +55,7 @@ def random_layer(rng: random.Random) -> str:
 def default_sources() -> list[list[str]]:
     rng = random.Random(0)
     sources = [read_rows(ROOT / f"workloads/{name}.jsonl") for name in WORKLOADS]
-    return [*sources, [random_layer(rng) for _ in range(RANDOM_LAYERS)]]
+    return [*sources, read_rows(DRAWN_LAYERS), [random_layer(rng) for _ in range(RANDOM_LAYERS)]]
 
 
 def interleave(sources: list[list[str]]) -> list[str]:

@@ -30,7 +30,32 @@ class Adapted final : public Strategy {
   std::string name_;
 };
 
+class AsItIs final : public Adapter {
+ public:
+  explicit AsItIs(Geometry geometry) : g_(std::move(geometry)) {}
+
+  std::string_view prefix() const override { return {}; }
+  const Geometry& inner() const override { return g_; }
+  std::string refusal(const Strategy& inner) const override { return inner.refusal(); }
+  double microseconds() const override { return 0; }
+
+  Recipe complete(Recipe inner) const override {
+    Recipe recipe;
+    append(recipe, std::move(inner));
+    return recipe;
+  }
+
+ private:
+  Call inner_call(const Call& call) const override { return call; }
+
+  Geometry g_;
+};
+
 }  // namespace
+
+std::shared_ptr<const Adapter> as_it_is(const Geometry& geometry) {
+  return std::make_shared<const AsItIs>(geometry);
+}
 
 void Adapter::append(Recipe& recipe, Recipe inner) const {
   recipe.precision = inner.precision;

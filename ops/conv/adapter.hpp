@@ -39,6 +39,9 @@ using AddFamilies = std::function<void(Strategies&, const Geometry&, const Targe
 void add_adapted(Strategies& strategies, const std::shared_ptr<const Adapter>& adapter, const Target& target,
                  const AddFamilies& add);
 
+/// Adds no launch, and only keeps a geometry for the strategies that refer to theirs.
+std::shared_ptr<const Adapter> as_it_is(const Geometry& geometry);
+
 /// Copies the pixels under each filter window to a row of a matrix, and so leaves a 1x1 convolution. It
 /// serves the weight gradient too.
 std::shared_ptr<const Adapter> unfolded(const Geometry& geometry);

@@ -9,7 +9,8 @@ namespace {
 
 class Depthwise final : public StripStrategy {
  public:
-  using StripStrategy::StripStrategy;
+  Depthwise(const Geometry& geometry, const Target& target, Filter filter)
+      : StripStrategy(geometry, target), filter_(filter) {}
 
   std::string_view name() const override { return "depthwise"; }
 
@@ -91,14 +92,18 @@ class Depthwise final : public StripStrategy {
   }
 
   jit::KernelSpec kernel(const TileValues& tile) const override {
-    return {jit::Template::builtin("conv/depthwise.cu"), "conv_depthwise", {{"BRANCHES", branches(tile)}}};
+    return {jit::Template::builtin("conv/depthwise.cu"),
+            "conv_depthwise",
+            {{"BRANCHES", branches(tile)}, {"FLIPPED_FILTER", filter_ == Filter::flipped}}};
   }
+
+  Filter filter_;
 };
 
 }  // namespace
 
-void add_depthwise(Strategies& strategies, const Geometry& geometry, const Target& target) {
-  strategies.push_back(std::make_unique<Depthwise>(geometry, target));
+void add_depthwise(Strategies& strategies, const Geometry& geometry, const Target& target, Filter filter) {
+  strategies.push_back(std::make_unique<Depthwise>(geometry, target, filter));
 }
 
 }  // namespace kstamp::detail::conv

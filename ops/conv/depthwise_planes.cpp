@@ -67,7 +67,8 @@ bool is_dense(const Operand& operand) {
 
 class DepthwisePlanes final : public Strategy {
  public:
-  DepthwisePlanes(const Geometry& geometry, const Target& target) : g_(geometry), target_(target) {}
+  DepthwisePlanes(const Geometry& geometry, const Target& target, Filter filter)
+      : g_(geometry), target_(target), filter_(filter) {}
 
   std::string_view name() const override { return "depthwise_planes"; }
   bool recommended() const override { return g_.groups > 1; }
@@ -150,6 +151,7 @@ class DepthwisePlanes final : public Strategy {
          int_constant("OPERAND_VECTOR", b.operand_vector), int_constant("OUTPUT_VECTOR", b.output_vector),
          int_constant("INPUT_COPY", copy_width(g_.input, b)),
          int_constant("OUTPUT_COPY", copy_width(g_.output, b))});
+    spec.constants.push_back({"FLIPPED_FILTER", filter_ == Filter::flipped});
     const jit::LaunchShape shape{.block = {static_cast<std::uint32_t>(32 * b.warps)},
                                  .shared_bytes = static_cast<std::uint32_t>(b.shared_bytes),
                                  .overlap_prior = true};
@@ -304,12 +306,14 @@ class DepthwisePlanes final : public Strategy {
 
   const Geometry& g_;
   const Target& target_;
+  Filter filter_;
 };
 
 }  // namespace
 
-void add_depthwise_planes(Strategies& strategies, const Geometry& geometry, const Target& target) {
-  strategies.push_back(std::make_unique<DepthwisePlanes>(geometry, target));
+void add_depthwise_planes(Strategies& strategies, const Geometry& geometry, const Target& target,
+                          Filter filter) {
+  strategies.push_back(std::make_unique<DepthwisePlanes>(geometry, target, filter));
 }
 
 }  // namespace kstamp::detail::conv

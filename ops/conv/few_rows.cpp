@@ -36,8 +36,7 @@ class FewRows final : public Strategy {
   FewRows(Geometry geometry, const Target& target, Filter filter)
       : g_(std::move(geometry)), target_(target), is_flipped_(filter == Filter::flipped) {
     if (is_flipped_) {
-      for (auto* values : {&g_.weight.extent, &g_.weight.stride, &g_.weight.stride_multiple})
-        std::swap((*values)[outer_axis], (*values)[channel_axis]);
+      g_ = with_weight_transposed(std::move(g_));
       run_ = lowest_bit(g_.weight.vector_width(outer_axis) | g_.out_channels);
     }
     repack_.weight = run_ == 1 && g_.in_channels > 32 && g_.weight.stride[channel_axis] > 1;

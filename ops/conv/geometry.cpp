@@ -138,6 +138,12 @@ ConvParams Geometry::params(const Call& call) const {
   return p;
 }
 
+Geometry with_weight_transposed(Geometry g) {
+  for (auto* values : {&g.weight.extent, &g.weight.stride, &g.weight.stride_multiple})
+    std::swap((*values)[outer_axis], (*values)[channel_axis]);
+  return g;
+}
+
 Geometry reversed(Geometry g) {
   std::swap(g.input, g.output);
   std::swap(g.in_channels, g.out_channels);

@@ -135,6 +135,9 @@ struct Geometry {
 /// filter's steps stay as they are.
 Geometry reversed(Geometry geometry);
 
+/// For a `reversed` problem with no groups: its weight as one of that problem, with the channels exchanged.
+Geometry with_weight_transposed(Geometry geometry);
+
 /// Output pixels of one call.
 inline i64 pixels_of(const ConvParams& params) {
   return params.batch * params.out[0] * params.out[1] * params.out[2];

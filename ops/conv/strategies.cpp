@@ -17,9 +17,9 @@ Strategies all_strategies(const Geometry& geometry, const Target& target) {
   Strategies strategies;
   add_few_rows(strategies, geometry, target, Filter::plain);
   add_stem(strategies, geometry, target);
-  add_depthwise(strategies, geometry, target);
+  add_depthwise(strategies, geometry, target, Filter::plain);
   add_grouped_mma(strategies, geometry, target);
-  add_depthwise_planes(strategies, geometry, target);
+  add_depthwise_planes(strategies, geometry, target, Filter::plain);
   add_depthwise_large(strategies, geometry, target);
   add_packed_grouped_mma(strategies, geometry, target);
   add_patch_wgmma(strategies, geometry, target);

@@ -11,8 +11,6 @@ namespace kstamp::detail::conv {
 
 using Strategies = std::vector<std::unique_ptr<Strategy>>;
 
-void add_depthwise(Strategies& strategies, const Geometry& geometry, const Target& target);
-void add_depthwise_planes(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_depthwise_large(Strategies& strategies, const Geometry& geometry, const Target& target);
 /// grouped_mma for a channels-first problem.
 void add_packed_grouped_mma(Strategies& strategies, const Geometry& geometry, const Target& target);
@@ -23,6 +21,9 @@ void add_gemm_tma_wgmma(Strategies& strategies, const Geometry& geometry, const 
 /// A flipped filter makes a data gradient of stride 1: the geometry is `reversed`, and the weight is
 /// still the forward problem's.
 enum class Filter { plain, flipped };
+void add_depthwise(Strategies& strategies, const Geometry& geometry, const Target& target, Filter filter);
+void add_depthwise_planes(Strategies& strategies, const Geometry& geometry, const Target& target,
+                          Filter filter);
 void add_few_rows(Strategies& strategies, const Geometry& geometry, const Target& target, Filter filter);
 void add_halo_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target, Filter filter);
 void add_swapped_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target, Filter filter);

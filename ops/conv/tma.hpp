@@ -58,9 +58,9 @@ struct Box {
 /// fewer.
 Box channel_rows(const Geometry& geometry, i64 rows, i64 block_k);
 
-/// The box of `MnMajor`: `rows` of a panel of 16-bit channels, or of all `channels` where those are fewer.
-inline Box panel_box(i64 rows, i64 panel, i64 channels) {
-  return {rows, std::min(panel, round_up(channels, 8)), 2 * panel};
+/// The box of `MnMajor`: `rows` of a panel of channels, or of all `channels` where those are fewer.
+inline Box panel_box(const Geometry& g, i64 rows, i64 panel, i64 channels) {
+  return {rows, std::min(panel, round_up(channels, 16 / g.element_bytes())), g.element_bytes() * panel};
 }
 
 // For a geometry that needs no more repacking.

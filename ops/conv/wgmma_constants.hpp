@@ -76,6 +76,10 @@ struct WgmmaConstants {
   double cycles_per_scattered_store = 0.129;
   /// Extra cycles for each result of one phase of a stride, whose neighbours in a plane are of other phases.
   double cycles_per_phase_store = 0.5;
+  /// Bytes of shared-memory traffic for each byte that the consumers transpose.
+  double transposing_traffic_factor = 2;
+  /// Cycles for which such a step leaves the tensor cores idle, at its barrier.
+  double transposing_step_cycles = 150;
   /// Cycles for each result of a tile whose rows are channels, where it is stored without TMA.
   double cycles_per_transposed_store = 0.165;
   /// Cycles of one warpgroup for each result, in an epilogue that no mainloop overlaps.

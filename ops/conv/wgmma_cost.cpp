@@ -100,8 +100,9 @@ class Model {
     const double row_bytes = real(mainloop_.reduction_bytes) * mainloop_.product_share;
     const double slabs = real(t_.block_m) / 64;
     const double products = slabs * row_bytes / 32 * real(t_.block_n) / 2;
-    const double shared =
-        ((left_rows() + slabs * real(t_.block_n)) * row_bytes + loaded_) / fitted.shared_bytes_per_cycle;
+    const double shared = ((left_rows() + slabs * real(t_.block_n)) * row_bytes + loaded_ +
+                           fitted.transposing_traffic_factor * real(mainloop_.transposed_bytes)) /
+                          fitted.shared_bytes_per_cycle;
     const double latency =
         (fitted.load_latency_cycles + loaded_ / fitted.stage_bytes_per_cycle) / real(t_.stages - 1);
     double issuing = gathers ? row_bytes / 32 * (real(t_.block_n) / 2 + fitted.register_operand_cycles) : 0;
@@ -115,6 +116,7 @@ class Model {
     double cycles = soft_max<8>({products, shared, tma_load_cycles(),
                                  loaded_ / fitted.sm_load_bytes_per_cycle, l2_cycles(), latency / together_,
                                  std::max(fitted.least_step_cycles, issuing) / together_});
+    if (mainloop_.transposed_bytes > 0) cycles += fitted.transposing_step_cycles / together_;
     if (gathers) cycles += fitted.register_operand_drain_cycles / together_;
     return t_.warpgroups() > 3 ? cycles * (1 + fitted.four_warpgroups_penalty) : cycles;
   }

@@ -58,8 +58,9 @@ struct WgmmaMainloop {
   i64 loaded_bytes = 0;
   i64 tma_rows = 0;
   i64 im2col_pixels = 0;
-  double empty_rows = 0;  ///< Weight rows past the last channel, on average.
-  i64 common_bytes = 0;   ///< Loaded bytes that the next block loads too.
+  double empty_rows = 0;     ///< Weight rows past the last channel, on average.
+  i64 common_bytes = 0;      ///< Loaded bytes that the next block loads too.
+  i64 transposed_bytes = 0;  ///< Loaded bytes that the consumers transpose into one of two buffers.
   bool operand_in_registers = false;
   bool staged_output = false;
   i64 channel_lanes = 3;  ///< `Expression::channel_lanes` of the epilogue.

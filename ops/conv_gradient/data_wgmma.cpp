@@ -43,7 +43,8 @@ class DataWgmma final : public Strategy {
         g_(reversed(geometry)),
         target_(target),
         staged_output_(g_.stride == Triple{1, 1, 1} && tma_can_store(g_)),
-        repack_microseconds_(repack_microseconds(g_, tma_repack(g_))) {}
+        repack_microseconds_(repack_microseconds(
+            g_, {.input = !tma_can_address(g_.input), .weight = is_tf32() || tma_repack(g_).weight})) {}
 
   std::string_view name() const override { return "gemm_tma_wgmma"; }
 
@@ -75,16 +76,19 @@ class DataWgmma final : public Strategy {
 
   double cost(TileValues& values, Rejection reject) const override {
     const WgmmaTile t(values);
-    if (t.block_k != 16 && t.block_k != 32 && t.block_k != 64) return reject("BLOCK_K must be 16, 32 or 64");
+    if (!fits_a_swizzle(g_, t, reject)) return Rejection::impossible;
     return fit_wgmma_tile(g_, target_, values, mainloop_of(t), reject);
   }
 
   Recipe recipe(const TileValues& values) const override {
     const WgmmaTile t(values);
-    Recipe recipe{.precision = fixed_order(g_.dtype)};
+    Recipe recipe{.precision = fixed_order(g_.dtype, g_.math)};
+    const bool copies_gradient = !tma_can_address(forward_.output);
     const Geometry forward =
-        add_repack(recipe, forward_,
-                   {.weight = tma_repack(forward_).weight, .output = !tma_can_address(forward_.output)});
+        is_tf32() ? reversed(add_repack(recipe, with_weight_transposed(g_),
+                                        {.input = copies_gradient, .weight = true}))
+                  : add_repack(recipe, forward_,
+                               {.weight = tma_repack(forward_).weight, .output = copies_gradient});
 
     jit::KernelSpec kernel{jit::Template::builtin("conv_gradient/data_wgmma.cu"), "conv_backward_data_wgmma",
                            phase_constants(forward)};
@@ -96,25 +100,31 @@ class DataWgmma final : public Strategy {
   }
 
  private:
+  bool is_tf32() const { return g_.dtype == DType::f32; }
+
   WgmmaMainloop mainloop_of(const WgmmaTile& t) const {
     i64 cells = g_.batch;
     for (std::size_t axis = 0; axis < 3; ++axis) cells *= ceil_div(g_.out[axis], g_.stride[axis]);
+    const i64 row_bytes = t.block_k * g_.element_bytes();
+    const i64 weight_rows = is_tf32() ? t.block_n : t.block_n / t.panel() * t.block_k;
     WgmmaMainloop mainloop{
         .tiles = ceil_div(cells, t.block_m) * t.channel_tiles(g_),
         .memory_bytes = data_gradient_bytes(forward_),
         .other_microseconds = repack_microseconds_,
         .steps = g_.taps() * ceil_div(g_.in_channels, t.block_k),
         .passes = volume(g_.stride),
-        .reduction_bytes = 2 * t.block_k,
-        .loaded_bytes = (t.block_m + t.block_n) * 2 * t.block_k,
-        .tma_rows = t.block_m + t.block_n / t.panel() * t.block_k,
+        .reduction_bytes = row_bytes,
+        .loaded_bytes = (t.block_m + t.block_n) * row_bytes,
+        .tma_rows = t.block_m + weight_rows,
         .im2col_pixels = g_.taps() == 1 ? 0 : t.block_m,
-        .empty_rows = real(t.block_n / t.panel() * t.block_k) * empty_share(g_.in_channels, t.block_k),
-        .common_bytes = (t.channel_tiles(g_) > 1 ? t.block_m : t.block_n) * 2 * t.block_k,
+        .empty_rows = real(weight_rows) * (is_tf32() ? empty_share(g_.out_channels, t.block_n)
+                                                     : empty_share(g_.in_channels, t.block_k)),
+        .common_bytes = (t.channel_tiles(g_) > 1 ? t.block_m : t.block_n) * row_bytes,
         .staged_output = staged_output_,
         .channel_lanes = g_.channel_lanes()};
-    mainloop.count_slow_rows(t.block_m, 2 * t.block_k, 2 * g_.in_channels);
-    mainloop.count_slow_rows(t.block_n / t.panel() * t.block_k, 2 * t.panel(), 2 * g_.out_channels);
+    mainloop.count_slow_rows(is_tf32() ? mainloop.tma_rows : t.block_m, row_bytes,
+                             g_.element_bytes() * g_.in_channels);
+    if (!is_tf32()) mainloop.count_slow_rows(weight_rows, 2 * t.panel(), 2 * g_.out_channels);
     return mainloop;
   }
 
@@ -122,7 +132,8 @@ class DataWgmma final : public Strategy {
     const Box input_box = channel_rows(g_, t.block_m, t.block_k);
     const Box output_box{t.block_m / t.consumers, t.panel(), 2 * t.panel()};
     return [=, g = reversed(forward), cells = cells_of(forward), is_matrix = reads_a_matrix(forward),
-            weight = weight_map(forward, panel_box(t.block_k, t.panel(), g_.out_channels)),
+            weight = is_tf32() ? weight_map(reversed(forward), channel_rows(g_, t.block_n, t.block_k))
+                               : weight_map(forward, panel_box(g_, t.block_k, t.panel(), g_.out_channels)),
             stores = staged_output_, sm_count = target_.sm_count](const Call& call, Binding& binding) {
       const ConvParams params = g.params(call);
       ConvParams of_cells = params;

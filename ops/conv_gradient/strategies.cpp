@@ -4,6 +4,18 @@
 
 namespace kstamp::detail::conv {
 
+namespace {
+
+using AddWithFilter = void (*)(Strategies&, const Geometry&, const Target&, Filter);
+
+AddFamilies with_filter(AddWithFilter add, Filter filter) {
+  return [=](Strategies& strategies, const Geometry& geometry, const Target& target) {
+    add(strategies, geometry, target, filter);
+  };
+}
+
+}  // namespace
+
 double data_gradient_bytes(const Geometry& g) {
   // An input that no tap reads still gets its zero.
   i64 result_bytes = g.input.element_bytes;
@@ -26,33 +38,39 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
   // wgmma transposes only 16-bit weights, and a group's weights are no box of the filter.
   const bool reads_filter_in_place = geometry.dtype != DType::f32 && geometry.groups == 1;
   const bool is_strided = geometry.stride != Triple{1, 1, 1};
+  // A depthwise filter needs only to be read backwards.
+  const bool is_read_backwards = geometry.group_in() == 1 && geometry.group_out() == 1 && !is_strided &&
+                                 std::ranges::min(flipped.padding) >= 0 &&
+                                 std::ranges::min(flipped.padding_end) >= 0 && volume(geometry.in) > 0;
+  const auto add_for_depthwise = [&](AddWithFilter add) {
+    if (!is_read_backwards) return as_forward(with_filter(add, Filter::plain));
+    add_adapted(strategies, as_it_is(flipped), target, with_filter(add, Filter::flipped));
+  };
   add_few_rows(strategies, flipped, target, Filter::flipped);
-  if (geometry.dtype != DType::f32) {
-    add_data_wgmma(strategies, geometry, target);
+  const auto add_gemms = [&] {
+    if (geometry.dtype == DType::f32 && !is_strided) {
+      as_forward(add_gemm_tma_wgmma);
+    } else {
+      add_data_wgmma(strategies, geometry, target);
+    }
     if (is_strided) add_adapted(strategies, through_channels_last(geometry, true), target, add_data_wgmma);
     add_subpixel_wgmma(strategies, geometry, target);
-  }
+  };
+  if (geometry.dtype != DType::f32) add_gemms();
   if (reads_filter_in_place) add_sliced_wgmma(strategies, flipped, target, Filter::flipped);
   // With so few channels to a group, memory sets the pace, and a pass that sorts phases would triple its
   // load.
   const bool is_thin = geometry.group_in() * geometry.group_out() < 32;
   if (is_thin && is_strided) add_data_direct(strategies, geometry, target);
-  as_forward(add_depthwise);
+  add_for_depthwise(add_depthwise);
   as_forward(add_grouped_mma);
-  as_forward(add_depthwise_planes);
+  add_for_depthwise(add_depthwise_planes);
   as_forward(add_depthwise_large);
   as_forward(add_packed_grouped_mma);
   if (is_thin && !is_strided) add_data_direct(strategies, geometry, target);
   as_forward(add_patch_wgmma, Layout::channels_first);
-  if (geometry.dtype == DType::f32) {
-    as_forward(add_gemm_tma_wgmma);
-    add_subpixel_wgmma(strategies, geometry, target);
-  }
-  if (!reads_filter_in_place) {
-    as_forward([](Strategies& all, const Geometry& g, const Target& t) {
-      add_sliced_wgmma(all, g, t, Filter::plain);
-    });
-  }
+  if (geometry.dtype == DType::f32) add_gemms();
+  if (!reads_filter_in_place) as_forward(with_filter(add_sliced_wgmma, Filter::plain));
   as_forward(add_gemm_mma);
   // It adds terms in the filter's order, which should be the order in which they lie in `grad_output`.
   as_forward(add_direct_tiled, nearest_layout(geometry.output));

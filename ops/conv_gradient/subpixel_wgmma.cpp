@@ -109,7 +109,7 @@ class SubpixelWgmma final : public Strategy {
 
     const jit::TensorMapSpec weight =
         k_major_weights_ ? weight_map(g, channel_rows(g, panel(t), t.block_k))
-                         : weight_map(forward_, panel_box(t.block_k, panel(t), g.out_channels));
+                         : weight_map(forward_, panel_box(forward_, t.block_k, panel(t), g.out_channels));
     recipe.launches.back().bind = [cells, t, weight, across = column_tiles(t), sm_count = target_.sm_count](
                                       const Call& call, Binding& binding) {
       const ConvParams params = cells.params(call);

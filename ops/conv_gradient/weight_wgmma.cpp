@@ -1,4 +1,4 @@
-// The host side of templates/conv_gradient/weight_wgmma.cu.
+// The host side of templates/conv_gradient/weight_wgmma.cu, and of weight_tf32.cu.
 #include <algorithm>
 
 #include "ops/conv/tma.hpp"
@@ -33,18 +33,34 @@ class WeightWgmma final : public WeightPipeline {
   std::string_view name() const override { return "gemm_tma_wgmma"; }
 
   std::string refusal() const override {
-    if (g_.element_bytes() != 2) return "takes only f16 and bf16, since wgmma transposes no other type";
     const std::string reason = wgmma_refusal(g_, target_);
     return reason.empty() ? tma_refusal(g_, target_) : reason;
   }
 
+  /// In TF32, gemm_mma reads any layout in place, and wastes less on few channels.
+  bool recommended() const override {
+    constexpr double operations_to_repay_a_byte = 90;
+    if (!is_tf32()) return true;
+    if (g_.out_channels < 32 || channels_ < 16) return false;
+    const double pixel_bytes =
+        4 * (real(g_.out_channels) + real(g_.in_channels) * real(g_.stride[1]) * real(g_.stride[2]));
+    return (!repack_.input && !repack_.output) ||
+           2 * real(g_.out_channels) * real(taps_ * channels_) >= operations_to_repay_a_byte * pixel_bytes;
+  }
+
   std::vector<TileAxis> axes() const override {
+    if (is_tf32()) return axes_with(column_widths(taps_ * round_up(channels_, 32), 32), {32});
     const i64 panel = widest_panel(channels_);
     return axes_with(column_widths(taps_ * round_up(channels_, panel), panel), {64, 128});
   }
 
   double cost(TileValues& values, Rejection reject) const override {
     const WgmmaTile t(values);
+    if (is_tf32() && (t.block_k != 32 || t.block_n % 32 != 0 || t.teams != 1))
+      return reject("in TF32, BLOCK_K must be 32, BLOCK_N a multiple of 32, and TEAMS 1");
+    // The output's gradient takes 16 registers for each 64 rows.
+    if (is_tf32() && t.spare_registers() < 40 + t.block_m / t.consumers / 4)
+      return reject("the sums of BLOCK_M x BLOCK_N do not fit the consumers' registers");
     if (t.block_k % 16 != 0 || t.block_k > 256) return reject("BLOCK_K must be a multiple of 16, up to 256");
     if (t.block_n % 16 != 0) return reject("BLOCK_N must be a multiple of 16, up to 256");
     if (t.block_n > max_panels * panel_of(t))
@@ -54,23 +70,28 @@ class WeightWgmma final : public WeightPipeline {
 
   Recipe recipe(const TileValues& values) const override {
     const WgmmaTile t(values);
-    const auto maps = [input = panel_box(t.block_k, panel_of(t), channels_),
-                       gradient = panel_box(t.block_k, 64, g_.out_channels)](const Geometry& g,
-                                                                             const ConvParams& params) {
+    const auto maps = [input = panel_box(g_, t.block_k, panel_of(t), channels_),
+                       gradient = panel_box(g_, t.block_k, gradient_panel(), g_.out_channels)](
+                          const Geometry& g, const ConvParams& params) {
       return std::array{input_map(g, params, input), output_map(g, g.output, params, gradient)};
     };
-    Recipe recipe{.precision = fixed_order(g_.dtype)};
+    Recipe recipe{.precision = fixed_order(g_.dtype, g_.math)};
     const Geometry g = add_repack(recipe, g_, repack_);
+    const std::string_view kind = is_tf32() ? "tf32" : "wgmma";
     add_launches(recipe, g, values,
-                 {jit::Template::builtin("conv_gradient/weight_wgmma.cu"),
-                  "conv_backward_weight_wgmma",
+                 {jit::Template::builtin(text("conv_gradient/weight_{}.cu", kind)),
+                  text("conv_backward_weight_{}", kind),
                   {{"POINTWISE", is_pointwise(g)}}},
                  maps);
     return recipe;
   }
 
  private:
-  i64 panel_of(const WgmmaTile& t) const override { return std::min(t.panel(), widest_panel(channels_)); }
+  bool is_tf32() const { return g_.dtype == DType::f32; }
+  i64 gradient_panel() const { return 128 / g_.element_bytes(); }
+  i64 panel_of(const WgmmaTile& t) const override {
+    return is_tf32() ? 32 : std::min(t.panel(), widest_panel(channels_));
+  }
   i64 columns(const WgmmaTile& t) const override { return taps_ * round_up(channels_, panel_of(t)); }
 
   /// Only the launch that adds the parts knows the filter that was folded.
@@ -78,14 +99,18 @@ class WeightWgmma final : public WeightPipeline {
 
   WgmmaMainloop loads_of(const WgmmaTile& t) const override {
     const i64 input_rows = t.block_n / panel_of(t) * t.block_k;
-    WgmmaMainloop mainloop{.other_microseconds = repack_microseconds(g_, repack_),
-                           .steps = ceil_div(g_.pixels(), t.block_k),
-                           .tma_rows = t.block_m / 64 * t.block_k + input_rows,
-                           .im2col_pixels = g_.maps_pixels_one_to_one() ? 0 : input_rows,
-                           .empty_rows = real(t.block_m / 64 * t.block_k) *
-                                         empty_share(round_up(g_.out_channels, 64), t.block_m)};
-    mainloop.count_slow_rows(t.block_m / 64 * t.block_k, 128, 2 * g_.out_channels);
-    mainloop.count_slow_rows(input_rows, 2 * panel_of(t), 2 * channels_);
+    const i64 size = g_.element_bytes();
+    const i64 gradient_rows =
+        std::min(t.block_m, round_up(g_.out_channels, gradient_panel())) / gradient_panel() * t.block_k;
+    WgmmaMainloop mainloop{
+        .other_microseconds = repack_microseconds(g_, repack_),
+        .steps = ceil_div(g_.pixels(), t.block_k),
+        .tma_rows = gradient_rows + input_rows,
+        .im2col_pixels = g_.maps_pixels_one_to_one() ? 0 : input_rows,
+        .empty_rows = real(gradient_rows) * empty_share(round_up(g_.out_channels, 64), t.block_m),
+        .transposed_bytes = is_tf32() ? t.block_n * t.block_k * size : 0};
+    mainloop.count_slow_rows(gradient_rows, 128, size * g_.out_channels);
+    mainloop.count_slow_rows(input_rows, size * panel_of(t), size * channels_);
     return mainloop;
   }
 

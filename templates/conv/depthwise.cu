@@ -4,6 +4,7 @@
 // owns THREAD_N channels of THREAD_OW neighbouring columns, and keeps their filter and the sums of all open
 // rows in registers. So it reads and converts each input of its window once, whatever the filter's height.
 //   BRANCHES  whether a filter row is enough work to branch around where its output lies outside the strip
+//   FLIPPED_FILTER  whether the taps go backwards, as in a data gradient
 #include <conv/vocabulary.cuh>
 
 #include "conv/epilogue.cuh"
@@ -61,7 +62,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   const T* const weights = loader.filter() + own_channel * TAPS;
   Channels filter[TAPS];
 #pragma unroll
-  for (int i = 0; i < THREAD_N * TAPS; ++i) filter[i % TAPS].at[i / TAPS] = widen(weights[i]);
+  for (int i = 0; i < THREAD_N * TAPS; ++i)
+    filter[FLIPPED_FILTER ? TAPS - 1 - i % TAPS : i % TAPS].at[i / TAPS] = widen(weights[i]);
 
   // The sums of the next rows to finish; the last stays zero.
   RowAccumulators open[OPEN_ROWS] = {};

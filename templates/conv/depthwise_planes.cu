@@ -11,6 +11,7 @@
 //   FILTER_ROWS  in registers at once: KH, or 1 for a large filter
 //   INPUT_VECTOR, OPERAND_VECTOR, OUTPUT_VECTOR  columns in a thread's access; each divides its rows' length
 //   INPUT_COPY, OUTPUT_COPY                      elements in an access to a block's run
+//   FLIPPED_FILTER  whether the taps go backwards, as in a data gradient
 #include <conv/vocabulary.cuh>
 
 #include "conv/copy.cuh"
@@ -70,10 +71,11 @@ struct Filter {
   Acc at[FILTER_ROWS][KW];
 
   __device__ __forceinline__ void load(const Conv& conv, int channel, Tap first) {
+    if constexpr (FLIPPED_FILTER) first = {KD - 1 - first.d, KH - 1 - first.h, KW - 1};
     const T* const from = conv.weight() + weight_offset(channel, first, 0);
 #pragma unroll
     for (int i = 0; i < FILTER_ROWS * KW; ++i)
-      at[i / KW][i % KW] = widen(from[weight_offset(0, {0, i / KW, i % KW}, 0)]);
+      at[i / KW][i % KW] = widen(from[(FLIPPED_FILTER ? -1 : 1) * weight_offset(0, {0, i / KW, i % KW}, 0)]);
   }
 };
 

@@ -1,5 +1,6 @@
-// The data gradient of a 16-bit channels-last convolution on Hopper, with the weights read where they lie. As
-// in conv_gradient/tap_phases.cuh, the input here is `grad_output` and the output `grad_input`.
+// The data gradient of a channels-last convolution on Hopper. It reads 16-bit weights where they lie, and
+// TF32 ones, which wgmma cannot transpose, from a transposed copy. As in conv_gradient/tap_phases.cuh, the
+// input here is `grad_output` and the output `grad_input`.
 //
 // Output pixels that agree modulo the stride are a phase, and each phase is a convolution of stride 1 with
 // some of the taps, or with none. A cell has one pixel of each phase. A tile's rows are BLOCK_M neighbouring
@@ -38,7 +39,10 @@ struct PhaseMainloop : ConvMainloop {
   static constexpr int CHANNEL_STEPS = ceil_div(IN_CHANNELS, BLOCK_K);
   static constexpr int PANEL = Output::PANEL;
   using Inputs = KMajor<BLOCK_M>;
-  using Weights = MnMajor<BLOCK_N, PANEL>;
+  using Panels = MnMajor<BLOCK_N, PANEL>;
+  using Weights = Choose<sizeof(T) == 2, Panels, KMajor<BLOCK_N>>;
+  static constexpr int WEIGHT_BYTES =
+      sizeof(T) == 2 ? Panels::PANELS * Panels::loaded_bytes(OUT_CHANNELS) : BLOCK_N * LOADED_ROW_BYTES;
   using Mma = SharedMma<Inputs, Weights, ROW_PRODUCTS>;
   static constexpr int STAGE_BYTES = ceil_div(Mma::BYTES, 1024) * 1024;
   static_assert(!STAGED_OUTPUT || PASSES == 1);
@@ -83,8 +87,7 @@ struct PhaseMainloop : ConvMainloop {
     }
 
     __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* full) {
-      mbarrier_expect(full,
-                      BLOCK_M * LOADED_ROW_BYTES + Weights::PANELS * Weights::loaded_bytes(OUT_CHANNELS));
+      mbarrier_expect(full, BLOCK_M * LOADED_ROW_BYTES + WEIGHT_BYTES);
       if constexpr (POINTWISE) {
         tma_load(stage, maps.input, full, channel, first_cell);
       } else {
@@ -94,10 +97,15 @@ struct PhaseMainloop : ConvMainloop {
                               {cell.d + LOWEST.d, cell.h + LOWEST.h, cell.w + LOWEST.w},
                               {shift.d - LOWEST.d, shift.h - LOWEST.h, shift.w - LOWEST.w});
       }
+      const int tap_index = (tap.d * KH + tap.h) * KW + tap.w;
+      if constexpr (sizeof(T) == 2) {
 #pragma unroll
-      for (int panel = 0; panel < Weights::PANELS; ++panel) {
-        tma_load(stage + Inputs::BYTES + panel * Weights::PANEL_BYTES, maps.weight, full,
-                 column + panel * PANEL, (tap.d * KH + tap.h) * KW + tap.w, channel);
+        for (int panel = 0; panel < Panels::PANELS; ++panel) {
+          tma_load(stage + Inputs::BYTES + panel * Panels::PANEL_BYTES, maps.weight, full,
+                   column + panel * PANEL, tap_index, channel);
+        }
+      } else {
+        tma_load(stage + Inputs::BYTES, maps.weight, full, channel, tap_index, column);
       }
       if ((channel += BLOCK_K) < IN_CHANNELS) return;
       channel = 0;

@@ -62,6 +62,8 @@ struct GradientOutput {
             if (holds(channel)) *reinterpret_cast<Vector<u32, 4>*>(opaque_global(weights + channel)) = eight;
           } else if constexpr (TO_PARTS && IN_CHANNELS % 2 == 0) {
             if (holds(channel)) store_narrowed<2>(part + channel, {{pair[0], pair[1]}});
+          } else if constexpr (!TO_PARTS && WEIGHTS_JOIN<2>) {
+            if (holds(channel)) store_narrowed<2>(weights + channel, {{pair[0], pair[1]}});
           } else {
 #pragma unroll
             for (int i = 0; i < 2; ++i) {

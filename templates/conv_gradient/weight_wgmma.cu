@@ -1,67 +1,12 @@
 // The weight gradient of a 16-bit channels-last convolution on Hopper. wgmma transposes both operands.
 //
-// Constants: POINTWISE, as in conv/tma_loads.cuh; those of conv_gradient/weight_mainloop.cuh.
+// Constants: those of conv_gradient/weight_pixels.cuh.
 #include <conv/vocabulary.cuh>
 
-#include "conv_gradient/weight_mainloop.cuh"
+#include "conv_gradient/weight_pixels.cuh"
 
-struct PixelSteps {
-  static __device__ u32 of(const Conv& conv) { return ceil_div(static_cast<u32>(conv.pixels()), BLOCK_K); }
-};
-
-struct PixelMainloop : WeightMainloop<PixelSteps> {
-  using Gradients = MnMajor<BLOCK_M, 64>;
-  using Inputs = MnMajor<BLOCK_N, PANEL>;
+struct TransposedMainloop : PixelMainloop {
   using Mma = SharedMma<Gradients, Inputs>;
-  static constexpr int STAGE_BYTES = ceil_div(Mma::BYTES, 1024) * 1024;
-
-  struct Loader {
-    const Conv& conv;
-    const Maps& maps;
-    int out_channel;
-    u32 pixel;
-    int panels;  // Panels to load. Nothing is stored of those past the last.
-    int channels[Inputs::PANELS];
-    Spatial offsets[Inputs::PANELS];
-
-    __device__ Loader(const Conv& problem, const Maps& all_maps, const WorkTile& work, u32 first_step)
-        : conv(problem),
-          maps(all_maps),
-          out_channel(work.row_tile % CHANNEL_TILES * BLOCK_M),
-          pixel((first_step_of(conv, work.row_tile / CHANNEL_TILES) + first_step) * BLOCK_K),
-          panels(ALL_PANELS % Inputs::PANELS == 0
-                     ? Inputs::PANELS
-                     : smaller(Inputs::PANELS, ALL_PANELS - work.column / PANEL)) {
-#pragma unroll
-      for (int panel = 0; panel < Inputs::PANELS; ++panel) {
-        const u32 index = work.column / PANEL + panel;
-        const Tap tap = tap_at(index / TAP_PANELS);
-        channels[panel] = index % TAP_PANELS * PANEL;
-        offsets[panel] = {tap.d * DILATION_D, tap.h * DILATION_H, tap.w * DILATION_W};
-      }
-    }
-
-    __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* full) {
-      mbarrier_expect(full, Gradients::PANELS * Gradients::loaded_bytes(OUT_CHANNELS) +
-                                panels * Inputs::loaded_bytes(IN_CHANNELS));
-#pragma unroll
-      for (int panel = 0; panel < Gradients::PANELS; ++panel)
-        tma_load(stage + panel * Gradients::PANEL_BYTES, maps.weight, full, out_channel + 64 * panel, pixel);
-      const Pixel corner = source_of(conv.pixel(pixel));
-#pragma unroll
-      for (int panel = 0; panel < Inputs::PANELS; ++panel) {
-        if (panel >= panels) break;
-        u8* to = stage + Gradients::BYTES + panel * Inputs::PANEL_BYTES;
-        if constexpr (POINTWISE) {
-          tma_load(to, maps.input, full, channels[panel], pixel);
-        } else {
-          tma_load_im2col<RANK>(to, maps.input, full, channels[panel], corner.n,
-                                {corner.d, corner.h, corner.w}, offsets[panel]);
-        }
-      }
-      pixel += BLOCK_K;
-    }
-  };
 };
 
 // The output's gradient takes the weights' place among the maps.
@@ -69,5 +14,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     conv_backward_weight_wgmma(const __grid_constant__ TensorMap input_map,
                                const __grid_constant__ TensorMap gradient_map,
                                const __grid_constant__ ConvParams params) {
-  WgmmaPipeline<PixelMainloop>{{params}, {input_map, gradient_map, input_map, input_map}}.run();
+  WgmmaPipeline<TransposedMainloop>{{params}, {input_map, gradient_map, input_map, input_map}}.run();
 }

@@ -20,12 +20,13 @@ struct KMajor {
   static __device__ constexpr int offset(int line, int product) { return line * LINE_BYTES + product * 32; }
 };
 
-// An MN-major operand: panels of PANEL lines, in which each term's lines are neighbours. For 16-bit types.
+// An MN-major operand: panels of PANEL lines, in which each term's lines are neighbours. wgmma reads only
+// 16-bit types so.
 template <int LINES, int PANEL>
 struct MnMajor {
   static constexpr bool TRANSPOSED = true;
   static constexpr int PANELS = LINES / PANEL;
-  static constexpr int PANEL_BYTES = BLOCK_K * PANEL * 2;
+  static constexpr int PANEL_BYTES = BLOCK_K * PANEL * sizeof(T);
   static constexpr int BYTES = PANELS * PANEL_BYTES;
   static_assert(LINES % PANEL == 0);
 
@@ -33,7 +34,7 @@ struct MnMajor {
   // tensor lacks, so a box is no wider than its tensor. The rest of the panel makes results that are thrown
   // away.
   static __device__ constexpr int loaded_bytes(int lines) {
-    return BLOCK_K * smaller(PANEL, ceil_div(lines, 8) * 8) * 2;
+    return BLOCK_K * smaller<i64>(PANEL * sizeof(T), ceil_div(i64{lines} * sizeof(T), 16) * 16);
   }
 
   static __device__ u64 descriptor(const u8* start) {

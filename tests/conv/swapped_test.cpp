@@ -241,7 +241,7 @@ TEST_CASE("halo_wgmma says why it cannot serve") {
                   [&] { detail::first_choice(detail::Access::op(d), Target::named("h100")); });
   };
   CHECK(refuses("stride of at most 2", [](auto& d) { d.stride = {3}; }));
-  CHECK(refuses("\"groups\" is 2", [](auto& d) { d.groups = 2; }));
+  CHECK(refuses("\"groups\" is 4", [](auto& d) { d.groups = 4; }));
   CHECK(refuses("dynamic", [](auto& d) { d.dynamic = {"input"}; }));
   CHECK(refuses("256 x 256", [](auto& d) { d.dilation = {200}; }));
   CHECK(refuses("80 KiB", [](auto& d) { d.dilation = {65}; }));

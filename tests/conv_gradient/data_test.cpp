@@ -228,7 +228,7 @@ TEST_CASE("a data gradient's first choice suits its groups, stride and workspace
 
   Gradient planes = layer(DType::f32, Layout::channels_first, 64, 64, 3, 2);
   planes.math = Math::tf32;
-  CHECK(choice_for(planes, "h100").strategy == "patch_wgmma");
+  CHECK(choice_for(planes, "h100").strategy.ends_with("_wgmma"));
   CHECK(choice_for(planes, "h100", {.max_workspace = 0}).strategy == "direct");
   CHECK(choice_for(planes, "h100").recipe.precision.deterministic);
   CHECK(choice_for(layer(DType::f16, Layout::channels_last, 8, 64, 16, 16), "a100").recipe.launches.size() ==

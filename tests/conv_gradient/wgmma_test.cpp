@@ -18,7 +18,8 @@ ConvDescriptor forced(ConvDescriptor descriptor) {
 template <class Gradient>
 std::vector<Problem> random_gradients(const Backend& backend, std::uint64_t seed, const Gradient& gradient) {
   Random random(seed);
-  const ConvFamily family{.dtypes = {DType::f16, DType::bf16},
+  const ConvFamily family{.dtypes = {DType::f16, DType::bf16, DType::f32},
+                          .tensor_cores = true,
                           .groups = false,
                           .most_channels = backend.pick(72, 280),
                           .most_pixels = backend.pick(120, 3000)};
@@ -133,7 +134,7 @@ TEST_CASE("the gradients on wgmma say why they cannot serve") {
     CHECK(refuses(why, weight_gradient(d)));
   }
   CHECK(refuses("sm_80", data_gradient(changed([](auto&) {})), "a100"));
-  CHECK(refuses("only f16 and bf16", weight_gradient(changed([](auto& d) { d.dtype = DType::f32; }))));
+  CHECK(refuses("tf32", weight_gradient(changed([](auto& d) { d.dtype = DType::f32; }))));
   CHECK(refuses("at most 4096", data_gradient(changed([](auto& d) { d.stride = {65}; }))));
 }
 
