@@ -36,7 +36,8 @@ class ThroughChannelsLast final : public Adapter {
   bool recommended() const override { return g_.element_operands().empty(); }
 
   double microseconds() const override {
-    return repack_microseconds(g_, {.input = copies_input_}) + 2 * repack_microseconds(g_, {.output = true});
+    return repack_microseconds(g_, {.input = copies_input_}) +
+           1.5 * repack_microseconds(g_, {.output = true});
   }
 
   Recipe complete(Recipe inner) const override {

@@ -14,131 +14,131 @@ struct WgmmaConstants {
   /// Bytes a cycle that one SM can take in from the L2 cache.
   double sm_load_bytes_per_cycle = 211;
   /// One SM's share of the L2 cache's bandwidth, for data that the next block does not load too.
-  double l2_bytes_per_cycle = 55.2;
+  double l2_bytes_per_cycle = 44.7;
   /// One SM's share of the L2 cache's bandwidth in a weight gradient with no SPLIT_K.
-  double weight_gradient_l2_bytes_per_cycle = 44.2;
+  double weight_gradient_l2_bytes_per_cycle = 39.5;
   /// Bytes of L2 bandwidth that a row of a TMA load costs beyond its own.
-  double l2_overhead_bytes_per_row = 9.37;
+  double l2_overhead_bytes_per_row = 9.73;
   /// Bytes a cycle of shared memory, for the loads that fill it and the wgmma that read it.
-  double shared_bytes_per_cycle = 247;
+  double shared_bytes_per_cycle = 238;
   /// Shared-memory traffic of an A operand that is gathered into registers, over that of one read in place.
-  double register_operand_traffic_factor = 2.3;
+  double register_operand_traffic_factor = 2.28;
   /// Cycles that a warpgroup waits to gather the A operand of one wgmma into registers.
-  double register_operand_cycles = 63.8;
+  double register_operand_cycles = 70.4;
   /// Cycles of a step spent waiting for its wgmma to end, where the A operand is in registers.
-  double register_operand_drain_cycles = 83.3;
+  double register_operand_drain_cycles = 77.7;
   /// Shared-memory traffic of stacked_wgmma's input rows, over their size.
-  double stacked_traffic_factor = 1.92;
+  double stacked_traffic_factor = 1.89;
   /// Cycles of each wait for wgmma within a step of stacked_wgmma.
   double stacked_wait_cycles = 26.6;
   /// Cycles for stacked_wgmma to add one tap's partial sum to one result.
-  double stacked_cycles_per_partial_sum = 0.0718;
+  double stacked_cycles_per_partial_sum = 0.0715;
   /// Cycles of the TMA unit for each byte that it loads.
-  double tma_cycles_per_byte = 0.00148;
+  double tma_cycles_per_byte = 0.00152;
   /// Cycles of the TMA unit for each row that it loads.
-  double tma_cycles_per_row = 1.53;
+  double tma_cycles_per_row = 1.81;
   /// Cycles of the TMA unit for each row that it loads in a weight gradient.
-  double weight_gradient_tma_cycles_per_row = 1.28;
+  double weight_gradient_tma_cycles_per_row = 1.17;
   /// Extra cycles of the TMA unit for a row of weights that lies past the last output channel.
-  double tma_cycles_per_empty_row = 6.67;
+  double tma_cycles_per_empty_row = 7.05;
   /// Extra cycles of the TMA unit for a row that ends past the tensor's last channel.
-  double tma_cycles_per_clipped_row = 1.16;
+  double tma_cycles_per_clipped_row = 1.63;
   /// Extra cycles of the TMA unit for a row that lies in two cache lines.
-  double tma_cycles_per_straddling_row = 1.3;
+  double tma_cycles_per_straddling_row = 1.54;
   /// Extra cycles of the TMA unit for each pixel of an im2col load.
-  double tma_cycles_per_im2col_pixel = 0.241;
+  double tma_cycles_per_im2col_pixel = 0.353;
   /// Cycles from the issue of a stage's loads to their first byte. More stages hide it.
-  double load_latency_cycles = 1300;
+  double load_latency_cycles = 1550;
   /// Bytes a cycle at which one stage's loads arrive, after their latency.
-  double stage_bytes_per_cycle = 74.3;
+  double stage_bytes_per_cycle = 86.4;
   /// Cycles that one block needs for a step, however small the step is.
-  double least_step_cycles = 227;
+  double least_step_cycles = 256;
   /// Fraction by which a step is slower with four consumer warpgroups.
-  double four_warpgroups_penalty = 0.0682;
+  double four_warpgroups_penalty = 0.0718;
 
   // The epilogue of one tile. A result is one element of the output.
 
   /// Cycles that an epilogue takes, however small the tile is.
-  double epilogue_latency_cycles = 785;
+  double epilogue_latency_cycles = 837;
   /// Cycles of the TMA unit to begin storing a tile.
-  double tma_cycles_per_stored_tile = 263;
+  double tma_cycles_per_stored_tile = 264;
   /// Cycles of the TMA unit for each row that it stores.
   double tma_cycles_per_stored_row = 1.22;
   /// Fraction by which a stored row is slower where pixels do not end on 32 bytes.
-  double unaligned_store_penalty = 3.57;
+  double unaligned_store_penalty = 3.52;
   /// Fraction of a tile's TMA load time that does not overlap its TMA stores.
-  double load_share_beside_stores = 0.893;
+  double load_share_beside_stores = 0.772;
   /// Cycles for each result and each activation as costly as a sigmoid.
-  double cycles_per_activation = 0.093;
+  double cycles_per_activation = 0.0821;
   /// Cycles for each result whose residual is loaded without TMA.
-  double cycles_per_direct_residual = 0.106;
+  double cycles_per_direct_residual = 0.1;
   /// Cycles for each result that is stored from registers into partly filled sectors.
-  double cycles_per_scattered_store = 0.129;
+  double cycles_per_scattered_store = 0.192;
   /// Extra cycles for each result of one phase of a stride, whose neighbours in a plane are of other phases.
-  double cycles_per_phase_store = 0.5;
+  double cycles_per_phase_store = 0.85;
   /// Bytes of shared-memory traffic for each byte that the consumers transpose.
-  double transposing_traffic_factor = 2;
+  double transposing_traffic_factor = 2.06;
   /// Cycles for which such a step leaves the tensor cores idle, at its barrier.
-  double transposing_step_cycles = 150;
+  double transposing_step_cycles = 147;
   /// Cycles for each result of a tile whose rows are channels, where it is stored without TMA.
-  double cycles_per_transposed_store = 0.165;
+  double cycles_per_transposed_store = 0.11;
   /// Cycles of one warpgroup for each result, in an epilogue that no mainloop overlaps.
-  double exposed_cycles_per_result = 0.0331;
+  double exposed_cycles_per_result = 0.0338;
   /// Cycles of one warpgroup for each result, in an epilogue that no mainloop overlaps, where the tile's rows
   /// are channels.
-  double exposed_cycles_per_swapped_result = 0.00517;
+  double exposed_cycles_per_swapped_result = 0.00499;
   /// Cycles of one warpgroup for each result and costly activation, in an epilogue that no mainloop overlaps.
-  double exposed_cycles_per_activation = 0.033;
+  double exposed_cycles_per_activation = 0.0349;
   /// Factor on the cost of stores without TMA, in an epilogue that no mainloop overlaps.
-  double exposed_store_factor = 2.35;
+  double exposed_store_factor = 2.43;
   /// Cycles that a tile waits for its residual, where the mainloop is too short to hide that.
-  double residual_latency_cycles = 1230;
+  double residual_latency_cycles = 1150;
   /// Cycles for the blocks of a SPLIT_K cluster to meet.
-  double split_k_latency_cycles = 663;
+  double split_k_latency_cycles = 873;
   /// Cycles for each partial sum that a block gets from the others of its SPLIT_K cluster.
-  double split_k_cycles_per_partial_sum = 0.129;
+  double split_k_cycles_per_partial_sum = 0.163;
 
   // The start and the end of one block.
 
   /// Bytes a cycle at which an SM's first stage arrives.
-  double first_load_bytes_per_cycle = 74.6;
+  double first_load_bytes_per_cycle = 77.5;
   /// Bytes a cycle at which a block loads a filter that it keeps in shared memory.
-  double filter_fill_bytes_per_cycle = 97.9;
+  double filter_fill_bytes_per_cycle = 70.7;
   /// Cycles for each TMA row while a block loads a filter that it keeps in shared memory.
-  double filter_fill_cycles_per_row = 0.75;
+  double filter_fill_cycles_per_row = 0.532;
   /// Fraction by which a kept filter's row loads more slowly if it lies past the last output channel.
-  double empty_filter_row_penalty = 0.756;
+  double empty_filter_row_penalty = 0.755;
   /// Cycles for each result of an SM's last tiles, which leave after every load has ended.
-  double tail_cycles_per_result = 0.156;
+  double tail_cycles_per_result = 0.218;
   /// Extra cycles for each result of an SM's last tiles and each costly activation.
-  double tail_cycles_per_activation = 0.112;
+  double tail_cycles_per_activation = 0.0848;
   /// Extra cycles for each result of an SM's last tiles, where rows are channels and TMA does not store them.
-  double tail_cycles_per_transposed_store = 0.00646;
+  double tail_cycles_per_transposed_store = 0.00644;
   /// Extra cycles for each result of an SM's last tiles that is stored into partly filled sectors.
-  double tail_cycles_per_scattered_store = 0.257;
+  double tail_cycles_per_scattered_store = 0.261;
   /// Cycles lost where shared memory has no room for a block of the next kernel to start early.
-  double no_overlap_cycles = 13.3;
+  double no_overlap_cycles = 13.5;
   /// Cycles to set up a second team of consumers, for ping-pong.
-  double ping_pong_cycles = 5.9;
+  double ping_pong_cycles = 5.89;
   /// Fraction by which a kernel is slower if clusters of over two blocks nearly fill the GPU.
-  double crowded_clusters_penalty = 0.158;
+  double crowded_clusters_penalty = 0.174;
 
   // The whole GPU.
 
   /// The clock of an SM under load.
-  double cycles_per_microsecond = 1700;
+  double cycles_per_microsecond = 1810;
   /// What kernels get of a memory whose peak is `reference_gb_per_second`. Other memories are in proportion.
-  double memory_bytes_per_microsecond = 4.30e6;
+  double memory_bytes_per_microsecond = 4.32e+06;
   /// Memory bandwidth falls as the average SM's load over the busiest's, to this power.
-  double imbalance_exponent = 0.0812;
+  double imbalance_exponent = 0.0816;
   /// Bytes of loads in flight on each SM at which memory gives half of its bandwidth.
-  double bytes_in_flight_for_half_bandwidth = 639;
+  double bytes_in_flight_for_half_bandwidth = 630;
   /// Fraction by which memory is slower for input rows under 128 bytes, in a tile of 64 pixels.
-  double short_row_penalty = 0.335;
+  double short_row_penalty = 0.28;
   /// Fraction by which memory is slower for each doubling of the tiles across a pixel's output channels.
-  double narrow_store_penalty = 0.0457;
+  double narrow_store_penalty = 0.0492;
   /// The time of a kernel that does nothing.
-  double launch_microseconds = 1.14;
+  double launch_microseconds = 1.11;
 };
 
 /// For the fit alone: replaces the constants in this process. No other thread may be planning.

@@ -201,9 +201,12 @@ class WeightDepthwise final : public SplitStrategy {
 
   SplitGrid grid_of(const TileValues& tile) const {
     const i64 values = own_taps(tile) + i64{tile[thread_oh_axis]} * tile[thread_ow_axis] + 2 * window(tile);
-    return {tiles(tile), i64{32} * tile[warps_axis],
-            values * tile[thread_n_axis] * words() + lines(tile) + window(tile) + (g_.dynamic ? 64 : 40),
-            tile[warps_axis] * own_taps(tile) * block_n(tile) * 4 * words()};
+    // With many taps, ptxas spills or waits for each load unless it has room to spare.
+    const i64 spare = own_taps(tile) > 25 ? own_taps(tile) / 2 : 0;
+    return {
+        tiles(tile), i64{32} * tile[warps_axis],
+        values * tile[thread_n_axis] * words() + spare + lines(tile) + window(tile) + (g_.dynamic ? 64 : 40),
+        tile[warps_axis] * own_taps(tile) * block_n(tile) * 4 * words()};
   }
 
   Lattice rows_, columns_;

@@ -129,10 +129,7 @@ class Split final : public TiledStrategy {
   using TiledStrategy::TiledStrategy;
 
   std::string_view name() const override { return "split"; }
-  std::vector<TileAxis> axes() const override {
-    return axes_with({{"BLOCKS_PER_SM", {1, 2, 3, 4}},
-                      {"WAVES", g_.definition->is_elementwise() ? std::vector{1, 4, 16} : std::vector{1}}});
-  }
+  std::vector<TileAxis> axes() const override { return axes_with({{"BLOCKS_PER_SM", {1, 2, 3, 4}}}); }
 
   bool worth_trying(const TileValues& tile) const override {
     if (tile[columns_axis] * tile[rows_axis] < 128) return false;
@@ -159,10 +156,7 @@ class Split final : public TiledStrategy {
       };
       return launch;
     };
-    Launch finish = launch_in_parts(
-        "split_finish", g_.definition->is_elementwise()
-                            ? std::min({t.parts * tile[first_own_axis + 1], t.chunks(), i64{65535}})
-                            : 1);
+    Launch finish = launch_in_parts("split_finish", g_.definition->is_elementwise() ? t.parts : 1);
     finish.shape.shared_bytes = static_cast<std::uint32_t>(t.groups() * g_.statistic_bytes());
     return {.launches = {launch_in_parts("split_scan", t.parts), std::move(finish)},
             .workspace_bytes = static_cast<std::size_t>(t.column_blocks(g_.columns()) * t.groups() * t.parts *

@@ -26,5 +26,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
       ShareTotal{});
   Statistics statistics;
   read_totals(place, statistics);
-  write_results<true>(place, statistics, input, operands, gridDim.y);
+  write_results<true>(place, statistics, input, operands, params.parts);
 }
