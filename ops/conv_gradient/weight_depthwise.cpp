@@ -86,6 +86,8 @@ class WeightDepthwise final : public SplitStrategy {
       return length == 7 ? g_.out[axis] % 7 == 0 : round_up(g_.out[axis], length) * 3 <= g_.out[axis] * 4;
     };
     const i64 outputs = i64{tile[thread_oh_axis]} * tile[thread_ow_axis];
+    // With one filter row, ptxas starts the loads of all lines at once, and spills if they are too many.
+    if (tile[thread_kh_axis] == 1 && lines(tile) * window(tile) > 144) return false;
     return suits(1, tile[thread_oh_axis]) && suits(2, tile[thread_ow_axis]) && outputs <= 32 &&
            (outputs >= 4 || volume(g_.out) < 16 || g_.kernel[2] > 16) &&
            (tile[thread_kh_axis] == g_.kernel[1] || g_.kernel[1] * g_.kernel[2] * words() > 100) &&

@@ -72,7 +72,7 @@ class CostModel {
     second.add(start());
     second.add(merge_parts());
     // Measured on an H200: the second pass is slower where many blocks of few rows take turns down a column.
-    const double thinness = is_elementwise && !g_.along_rows ? 1 + 0.4 / real(t_.rows) : 1;
+    const double thinness = is_elementwise && !g_.along_rows ? 1 + 1 / real(t_.rows) - 1.0 / 12 : 1;
     return launch(first, blocks(), read) +
            thinness * launch(second, is_elementwise ? blocks() : blocks() / real(t_.parts), reread + written);
   }
