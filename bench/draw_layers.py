@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Prints a seeded sample of the convolutions of real networks, and of their gradients, as a workload file.
 
-Each row draws a family of networks, a network, one of its layers, and then an op, a type, a layout and a batch.
+It draws a family, a network and its layers, and for each layer an op, a type, a layout and a batch.
 """
 
 import argparse
@@ -35,7 +35,9 @@ class Convolutions(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self.rows: list[Row] = []
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self, op: Callable[..., object], types: object, args: Sequence[Any] = (), kwargs: Row | None = None
+    ) -> object:
         if op is torch.ops.aten.convolution.default and args[0].dim() == 4 and not args[6]:
             x, weight, _, stride, padding, dilation, _, _, groups = args
             row = {"in_channels": x.shape[1], "out_channels": weight.shape[0], "groups": groups}
@@ -58,7 +60,7 @@ def layers_of(make: Callable[[], nn.Module]) -> list[Row]:
                     model(torch.empty(1, *shape))
         except (RuntimeError, NotImplementedError):  # It reads a tensor's values.
             return []
-    return seen.rows
+    return list(seen.rows)
 
 
 def timm_families() -> list[Family]:
@@ -84,7 +86,8 @@ def draw(families: Sequence[Family], generator: random.Random) -> Iterator[Row]:
         network = generator.choice(sorted(family))
         layers = layers_of(family[network])
         # So that a transformer's one convolution is as rare here as it is in use.
-        for layer in generator.sample(layers, min(3, len(layers) // 4 + (generator.random() < 0.2), len(layers))):
+        count = len(layers) // 4 + (generator.random() < 0.2)
+        for layer in generator.sample(layers, min(3, count, len(layers))):
             op = generator.choice(list(OPS) if layer["in_channels"] > 3 else ["conv", "weight"])
             elements = math.prod(layer["input"]) * max(
                 layer["in_channels"], layer["out_channels"] // math.prod(layer["stride"])

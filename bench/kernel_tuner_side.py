@@ -8,11 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy
+
 # It would import PyTorch where that is installed, which takes seconds that are not its own.
 sys.modules["torch"] = None  # type: ignore[assignment]
 
-import kernel_tuner
-import numpy
+import kernel_tuner  # noqa: E402
 
 del sys.modules["torch"]
 

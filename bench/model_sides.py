@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch._dynamo import callback_handler
 from torch._inductor import config
+from torch._inductor.select_algorithm import AlgorithmSelectorCache
 from torch.utils._pytree import tree_leaves
 
 import kstamp
@@ -48,6 +49,17 @@ def compile_frozen(model: nn.Module, mode: str | None) -> Forward:
     config.freezing = True  # It is read while Dynamo traces, so it cannot be one of `options`.
     compiled: Forward = torch.compile(model, mode=mode, dynamic=False)
     return compiled
+
+
+def lock_autotuning(gpu: AbstractContextManager[Any]) -> None:
+    """Inductor then times its candidates while no other side does."""
+    benchmark = AlgorithmSelectorCache.benchmark_choice
+
+    def benchmark_alone(*args: object) -> object:
+        with gpu:
+            return benchmark(*args)
+
+    AlgorithmSelectorCache.benchmark_choice = staticmethod(benchmark_alone)
 
 
 SIDES: dict[str, Callable[[nn.Module], Forward] | None] = {
@@ -106,6 +118,7 @@ class Side:
             if self._name == "eager":
                 held.enter_context(gpu)
             elif self._name not in OURS:
+                lock_autotuning(gpu)
                 callback_handler.register_end_callback(lambda _: held.enter_context(gpu))
             output = flat(self._forward(self._x)).cpu()
         self.figures["first_call_seconds"] = time.perf_counter() - start

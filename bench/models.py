@@ -40,7 +40,7 @@ def prepare(
 ) -> Callable[[], Figures]:
     if arguments.jobs > 1:
         torch.set_num_threads(1)
-        torch._inductor.config.compile_threads = 1
+        torch._inductor.config.compile_threads = 4 if job.side == "max-autotune" else 1
     torch.set_grad_enabled(False)
     side = Side(ALL_NETWORKS[job.network], job.batch, job.side)
     side.compile(gpu)

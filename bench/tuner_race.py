@@ -74,7 +74,9 @@ class Race:
         trials = [(trial["ended_at"] - start, config_of(trial["tile"])) for trial in result["trials"]]
         return seconds_to_reach(trials, gaps), seconds, gaps.get(config_of(result["tile"]), math.inf)
 
-    def peer(self, row: Row, strategy: str, seed: int, limit: float, near: Sequence[Config]) -> list[tuple[float, Config]]:
+    def peer(
+        self, row: Row, strategy: str, seed: int, limit: float, near: Sequence[Config]
+    ) -> list[tuple[float, Config]]:
         """In a process of its own, with no compile cache of CuPy's or the driver's."""
         script = Path(__file__).with_name("kernel_tuner_side.py")
         request = {"row": row, "strategy": strategy, "seed": seed, "near": list(map(dict, near))}
@@ -94,14 +96,16 @@ class Race:
         gaps = gaps_of(exhaustive)
         near = [config for config, gap in gaps.items() if gap <= MOST_GAP]
         rate = len(exhaustive["trials"]) / seconds
-        print(f"{row['entry']}: {len(gaps)} right combinations at {rate:.1f} a second; {len(near)} near the best")
+        print(f"{row['entry']}: {len(gaps)} right trials at {rate:.1f} a second; {len(near)} near the best")
 
         searches = [self.search(shuffled(row, seed), f"seed{seed}", gaps) for seed in range(self.seeds)]
         ours, whole, gap = map(statistics.median, zip(*searches, strict=True))
-        print(f"  kstamp: {ours:.1f} s to come near, and {gap:.3f} times the best at its end, after {whole:.1f} s")
+        print(
+            f"  kstamp: {ours:.1f} s to come near; it ends after {whole:.1f} s, at {gap:.3f} times the best"
+        )
 
-        limit = self.seconds or 2 * whole / MOST_TIME_RATIO
-        has_won = gap <= MOST_GAP
+        limit = self.seconds or 1.25 * min(ours, whole) / MOST_TIME_RATIO
+        has_won: bool = gap <= MOST_GAP
         for strategy in strategies:
             runs = [self.peer(row, strategy, seed, limit, near) for seed in range(self.seeds)]
             theirs = statistics.median(seconds_to_reach(trials, gaps) for trials in runs)
@@ -121,7 +125,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--kstamp", default=str(ROOT / "build/cli/kstamp"))
     parser.add_argument("--out", type=Path, required=True, help="a folder for kstamp's results and reports")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, help="of each peer (default: four of kstamp's searches)")
+    parser.add_argument("--seconds", type=float, help="of each peer (default: until it has clearly lost)")
     parser.add_argument("--strategies", nargs="*", default=STRATEGIES, help="of Kernel Tuner")
     arguments = parser.parse_args(argv)
     arguments.out.mkdir(parents=True, exist_ok=True)

@@ -32,15 +32,6 @@ jit::TensorMapSpec start_map(const Geometry& g, std::size_t rank, i64 inner_exte
   return spec;
 }
 
-jit::TensorMapSpec matrix_map(const Geometry& g, const Operand& operand, const ConvParams& params,
-                              const Box& box) {
-  jit::TensorMapSpec spec = start_map(g, 2, operand.extent[channel_axis], box);
-  spec.extent[1] = static_cast<std::uint64_t>(pixels_of(params));
-  spec.stride_bytes[0] = stride_bytes(g, operand.pixel_stride(true, g.dynamic));
-  spec.box[1] = static_cast<std::uint32_t>(box.rows);
-  return spec;
-}
-
 }  // namespace
 
 std::string tma_refusal(const Geometry& g, const Target& target) {
@@ -120,6 +111,15 @@ bool fragments_fill_sectors(const Geometry& g) {
 Box channel_rows(const Geometry& g, i64 rows, i64 block_k) {
   return {rows, std::min(block_k, round_up(g.group_in(), unit_bytes / g.element_bytes())),
           block_k * g.element_bytes()};
+}
+
+jit::TensorMapSpec matrix_map(const Geometry& g, const Operand& operand, const ConvParams& params,
+                              const Box& box) {
+  jit::TensorMapSpec spec = start_map(g, 2, operand.extent[channel_axis], box);
+  spec.extent[1] = static_cast<std::uint64_t>(pixels_of(params));
+  spec.stride_bytes[0] = stride_bytes(g, operand.pixel_stride(true, g.dynamic));
+  spec.box[1] = static_cast<std::uint32_t>(box.rows);
+  return spec;
 }
 
 jit::TensorMapSpec input_map(const Geometry& g, const ConvParams& params, const Box& box) {

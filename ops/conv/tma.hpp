@@ -77,7 +77,10 @@ jit::TensorMapSpec patches_map(const Geometry& geometry, const Operand& operand,
 jit::TensorMapSpec spans_map(const Geometry& geometry, const Operand& operand, i64 batch, const Box& box);
 /// Dense channels-first filters as a matrix of (channel and tap, output channel).
 jit::TensorMapSpec filter_rows_map(const Geometry& geometry, const Box& box);
-/// The map of the output or of its staged operand, where it `is_matrix`.
+/// An operand of the products that `is_matrix`. TMA rounds f32 to TF32 as it loads it.
+jit::TensorMapSpec matrix_map(const Geometry& geometry, const Operand& operand, const ConvParams& params,
+                              const Box& box);
+/// The same with no rounding, for the output or its staged operand.
 jit::TensorMapSpec output_map(const Geometry& geometry, const Operand& operand, const ConvParams& params,
                               const Box& box);
 

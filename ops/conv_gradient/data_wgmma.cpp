@@ -141,7 +141,7 @@ class DataWgmma final : public Strategy {
         of_cells.out[axis] = static_cast<int>(ceil_div(params.out[axis], g.stride[axis]));
       binding.set_grid(t.blocks(ceil_div(pixels_of(of_cells), t.block_m) * t.channel_tiles(g), sm_count));
 
-      jit::TensorMapSpec input = is_matrix ? output_map(cells, cells.input, of_cells, input_box)
+      jit::TensorMapSpec input = is_matrix ? matrix_map(cells, cells.input, of_cells, input_box)
                                            : im2col_map(cells, of_cells, input_box);
       for (std::size_t i = 0; i < g.rank && !is_matrix; ++i)
         input.upper_corner[i] = input.lower_corner[i] + of_cells.out[2 - i] - params.in[2 - i];

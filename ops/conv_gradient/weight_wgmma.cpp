@@ -73,7 +73,7 @@ class WeightWgmma final : public WeightPipeline {
     const auto maps = [input = panel_box(g_, t.block_k, panel_of(t), channels_),
                        gradient = panel_box(g_, t.block_k, gradient_panel(), g_.out_channels)](
                           const Geometry& g, const ConvParams& params) {
-      return std::array{input_map(g, params, input), output_map(g, g.output, params, gradient)};
+      return std::array{input_map(g, params, input), matrix_map(g, g.output, params, gradient)};
     };
     Recipe recipe{.precision = fixed_order(g_.dtype, g_.math)};
     const Geometry g = add_repack(recipe, g_, repack_);

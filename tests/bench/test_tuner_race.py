@@ -17,7 +17,10 @@ extern "C" { float staged[12288]; }
 
 
 def swept(best):
-    trials = [{"tile": {"-Dtile_x": tile}, "microseconds": us, "ended_at": time.time() + 4} for tile, us in TIMES.items()]
+    trials = [
+        {"tile": {"-Dtile_x": tile}, "microseconds": us, "ended_at": time.time() + 4}
+        for tile, us in TIMES.items()
+    ]
     return {"trials": trials, "tile": {"-Dtile_x": best}, "microseconds": TIMES[best]}
 
 
@@ -29,7 +32,10 @@ def test_kstamp_must_come_near_in_half_the_time(found, arrival, wins, monkeypatc
         return swept(4 if options else found), 4.0
 
     def peer(self, row, strategy, seed, limit, near):
-        assert limit == 16.0 and [dict(config) for config in near] == [{"tile_x": 2}, {"tile_x": 4}]
+        assert limit == pytest.approx(10, 0.01) and [dict(config) for config in near] == [
+            {"tile_x": 2},
+            {"tile_x": 4},
+        ]
         return [
             (at, tuner_race.config_of({"tile_x": tile})) for at, tile in ((1.0, 8), (2.0, 1), (arrival, 2))
         ]

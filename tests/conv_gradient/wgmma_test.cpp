@@ -6,6 +6,7 @@
 #include "tests/support/backends.hpp"
 #include "tests/support/repository.hpp"
 #include "tests/support/throws.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {
@@ -100,6 +101,31 @@ HOPPER_TEST("a channels-first 1x1 weight gradient reads its operands in place") 
   }
   for (const Plan& plan : check_passes(backend.runtime(), problems, Tiles::random))
     CHECK(plan.kernels()[0].template_name == "conv_gradient/weight_planar.cu");
+}
+
+// Cutting operands off, as the tensor cores do, gives a bias that only terms of one sign show.
+HOPPER_TEST("every TF32 pass rounds its operands to nearest") {
+  std::vector<Problem> problems;
+  for (const Layout layout : {Layout::channels_last, Layout::channels_first}) {
+    for (const auto& [kernel, stride] : {std::pair<i64, i64>{1, 1}, {1, 2}, {2, 2}, {3, 2}}) {
+      const ConvDescriptor d{.dtype = DType::f32,
+                             .layout = layout,
+                             .batch = 2,
+                             .in_channels = 32,
+                             .out_channels = 64,
+                             .input = {8, 8},
+                             .kernel = {kernel},
+                             .stride = {stride},
+                             .math = Math::tf32};
+      problems.insert(problems.end(), {data_gradient(forced(d)), weight_gradient(d)});
+      if (backend.is_gpu) problems.insert(problems.end(), {d, data_gradient(d), weight_gradient(forced(d))});
+    }
+  }
+  for (const Plan& plan : select_all(backend.runtime(), problems)) {
+    const auto positive = [](std::size_t, detail::Sample& sample) { sample = {1, 1.5}; };
+    const CheckResult result = detail::Checker(plan, {.edit_sample = positive}).check(plan);
+    CHECK_MESSAGE(result.passed, (to_string(plan.sku()) + ": " + result.message));
+  }
 }
 
 TEST_CASE("Hopper takes every gradient of ResNet-50 to wgmma, and copies only the stem's input") {

@@ -85,7 +85,7 @@ def test_training_follows_pytorchs(monkeypatch):
 
     assert kt.fusions(fast) == {"a": (), "b": (), "stem": (), "down": ("bias",)}
     assert f"bn: batch_norm: a gradient is recorded, so {IN_INDUCTOR}" in kt.explain(fast)
-    assert not re.search(r"= \S+convolution", forward + backward)
+    assert not re.search(r"(?m)^[^#\n]*= \S+convolution", forward + backward)
     fused = set(re.findall(r"= extern_kernels.kstamp_conv_backward_data_fused\(.*'(\w+)'", backward))
     assert fused == {"add", "relu_backward"}
     # Each pass compiles all of its kernels at once, and they read dense channels-last tensors.
@@ -248,3 +248,45 @@ def test_plain_torch_compile_keeps_its_own_convolutions():
         with pytorch_ops() as ops:
             backend(model)(x)
         assert ("_convolution" in ops) == is_pytorchs
+
+
+def added_in_place(self, x):
+    y = self.a(x)
+    y.add_(self.b(x))
+    return y, self.c(x)
+
+
+def written_in_slices(self, x):
+    y = x.new_zeros(2, 8, 4, 4)
+    y[:, :4], y[:, 4:] = self.a(x), self.b(x)
+    return y, self.c(x)
+
+
+def detached(self, x):
+    return self.a(x) + self.b(x).detach(), self.b(x) + self.c(x)
+
+
+def with_no_derivative(self, x):
+    return self.a(x), self.b(x) // 2 + self.c(x)
+
+
+@pytest.mark.filterwarnings("ignore:kstamp. Inductor failed")
+@pytest.mark.parametrize("forward", [added_in_place, written_in_slices, detached, with_no_derivative])
+def test_one_of_two_results_reaches_the_same_parameters(forward):
+    model, x = build(forward, **{name: nn.Conv2d(4, 4, 1) for name in "abc"}), image()
+    fast = compiled(copy.deepcopy(model))
+    for each in (model, fast):
+        each(x)[0].square().mean().backward()
+    for ours, theirs in zip(fast.parameters(), model.parameters(), strict=True):
+        assert (ours.grad is None) == (theirs.grad is None)
+        if theirs.grad is not None:
+            assert_close(ours.grad, theirs.grad)
+
+
+def test_a_lookup_by_indices_runs_as_written():
+    def forward(self, x, indices):
+        return self.a(x) + self.table(indices)
+
+    fast = compiled(build(forward, table=nn.Embedding(5, 4)))
+    fast(image(), torch.tensor([1], device=DEVICE))
+    assert "must not be negative" in kt.explain(fast)

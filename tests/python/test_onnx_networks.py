@@ -18,7 +18,7 @@ import kstamp
 pytest.importorskip("onnx")
 networks = pytest.importorskip("networks")
 
-ALL = networks.NETWORKS | networks.OTHER_NETWORKS
+ALL = networks.ALL_NETWORKS
 SMALL = networks.Network(lambda: networks.UNet((8, 16)), (3, 8, 8))
 slow = pytest.mark.skipif(
     not ON_GPU and "KSTAMP_EMULATE_NETWORKS" not in os.environ, reason="takes minutes with no GPU"

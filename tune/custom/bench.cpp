@@ -118,8 +118,12 @@ class CustomBench final : public tuning::Bench {
   double time() override {
     // Fewer for a slow kernel, to which the L2 cache's contents matter little.
     constexpr double seconds_of_a_replay = trial_seconds / 4;
-    const auto sets = static_cast<std::size_t>(
-        std::clamp(seconds_of_a_replay / launch_afresh(), 1.0, static_cast<double>(sets_.size())));
+    // A stall of the host must not leave a quick kernel one set, which it would find in the cache.
+    const auto all_sets = static_cast<double>(sets_.size());
+    double fitting = 1;
+    for (int tries = 0; tries < 3 && fitting < all_sets; ++tries)
+      fitting = std::max(fitting, seconds_of_a_replay / launch_afresh());
+    const auto sets = static_cast<std::size_t>(std::min(fitting, all_sets));
     VariableKeeper& keeper = keeper_.value();
     const SetLaunch restore_variables = [&](std::size_t, Stream stream) {
       keeper.restore(copy_bytes_, stream);

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torch import fx
-from torch._inductor.exc import InductorError
+from torch._dynamo.exc import RestartAnalysis
 from torch.utils._triton import has_triton
 
 from kstamp.torch._aten import Trace
@@ -35,7 +35,7 @@ class InductorLowering(Lowering):
             self._as_written if can_repeat(trace) else None,
             example_inputs,
             set(written_inputs(trace).values()),
-            inputs_of_results(module.graph),
+            inputs_of_results(module.graph, trace),
         )
         self._compiled = compile_with_inductor(module, example_inputs)
 
@@ -60,7 +60,9 @@ def lower_for_training(
         return f'Inductor needs options={{"inductor": True}}, since {reason}'
     try:
         return InductorLowering(module, trace, example_inputs)
-    except InductorError as error:  # As where Triton finds no C compiler.
-        summary = str(error.inner_exception).strip().partition("\n")[0]
+    except RestartAnalysis:
+        raise
+    except Exception as error:  # As where Triton finds no C compiler, or a result has no derivative.
+        summary = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
         warnings.warn(f"kstamp: Inductor failed, so the model trains without it: {summary}", stacklevel=1)
         return "Inductor failed"

@@ -3,6 +3,7 @@
 AOTAutograd, which precedes Inductor, makes a graph functional, and one node of autograd's.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from torch.nn import functional
 from kstamp.torch._aten import Call, Trace, name_of, values_in
 from kstamp.torch._launch import DEVICE
 from kstamp.torch._lower import Lowering
+
+_REFUSE_NEGATIVE_INDICES = ("embedding", "gather", "scatter", "index_select", "index_add", "index_copy")
 
 
 def _tensor_of(node: Any) -> Any:
@@ -38,16 +41,37 @@ def _ancestors(node: fx.Node) -> set[fx.Node]:
     return found
 
 
+def _gradient_paths(result: fx.Node, trace: Trace) -> set[fx.Node]:
+    """The other nodes that a result's gradient may reach, through writes in place too."""
+    writers = defaultdict(list)
+    for node, call in trace.calls.items():
+        for value in call.written:
+            writers[value.storage].append(node)
+    found, queue = {result}, [result]
+    while queue:
+        node = queue.pop()
+        writes = [
+            writer for value in values_in(trace.calls[node].result) for writer in writers[value.storage]
+        ]
+        if writes or _has_gradient(node) or _tensor_of(node) is None:
+            new = {*node.all_input_nodes, *writes} - found
+            found |= new
+            queue += new
+    return found - {result}
+
+
 def trains(graph: fx.Graph, lowering: Lowering) -> bool:
     """Whether it records gradients on a GPU, and does more than put a head on a frozen network."""
     on_gpu = any(_has_gradient(node) and _tensor_of(node).device.type == DEVICE for node in _results(graph))
     return on_gpu and (not lowering.parts or any(map(_has_gradient, lowering.drop_ins)))
 
 
-def inputs_of_results(graph: fx.Graph) -> list[set[int]]:
+def inputs_of_results(graph: fx.Graph, trace: Trace) -> list[set[int]]:
     """For each result, the places of the inputs that its gradient may reach."""
     inputs = graph.find_nodes(op="placeholder")
-    reached = (_ancestors(node) if _has_gradient(node) else () for node in _results(graph))
+    reached = (
+        {node, *_gradient_paths(node, trace)} if _has_gradient(node) else () for node in _results(graph)
+    )
     return [{place for place, input in enumerate(inputs) if input in nodes} for nodes in reached]
 
 
@@ -109,12 +133,14 @@ def why_inductor_may_differ(graph: fx.Graph, trace: Trace, example_inputs: Seque
     used = _ancestors(graph.output_node())
     names = {op.name for call in trace.calls.values() for op in call.ops}
     plain_types = (Tensor, torch.nn.Parameter, FakeTensor)
-    if any(not _ancestors(node).isdisjoint(results) for node in results):
+    if any(not _gradient_paths(node, trace).isdisjoint(results) for node in results):
         return "one of the graph's results is computed from another"
     if any(_is_random(call) and node not in used for node, call in trace.calls.items()):
         return "the graph has an unused random draw"
     if any("linalg" in name and "norm" not in name for name in names):
         return "the graph has linear algebra, which checks its results"
+    if any(name.startswith(_REFUSE_NEGATIVE_INDICES) and "bag" not in name for name in names):
+        return "the graph takes indices, which must not be negative"
     if any(isinstance(value, Tensor) and type(value) not in plain_types for value in example_inputs):
         return "the graph takes a tensor subclass"
     return _effect(trace)
