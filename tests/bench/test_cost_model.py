@@ -37,10 +37,10 @@ def made_up_timings(target, rows, truth, noise=0.0):
 
 def test_a_refit_recovers_the_ranking_of_known_constants():
     truth = TABLE * np.exp(np.random.default_rng(1).normal(0, 0.6, len(TABLE)))
-    with Data(PROBE, {"h100": made_up_timings("h100", ROWS[:120], truth, noise=0.005)}, TABLE) as data:
-        fitted = fit(data, data.problems[:80], TABLE, spread=0.2)
+    with Data(PROBE, {"h100": made_up_timings("h100", ROWS[:150], truth, noise=0.005)}, TABLE) as data:
+        fitted = fit(data, data.problems[:100], TABLE, spread=0.2)
         before, after = (
-            np.mean([pick_excess(p, estimates) for p in data.problems[80:]])
+            np.mean([pick_excess(p, estimates) for p in data.problems[100:]])
             for estimates in (data.estimate(TABLE), data.estimate(fitted))
         )
     assert before > 0.015

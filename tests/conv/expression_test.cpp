@@ -29,11 +29,13 @@ std::vector<std::string> forward_strategies(const Target& target) {
 ConvDescriptor shaped_for(const std::string& strategy, ConvDescriptor d) {
   d.strategy = strategy;
   if (strategy == "stem") d.in_channels = 3;
-  if (strategy.starts_with("depthwise") || strategy == "grouped_mma")
+  if (strategy.starts_with("depthwise") || strategy.ends_with("grouped_mma"))
     d.groups = d.in_channels = d.out_channels;
   if (strategy == "stacked_wgmma") d.out_channels = std::min<i64>(d.out_channels, 32);
-  if (strategy == "depthwise_planes" || strategy == "patch_wgmma" || strategy == "planar_wgmma")
+  if (strategy == "depthwise_planes" || strategy == "patch_wgmma" || strategy == "planar_wgmma" ||
+      strategy.starts_with("packed_"))
     d.layout = Layout::channels_first;
+  if (strategy.starts_with("unfolded_")) d.stride = d.kernel;
   if (strategy == "patch_wgmma") d.dtype = DType::f32, d.math = Math::tf32;
   if (strategy == "planar_wgmma" || strategy == "few_rows")
     d.kernel = d.stride = {1}, d.padding = d.padding_end = {0};
