@@ -15,7 +15,6 @@ import torch
 from torch import Tensor, nn
 from torch._dynamo import callback_handler
 from torch._inductor import config
-from torch._inductor.select_algorithm import AlgorithmSelectorCache
 from torch.utils._pytree import tree_leaves
 
 import kstamp
@@ -53,6 +52,9 @@ def compile_frozen(model: nn.Module, mode: str | None) -> Forward:
 
 def lock_autotuning(gpu: AbstractContextManager[Any]) -> None:
     """Inductor then times its candidates while no other side does."""
+    # Loading it may start CUDA, which must wait for the fork.
+    from torch._inductor.select_algorithm import AlgorithmSelectorCache  # noqa: PLC0415
+
     benchmark = AlgorithmSelectorCache.benchmark_choice
 
     def benchmark_alone(*args: object) -> object:
@@ -112,16 +114,24 @@ class Side:
         prepare = SIDES[self._name]
         if prepare:
             model.to(torch.float16, memory_format=torch.channels_last)
+        if self._name == "max-autotune":
+            lock_autotuning(gpu)
         start = time.perf_counter()
         self._forward = prepare(model) if prepare else OnnxRun(self._network, model, self._x)
+        waits = []
+
+        def take_gpu(_: object = None) -> None:
+            asked = time.perf_counter()
+            held.enter_context(gpu)
+            waits.append(time.perf_counter() - asked)
+
         with ExitStack() as held:
             if self._name == "eager":
-                held.enter_context(gpu)
+                take_gpu()
             elif self._name not in OURS:
-                lock_autotuning(gpu)
-                callback_handler.register_end_callback(lambda _: held.enter_context(gpu))
+                callback_handler.register_end_callback(take_gpu)
             output = flat(self._forward(self._x)).cpu()
-        self.figures["first_call_seconds"] = time.perf_counter() - start
+        self.figures["first_call_seconds"] = time.perf_counter() - start - sum(waits)
         self.figures["error"] = float((output - self._wanted).norm() / self._wanted.norm())
         if self._name == "kstamp":
             self.figures["left_to_pytorch"] = kstamp.torch.explain(self._forward).splitlines()
