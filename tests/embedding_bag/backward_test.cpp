@@ -196,6 +196,9 @@ CheckResult check_randomly(const Plan& plan, std::uint64_t seed) {
     for (const Op::Size size : {Op::num_embeddings, Op::total_indices, Op::num_bags}) {
       sizes[size] = random.one_in(8) ? 0 : random.between(1, sizes[size]);
     }
+    // No tensor of such a call says how many rows the table has.
+    if (op.signature().slot(Op::grad_rows).used && !op.signature().slot(Op::table).used)
+      sizes[Op::num_embeddings] = op.signature().bounds()[Op::num_embeddings];
   }
   const auto spoil = [&](std::size_t slot, detail::Sample& sample) {
     if ((slot != Op::indices && slot != Op::offsets && slot != Op::argmax) || random.one_in(2)) return;

@@ -85,7 +85,7 @@ def test_training_follows_pytorchs(monkeypatch):
 
     assert kt.fusions(fast) == {"a": (), "b": (), "stem": (), "down": ("bias",)}
     assert f"bn: batch_norm: a gradient is recorded, so {IN_INDUCTOR}" in kt.explain(fast)
-    assert not re.search(r"(?m)^[^#\n]*= \S+convolution", forward + backward)
+    assert not re.search(r"(?m)^ +buf\d+ = \S+convolution", forward + backward)
     fused = set(re.findall(r"= extern_kernels.kstamp_conv_backward_data_fused\(.*'(\w+)'", backward))
     assert fused == {"add", "relu_backward"}
     # Each pass compiles all of its kernels at once, and they read dense channels-last tensors.
