@@ -118,7 +118,7 @@ class Side:
             lock_autotuning(gpu)
         start = time.perf_counter()
         self._forward = prepare(model) if prepare else OnnxRun(self._network, model, self._x)
-        waits = []
+        waits: list[float] = []
 
         def take_gpu(_: object = None) -> None:
             asked = time.perf_counter()
