@@ -88,7 +88,8 @@ std::string clean_text(std::string bytes) {
     const std::string_view before = std::string_view(content).substr(0, zero);
     throw json::LineError(
         ErrorKind::bad_file, 1 + std::count(before.begin(), before.end(), '\n'),
-        "a zero byte: this is not a text file. A workload is JSON, saved as UTF-8 or UTF-16.");
+        "a zero byte: this is not a text file. A workload is JSON, saved as UTF-8 or UTF-16, and an ONNX "
+        "file's name must end in .onnx.");
   }
   blank_comments_and_last_commas(content);
   return content;

@@ -5,7 +5,9 @@ import copy
 import functools
 import inspect
 import io
+import os
 import random
+import textwrap
 import threading
 import types
 import warnings
@@ -325,6 +327,65 @@ def a_hook_that_reports_to_the_model(prepare):
     return three_calls(prepare(model))
 
 
+class Tap:
+    def __init__(self, *held):
+        self.held, self.seen = list(held), []
+
+    def __call__(self, module, inputs, output):
+        self.seen.append(output)
+        self.held[0].feature = output
+
+    def scale(self, module, inputs, output):
+        return output * self.held[0]
+
+
+def a_hook_object_that_holds_the_model(prepare):
+    model = net(lambda self, x: (self.body(x), self.feature)[1], feature=image())
+    model.body[0].register_forward_hook(Tap(model))
+    return three_calls(prepare(model)), model.feature
+
+
+def a_hook_whose_object_holds_a_parameter(prepare):
+    model = net(lambda self, x: self.body(x), gain=nn.Parameter(torch.ones(())))
+    model.body[0].register_forward_hook(Tap(model.gain).scale)
+    return around(prepare(model), lambda m: m.gain.fill_(3))
+
+
+def a_class_swapped_later(prepare):
+    return around(prepare(block()), lambda m: setattr(m[2], "__class__", nn.Tanh))
+
+
+def a_helpers_method_replaced(prepare):
+    helper = type("Helper", (), {"finish": lambda self, y: y})
+    model = prepare(net(lambda self, x: self.helper.finish(self.body(x)), helper=helper()))
+    return around(model, lambda _: setattr(helper, "finish", lambda self, y: -y))
+
+
+def an_environment_variable_set_later(prepare):
+    model = prepare(net(lambda self, x: self.body(x) * int(os.getenv("MODEL_GAIN", "1"))))
+    with pytest.MonkeyPatch.context() as patch:
+        return around(model, lambda _: patch.setenv("MODEL_GAIN", "3"))
+
+
+def a_cached_tensor(prepare):
+    noise = functools.lru_cache(lambda size: torch.randn(size).to(DEVICE))
+    return three_calls(prepare(net(lambda self, x: self.body(x) + noise(5).add_(1))))
+
+
+@torch.no_grad()
+def a_failed_assertion(prepare):
+    def forward(self, x):
+        assert x.min() > 0, "not positive"
+        return self.body(x)
+
+    # Without pytest's rewriting of the statement, which Dynamo would not know for one.
+    exec(textwrap.dedent(inspect.getsource(forward)), names := {})
+    model = prepare(net(names["forward"]))
+    with pytest.raises(AssertionError, match="not positive"):
+        model(image())
+    return model(image().abs() + 1)
+
+
 def a_hook_that_leaves_pytorch(prepare):
     model, sums = prepare(block()), []
     model[0].register_forward_hook(lambda _, __, output: sums.append(float(output.sum())))
@@ -447,6 +508,10 @@ CASES = [
     a_method_replaced_on_its_class,
     a_tensor_subclass,
     types_under_autocast,
+    a_class_swapped_later,
+    a_helpers_method_replaced,
+    an_environment_variable_set_later,
+    a_failed_assertion,
 ]
 OPTIMIZE_CASES = [
     a_backward_hook,
@@ -462,6 +527,9 @@ OPTIMIZE_CASES = [
     other_weights_for_one_call,
     several_threads,
     a_hook_that_reports_to_the_model,
+    a_hook_object_that_holds_the_model,
+    a_hook_whose_object_holds_a_parameter,
+    a_cached_tensor,
     a_hook_that_leaves_pytorch,
     attributes_copied_to_another_module,
     a_lazy_module,
@@ -487,6 +555,28 @@ def check(case, prepare):
 def test_optimize(case):
     ops = check(case, kt.optimize)
     assert ("_convolution" in ops) == (case in PLAIN_CASES)
+
+
+def test_a_hook_that_holds_the_model_still_reports_to_its_other_holdings():
+    model = net(lambda self, x: self.body(x))
+    model.body[0].register_forward_hook(tap := Tap(model, threading.Lock()))
+    optimized = kt.optimize(model)
+    three_calls(optimized)
+    assert len(tap.seen) == 3
+    assert optimized.feature is tap.seen[-1]
+
+
+@pytest.mark.parametrize("base", [object, nn.Module])
+def test_a_feature_extractor_that_holds_the_model_gets_the_copys_features(base):
+    class Extractor(base):
+        def keep(self, module, inputs, output):
+            self.features = output
+
+    extractor = Extractor()
+    extractor.model = block()
+    extractor.model[2].register_forward_hook(extractor.keep)
+    outputs = three_calls(kt.optimize(extractor.model))
+    assert extractor.features is outputs[-1]
 
 
 class Compiled:

@@ -133,6 +133,24 @@ TEST_CASE("with no cost model, a large space gets more trials where more cores c
   CHECK(narrow.tried.size() <= 48);
   CHECK((wide.tried.size() > 48 && wide.tried.size() <= 192));
   CHECK(wide.gap < 1.03);
+
+  // The first trial is the last to end, as one that compiles slowly is, and the others end one at a time.
+  tuning::Search search(rough.candidates, 1, false, 16);
+  std::vector<std::size_t> under_way = search.propose();
+  std::set<std::size_t> proposed(under_way.begin(), under_way.end());
+  const std::size_t width = under_way.size();
+  while (!under_way.empty()) {
+    if (under_way.size() == 1) CHECK(proposed.size() > 48);
+    const auto ending = under_way.begin() + (under_way.size() > 1 ? 1 : 0);
+    search.report(*ending, rough.times[*ending]);
+    under_way.erase(ending);
+    for (const std::size_t i : search.propose()) {
+      REQUIRE(proposed.insert(i).second);
+      under_way.push_back(i);
+    }
+    REQUIRE(under_way.size() <= width);
+  }
+  CHECK(proposed.size() <= 192);
 }
 
 TEST_CASE("failures do not end a search, and an exhaustive one tries all") {

@@ -16,6 +16,7 @@ from kstamp.torch import _sizes
 from kstamp.torch._aten import Trace, name_of
 from kstamp.torch._dynamo import (
     finish_capture_exactly,
+    guard_environment,
     guard_methods,
     guard_tensors_at_once,
     is_captured_otherwise,
@@ -172,6 +173,7 @@ def compile_graph(
         # The one exception by which a back end can ask for a new capture.
         raise TensorifyScalarRestartAnalysis(restart_reason="kstamp captures with its own settings")
     guard_methods()
+    guard_environment()
     guard_tensors_at_once()
     compiled = _CompiledGraph(module, freezes)
     lowering = compiled.usual.lowering

@@ -1,8 +1,10 @@
 """The settings and guards without which Dynamo would let a compiled model differ from the plain one."""
 
+import os
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from types import FunctionType
+from types import FunctionType, NoneType
 from typing import Any
 from unittest import mock
 
@@ -14,8 +16,9 @@ from torch._dynamo.exc import unimplemented
 from torch._dynamo.guards import _get_closure_vars, install_guard
 from torch._dynamo.source import GlobalStateSource, is_constant_source
 from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch._dynamo.variables import UnspecializedNNModuleVariable
+from torch._dynamo.variables import UnspecializedNNModuleVariable, UserDefinedObjectVariable
 from torch._dynamo.variables.builder import VariableBuilder
+from torch._dynamo.variables.functions import WrapperUserFunctionVariable
 from torch._dynamo.variables.higher_order_ops import AutogradFunctionApplyVariable
 from torch._subclasses import FakeTensor
 
@@ -27,6 +30,8 @@ _SETTINGS = {
     "skip_tensor_guards_with_matching_dict_tags": False,
     # It would draw NumPy's random numbers from PyTorch's generator.
     "use_numpy_random_stream": True,
+    # It would turn a failed `assert` into another type of error, which on a GPU ends the context.
+    "rewrite_assert_with_torch_assert": False,
 }
 
 
@@ -41,10 +46,23 @@ def _wrap_float(builder: VariableBuilder, value: float, wrap: Any = VariableBuil
         return wrap(builder, value)
 
 
+def _call_wrapped(
+    wrapper: WrapperUserFunctionVariable,
+    *arguments: Any,
+    call: Any = WrapperUserFunctionVariable.call_function,
+) -> Any:
+    """Dynamo traces through `lru_cache`, and so would make a cached tensor anew in every call."""
+    result = call(wrapper, *arguments)
+    is_pytorchs = str(getattr(wrapper.wrapper_obj, "__module__", "")).partition(".")[0] == "torch"
+    if hasattr(wrapper.wrapper_obj, "cache_info") and not is_pytorchs and not result.is_python_constant():
+        unimplemented(gb_type="lru_cache under kstamp", context="", explanation="It keeps state.", hints=[])
+    return result
+
+
 def is_captured_otherwise(node: fx.Node) -> bool:
     """Whether a graph with this node may be another under `exact_capture`."""
     is_float = isinstance(node.meta.get("example_value"), SymFloat)
-    return is_float or name_of(node) == "autograd_function_apply"
+    return is_float or name_of(node) in ("autograd_function_apply", "_assert_async")
 
 
 @contextmanager
@@ -55,6 +73,7 @@ def exact_capture() -> Iterator[None]:
         config.patch(_SETTINGS),
         mock.patch.object(AutogradFunctionApplyVariable, "call_function", _break_the_graph),
         mock.patch.object(VariableBuilder, "wrap_symfloat", _wrap_float),
+        mock.patch.object(WrapperUserFunctionVariable, "call_function", _call_wrapped),
     ):
         yield
 
@@ -75,25 +94,51 @@ def finish_capture_exactly() -> bool:
 
 
 def guard_methods() -> None:
-    """Dynamo takes a class's methods for constants. This recaptures when one that it traced is replaced."""
+    """Dynamo takes classes and their methods for constants. This recaptures when a traced one changes."""
     output = InstructionTranslator.current_tx().output
     traced = set(output.tracing_context.traced_code)
     variables = output.side_effects.id_to_variable.values()
     methods = [
         (kind, name, getattr(kind, name))
-        for kind in {type(v.value) for v in variables if isinstance(v, UnspecializedNNModuleVariable)}
+        for kind in {type(v.value) for v in variables if isinstance(v, UserDefinedObjectVariable)}
         for base in kind.__mro__
         for name, function in vars(base).items()
         if isinstance(function, FunctionType) and function.__code__ in traced
     ]
+    modules = [weakref.ref(v.value) for v in variables if isinstance(v, UnspecializedNNModuleVariable)]
+    classes = [type(module()) for module in modules]
+
+    def have_their_classes() -> bool:
+        present = [type(module()) for module in modules]
+        return present == classes or all(
+            now in (then, NoneType) for now, then in zip(present, classes, strict=True)
+        )
 
     def are_unchanged(_: object) -> bool:
-        return all(getattr(kind, name, None) is method for kind, name, method in methods)
+        return (
+            all(getattr(kind, name, None) is method for kind, name, method in methods)
+            and have_their_classes()
+        )
 
     def add_guard(builder: Any, guard: Any) -> None:
-        builder.guard_manager.root.add_lambda_guard(are_unchanged, ["no module's method was replaced"], None)
+        builder.guard_manager.root.add_lambda_guard(are_unchanged, ["no class or method was replaced"], None)
 
     install_guard(GlobalStateSource().make_guard(add_guard))
+
+
+def guard_environment() -> None:
+    """Dynamo takes environment variables for constants. If it read one, any change recaptures."""
+    variables = InstructionTranslator.current_tx().output.side_effects.id_to_variable.values()
+
+    def add_guard(builder: Any, guard: Any) -> None:
+        now = vars(os.environ)["_data"]  # Decoding it would take longer than a small model's call.
+        then = dict(now)
+        builder.guard_manager.root.add_lambda_guard(
+            lambda _: now == then, ["the environment is the same"], None
+        )
+
+    if any(isinstance(v, UserDefinedObjectVariable) and v.value is os.environ for v in variables):
+        install_guard(GlobalStateSource().make_guard(add_guard))
 
 
 def guard_tensors_at_once() -> None:

@@ -1,20 +1,14 @@
 """`optimize`: a copy of a model whose calls go through the `torch.compile` back end."""
 
 import copy
-import functools
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from kstamp.torch._hooks import hook_for_copy
+
 Model = TypeVar("Model", bound=nn.Module)
-
-
-def _owners(hook: Any) -> list[Any]:
-    """The hook, and the objects that it was bound to."""
-    if isinstance(hook, functools.partial):
-        return [owner for part in (hook.func, *hook.args, *hook.keywords.values()) for owner in _owners(part)]
-    return [hook, getattr(hook, "__self__", hook)]
 
 
 def _copy(model: Model) -> Model:
@@ -30,8 +24,7 @@ def _copy(model: Model) -> Model:
     copied = copy.deepcopy(model, memo)
     for table in tables:
         for key, hook in table.items():
-            is_inside = any(id(owner) in memo for owner in _owners(hook))
-            memo[id(table)][key] = copy.deepcopy(hook, memo) if is_inside else hook
+            memo[id(table)][key] = hook_for_copy(hook, memo)
     return copied
 
 
