@@ -21,6 +21,7 @@ import kstamp
 import kstamp.torch
 import timing
 from networks import Network
+from side_processes import holding
 
 Forward = Callable[[Tensor], Any]
 
@@ -55,13 +56,9 @@ def lock_autotuning(gpu: AbstractContextManager[Any]) -> None:
     # Loading it may start CUDA, which must wait for the fork.
     from torch._inductor.select_algorithm import AlgorithmSelectorCache  # noqa: PLC0415
 
-    benchmark = AlgorithmSelectorCache.benchmark_choice
-
-    def benchmark_alone(*args: object) -> object:
-        with gpu:
-            return benchmark(*args)
-
-    AlgorithmSelectorCache.benchmark_choice = staticmethod(benchmark_alone)
+    AlgorithmSelectorCache.benchmark_choice = staticmethod(
+        holding(gpu, AlgorithmSelectorCache.benchmark_choice)
+    )
 
 
 SIDES: dict[str, Callable[[nn.Module], Forward] | None] = {

@@ -17,6 +17,16 @@ Prepare = Callable[[AbstractContextManager[Any]], Callable[[], Figures]]
 """Compiles a side, and gives what measures it. It takes a lock, to hold while anything times kernels."""
 
 
+def holding(gpu: AbstractContextManager[Any], function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, which times kernels, made to run while no other side does."""
+
+    def alone(*args: object, **kwargs: object) -> object:
+        with gpu:
+            return function(*args, **kwargs)
+
+    return alone
+
+
 def work(prepare: Prepare, pipe: Connection, cores: Semaphore, gpu: RLock) -> None:
     """Sends None once it is ready, waits for its turn, and sends its figures."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:

@@ -31,7 +31,7 @@ from torch.nn import functional
 import kstamp
 import kstamp.torch
 from networks import ALL_NETWORKS, Network
-from side_processes import Figures, run_sides
+from side_processes import Figures, holding, run_sides
 
 DEVICE = kstamp._core.device_name
 SIDES: dict[str, Callable[[nn.Module], Any]] = {
@@ -137,13 +137,7 @@ def lock_triton_tuning(gpu: AbstractContextManager[Any]) -> None:
     # Loading Triton may start CUDA, which must wait for the fork.
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner  # noqa: PLC0415
 
-    tune = CachingAutotuner.autotune_to_one_config
-
-    def tune_alone(*args: object, **kwargs: object) -> None:
-        with gpu:
-            tune(*args, **kwargs)
-
-    CachingAutotuner.autotune_to_one_config = tune_alone
+    CachingAutotuner.autotune_to_one_config = holding(gpu, CachingAutotuner.autotune_to_one_config)
 
 
 def prepare(

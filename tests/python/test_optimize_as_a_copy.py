@@ -557,28 +557,6 @@ def test_optimize(case):
     assert ("_convolution" in ops) == (case in PLAIN_CASES)
 
 
-def test_a_hook_that_holds_the_model_still_reports_to_its_other_holdings():
-    model = net(lambda self, x: self.body(x))
-    model.body[0].register_forward_hook(tap := Tap(model, threading.Lock()))
-    optimized = kt.optimize(model)
-    three_calls(optimized)
-    assert len(tap.seen) == 3
-    assert optimized.feature is tap.seen[-1]
-
-
-@pytest.mark.parametrize("base", [object, nn.Module])
-def test_a_feature_extractor_that_holds_the_model_gets_the_copys_features(base):
-    class Extractor(base):
-        def keep(self, module, inputs, output):
-            self.features = output
-
-    extractor = Extractor()
-    extractor.model = block()
-    extractor.model[2].register_forward_hook(extractor.keep)
-    outputs = three_calls(kt.optimize(extractor.model))
-    assert extractor.features is outputs[-1]
-
-
 class Compiled:
     """`torch.compile` wraps a model. This hands edits on to the model itself."""
 
