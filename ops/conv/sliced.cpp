@@ -12,7 +12,7 @@ i64 partial_tile(const Geometry& g) {
 std::string SlicedStrategy::sliced_refusal() const {
   if (std::string reason = wgmma_refusal(g_, target_); !reason.empty() || filter_ == Filter::plain)
     return reason;
-  if (g_.stride != Triple{1, 1, 1}) return "takes a 16-bit data gradient only at a stride of 1";
+  if (g_.stride != Triple{1, 1, 1}) return "takes a data gradient only at a stride of 1";
   return {};
 }
 
@@ -43,6 +43,7 @@ WgmmaMainloop SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& s
       .im2col_pixels = source.is_im2col ? source.loaded_rows : 0,
       .empty_rows = real(step_rows) * empty_share(g_.out_channels, weight_rows(t)),
       .common_bytes = (channel_tiles(t) > 1 ? source.loaded_rows / slice_steps : step_rows) * row_bytes,
+      .operand_in_registers = gathers_filter(),
       .staged_output = staged_output_,
       .channel_lanes = g_.channel_lanes(),
       .product_share = real(round_up(channel_bytes, 32)) / real(round_up(channel_bytes, row_bytes)),
@@ -84,9 +85,9 @@ Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSourc
 
   const Box input_box = channel_rows(g, t.block_n, t.block_k);
   const Box output_box{t.block_n, partial_ > 0 ? partial_ : output_panel(t), 2 * output_panel(t)};
-  const i64 flipped_panel = std::min<i64>(lowest_bit(channels(t)), 64);
+  const i64 flipped_panel = std::min<i64>(lowest_bit(channels(t)), 128 / g.element_bytes());
   const jit::TensorMapSpec weight =
-      is_flipped ? weight_map(reversed(g), {t.block_k, flipped_panel, 2 * flipped_panel})
+      is_flipped ? weight_map(reversed(g), {t.block_k, flipped_panel, flipped_panel * g.element_bytes()})
                  : weight_map(g, channel_rows(g, weight_rows(t), t.block_k));
   const bool stores = staged_output_;
   const i64 across = channel_tiles(t);

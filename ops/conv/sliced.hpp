@@ -56,6 +56,8 @@ class SlicedStrategy : public Strategy {
   /// `loads_of`, and what the kernel makes of them.
   virtual WgmmaMainloop mainloop_of(const WgmmaTile& tile, const SlicedSource& source) const = 0;
 
+  /// wgmma cannot transpose TF32, so a flipped filter of that type passes through registers.
+  bool gathers_filter() const { return filter_ == Filter::flipped && g_.dtype == DType::f32; }
   /// `wgmma_refusal`, and what a flipped filter rules out.
   std::string sliced_refusal() const;
   i64 filter_bytes(const WgmmaTile& tile) const;

@@ -1,4 +1,4 @@
-// The host side of templates/conv/swapped_wgmma.cu.
+// The host side of templates/conv/swapped_wgmma.cu, and of flipped_wgmma.cu.
 #include "ops/conv/swapped.hpp"
 
 namespace kstamp::detail::conv {
@@ -10,14 +10,17 @@ class SwappedWgmma final : public SwappedStrategy {
       : SwappedStrategy(geometry, target, filter, tma_can_store(geometry)),
         is_pointwise_(is_pointwise(geometry)) {}
 
-  std::string_view name() const override { return "swapped_wgmma"; }
+  std::string_view name() const override { return gathers_filter() ? "flipped_wgmma" : "swapped_wgmma"; }
 
   std::string refusal() const override {
     const std::string reason = shared_refusal();
     return reason.empty() ? im2col_refusal(g_) : reason;
   }
 
-  bool recommended() const override { return g_.out_channels > 32 && fills_tma_rows(g_); }
+  /// With few channels most of its rows are empty, which costs little only beside the loads of a 1x1 filter.
+  bool recommended() const override {
+    return g_.out_channels > (g_.taps() == 1 ? 8 : 32) && fills_tma_rows(g_);
+  }
 
   std::vector<TileAxis> axes() const override {
     // The odd widths fit a known number of pixels to the SMs.
@@ -32,7 +35,7 @@ class SwappedWgmma final : public SwappedStrategy {
     if (t.block_n < 64 && t.warpgroups() > 1) return false;
     const i64 steps = g_.taps() * ceil_div(g_.group_in(), t.block_k);
     return t.split_k == 1 || (steps >= 4 * t.split_k &&
-                              (t.consumers == 1 ? t.block_n <= 112 : t.block_n >= 96 && t.split_k <= 4));
+                              (t.consumers == 1 ? t.block_n <= 112 : t.block_n >= 64 && t.split_k <= 4));
   }
 
   double cost(TileValues& values, Rejection reject) const override {

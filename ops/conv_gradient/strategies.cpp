@@ -70,6 +70,8 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
   if (is_thin && !is_strided) add_data_direct(strategies, geometry, target);
   as_forward(add_patch_wgmma, Layout::channels_first);
   if (geometry.dtype == DType::f32) add_gemms();
+  if (geometry.dtype == DType::f32 && geometry.groups == 1)
+    add_swapped_wgmma(strategies, flipped, target, Filter::flipped);
   if (!reads_filter_in_place) as_forward(with_filter(add_sliced_wgmma, Filter::plain));
   as_forward(add_gemm_mma);
   // It adds terms in the filter's order, which should be the order in which they lie in `grad_output`.

@@ -8,7 +8,7 @@
 // TMA is slow to fill in rows that a tensor lacks, so only WEIGHT_ROWS of a tap are loaded. The tile's other
 // channels read what follows them, and are thrown away.
 //
-// With FLIPPED_FILTER this is a data gradient: the taps go backwards, and wgmma transposes the weights.
+// With FLIPPED_FILTER this is a data gradient: the taps go backwards, and the weights lie transposed.
 //
 // Constants: those above but CHANNELS, and those of conv/wgmma_mainloop.cuh.
 //
@@ -24,7 +24,7 @@
 // With BY_COLUMNS a step is a plane of the filter, and its weights lie column after column.
 template <class Source, int CHANNELS, bool BY_COLUMNS = false>
 struct SlicedMainloop : ConvMainloop {
-  static constexpr int FLIPPED_PANEL = smaller(CHANNELS & -CHANNELS, 64);
+  static constexpr int FLIPPED_PANEL = smaller<int>(CHANNELS & -CHANNELS, 128 / sizeof(T));
   using Weights = Choose<FLIPPED_FILTER, MnMajor<CHANNELS, FLIPPED_PANEL>, KMajor<WEIGHT_ROWS>>;
   static constexpr int COLUMN_STEP = PARTIAL_TILES ? WEIGHT_ROWS : CHANNELS;
   static constexpr int COLUMN_TILES = ceil_div(OUT_CHANNELS, COLUMN_STEP);

@@ -62,6 +62,35 @@ HOPPER_TEST("the data gradient on wgmma is right where phases have unequal taps,
   for (const Plan& plan : plans) CHECK(plan.workspace_size() == 0);
 }
 
+HOPPER_TEST("a TF32 data gradient of stride 1 can read its filter in place") {
+  Random random(4);
+  const ConvFamily family{.dtypes = {DType::f32},
+                          .tensor_cores = true,
+                          .groups = false,
+                          .most_channels = backend.pick(140, 600),
+                          .most_pixels = backend.pick(120, 3000)};
+  std::vector<Problem> problems;
+  while (std::ssize(problems) < backend.pick(6, 60)) {
+    ConvDescriptor d = random_conv(random, family);
+    d.stride = {1};
+    d.strategy = "flipped_wgmma";
+    const Problem problem = random_data_gradient(random, d);
+    if (forced_strategy_serves(problem, Target::named("h100"))) problems.push_back(problem);
+  }
+  check_passes(backend.runtime(), problems, Tiles::random);
+
+  const ConvDescriptor deep{.dtype = DType::f32,
+                            .batch = 3,
+                            .in_channels = 1000,
+                            .out_channels = 1200,
+                            .input = {3, 3},
+                            .kernel = {1},
+                            .math = Math::tf32};
+  const Plan plan = check_passes(backend.runtime(), {data_gradient(deep)}, Tiles::first_choice)[0];
+  CHECK(plan.kernels().size() == 1);
+  CHECK(plan.workspace_size() == 0);
+}
+
 HOPPER_TEST("the weight gradient on wgmma is right in parts, in clusters, and for a stem") {
   const auto with = [&](i64 channels, Dims kernel, Tile tile) -> Problem {
     return weight_gradient(forced({.batch = backend.pick(3, 50),
