@@ -2,11 +2,16 @@
 #include "ops/conv/adapter.hpp"
 #include "ops/conv/pixel_runs.hpp"
 #include "ops/conv/repack.hpp"
+#include "ops/conv/tile_copy.hpp"
 
 namespace kstamp::detail::conv {
 namespace {
 
-constexpr i64 unpack_pixels = 128;
+/// A weight whose channels lie apart would be read an element at a time, so it shares the input's launch.
+Repack copies_before(const Geometry& g) {
+  if (!has_pixels_innermost(g.input)) return {};
+  return {.input = true, .weight = g.weight.vector_width() == 1 && g.group_in() * g.element_bytes() >= 16};
+}
 
 class ThroughChannelsLast final : public Adapter {
  public:
@@ -14,11 +19,13 @@ class ThroughChannelsLast final : public Adapter {
       : g_(is_data_gradient ? reversed(geometry) : geometry),
         inner_(g_),
         // The data gradient's kernels copy their input for themselves.
-        copies_input_(!is_data_gradient && has_pixels_innermost(g_.input)) {
+        before_(is_data_gradient ? Repack{} : copies_before(g_)) {
     if (takes_it()) {
       Recipe copy;
-      inner_ = add_repack(copy, g_, {.input = copies_input_});
+      inner_ = add_repack(copy, g_, before_);
       inner_.input.workspace_offset.reset();
+      inner_.weight.workspace_offset.reset();
+      prepared_bytes_ = copy.prepared_bytes;
       output_at_ = copy.workspace_bytes;
       make_dense(inner_.output, Layout::channels_last, vectors() * (16 / g_.output.element_bytes),
                  dynamic_extents(g_));
@@ -36,30 +43,29 @@ class ThroughChannelsLast final : public Adapter {
   bool recommended() const override { return g_.element_operands().empty(); }
 
   double microseconds() const override {
-    return repack_microseconds(g_, {.input = copies_input_}) +
-           1.5 * repack_microseconds(g_, {.output = true});
+    return repack_microseconds(g_, before_) + repack_microseconds(g_, {.output = true});
   }
 
   Recipe complete(Recipe inner) const override {
     Recipe recipe;
-    add_repack(recipe, g_, {.input = copies_input_});
+    add_repack(recipe, g_, before_);
     recipe.workspace_bytes = own_bytes_;
     append(recipe, std::move(inner));
 
-    const i64 across = ceil_div(vectors(), ceil_div(vectors(), 8));
-    Launch launch{
-        {jit::Template::builtin("conv/unpack.cu"), "conv_unpack", g_.constants()},
-        {.block = {static_cast<std::uint32_t>(32 * across)},
-         .shared_bytes = static_cast<std::uint32_t>(unpack_pixels * (across | 1) * 16),
-         .overlap_prior = true},
-        [g = g_, at = output_at_, blocks = ceil_div(vectors(), across)](const Call& call, Binding& binding) {
-          const ConvParams params = g.params(call);
-          binding.set_grid(ceil_div(pixels_of(params), unpack_pixels) * blocks);
-          binding.pass(params);
-          binding.pass(call.workspace + at);
-        }};
-    launch.kernel.constants.push_back(int_constant("PIXELS", unpack_pixels));
-    launch.kernel.constants.push_back(int_constant("VECTORS", across));
+    const TileCopy copy({.element_bytes = g_.output.element_bytes,
+                         .width = 16 / g_.output.element_bytes,
+                         .vectors = vectors(),
+                         .transposes = true,
+                         .run = pixel_run(g_, with_rows_joined(g_.output))});
+    Launch launch{{jit::Template::builtin("conv/unpack.cu"), "conv_unpack", g_.constants()},
+                  {.block = {TileCopy::threads}, .shared_bytes = copy.shared_bytes(), .overlap_prior = true},
+                  [g = g_, at = output_at_, copy](const Call& call, Binding& binding) {
+                    const ConvParams params = g.params(call);
+                    binding.set_grid(copy.blocks(pixels_of(params)));
+                    binding.pass(params);
+                    binding.pass(call.workspace + at);
+                  }};
+    launch.kernel.constants.push_back({"COPY", copy.shape()});
     recipe.launches.push_back(std::move(launch));
     return recipe;
   }
@@ -75,16 +81,18 @@ class ThroughChannelsLast final : public Adapter {
 
   Call inner_call(const Call& call) const override {
     Call inner = call;
-    if (copies_input_) inner.data[g_.input.slot] = call.workspace;
+    if (before_.input) inner.data[g_.input.slot] = call.workspace;
+    if (before_.weight) inner.data[g_.weight.slot] = call.prepared;
     inner.data[g_.output.slot] = call.workspace + output_at_;
     inner.workspace += own_bytes_;
+    inner.prepared += prepared_bytes_;
     return inner;
   }
 
   Geometry g_;  ///< Its `output` is what is written.
   Geometry inner_;
-  bool copies_input_;
-  std::size_t output_at_ = 0, own_bytes_ = 0;
+  Repack before_;
+  std::size_t output_at_ = 0, own_bytes_ = 0, prepared_bytes_ = 0;
 };
 
 }  // namespace

@@ -15,17 +15,20 @@ constexpr i64 max_registers = 255;
 constexpr i64 copy_bytes = 16;
 constexpr i64 least_async_bytes = 4;
 
-/// The channels of the widest access that stays inside one group of one pixel, and so never meets a gap.
-i64 width_in_place(const Geometry& g, const Operand& operand) {
-  return std::min(operand.vector_width(), lowest_bit(g.group_in()));
-}
-
-/// As that, after layout correction, whose zeros may be read too. They follow only the input's last group.
+/// The channels of the widest access after layout correction, whose zeros may be read too. They follow only
+/// the input's last group, unless its groups are padded.
 i64 width_when_packed(const Geometry& g, bool is_input) {
   const i64 whole = copy_bytes / g.element_bytes();
+  if (has_odd_groups(g)) return whole;
   if (is_input && g.groups > 1) return std::min(whole, lowest_bit(g.group_in()));
   const auto enough = static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(g.group_in())));
   return std::clamp(enough, least_async_bytes / g.element_bytes(), whole);
+}
+
+/// The channels of the widest access that stays inside one group of one pixel, and so never meets a gap.
+i64 width_in_place(const Geometry& g, const Operand& operand) {
+  if (operand.has_zero_fill) return width_when_packed(g, false);
+  return std::min(operand.vector_width(), lowest_bit(g.group_in()));
 }
 
 /// Copies of 4 bytes are slow, but beat a pass over an input that the kernel itself reads little.
@@ -35,7 +38,9 @@ Repack async_repack(const Geometry& g) {
     return width * g.element_bytes() < good_bytes && width < width_when_packed(g, is_input);
   };
   const bool input = gains(g.input, true, g.taps() == 1 || g.group_in() <= 4 ? least_async_bytes : 8);
-  return {input, gains(g.weight, false, input ? copy_bytes : 8)};
+  return {.input = input,
+          .weight = gains(g.weight, false, input ? copy_bytes : 8),
+          .pad_groups = input && has_odd_groups(g)};
 }
 
 MmaPolicy make_policy(const Geometry& g, MmaLoader loader, bool cmma) {

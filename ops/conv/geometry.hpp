@@ -57,6 +57,8 @@ struct Operand {
   /// Set where layout correction has put it in the workspace.
   std::optional<std::size_t> workspace_offset{};
   bool is_prepared = false;  ///< Whether that offset counts from `Call::prepared` instead.
+  /// Whether zeros fill each pixel's channels up to a multiple of 16 bytes.
+  bool has_zero_fill = false;
 
   /// How many elements along `axis`, from a multiple of that many, are one aligned access of up to 16 bytes.
   i64 vector_width(std::size_t axis = channel_axis) const;

@@ -30,6 +30,7 @@ library_sources += files(
   'strip.cpp',
   'swapped.cpp',
   'swapped_wgmma.cpp',
+  'tile_copy.cpp',
   'tma.cpp',
   'unfold.cpp',
   'wgmma_cost.cpp',

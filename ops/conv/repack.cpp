@@ -3,35 +3,46 @@
 #include <algorithm>
 
 #include "ops/conv/pixel_runs.hpp"
+#include "ops/conv/tile_copy.hpp"
 
 namespace kstamp::detail::conv {
 namespace {
 
 constexpr i64 vector_bytes = 16;
-constexpr i64 threads = 256;
-constexpr i64 thread_pixels = 4;
 
-/// How a block's threads share the copy of an operand.
-struct Copy {
-  Copy(const Operand& source, i64 channels, i64 pixel_run)
-      : vectors(ceil_div(channels * source.element_bytes, vector_bytes)), run(pixel_run) {
-    // The rest of a warp goes along the pixels, and should read a whole sector of a channel.
-    const i64 most = !has_pixels_innermost(source) ? 32 : run * source.element_bytes >= 4 ? 4 : 2;
-    across = vectors <= most ? std::max<i64>(vectors, 1)
-             : most <= 4     ? most
-                             : ceil_div(vectors, ceil_div(vectors, most));
+i64 vector_of(const Operand& operand) { return vector_bytes / operand.element_bytes; }
+
+/// `packed` is the copy of `image`.
+TileCopy image_copy(const Geometry& g, const Operand& image, const Operand& packed, bool has_runs = true) {
+  return TileCopy({.element_bytes = image.element_bytes,
+                   .width = vector_of(image),
+                   .vectors = ceil_div(packed.extent[channel_axis], vector_of(image)),
+                   .transposes = has_pixels_innermost(image),
+                   .run = has_runs ? pixel_run(g, with_rows_joined(image)) : 1});
+}
+
+/// Whether the weights of neighbouring output channels lie closest together, as in a transposed weight.
+bool filters_adjoin(const Operand& weight) {
+  for (const OperandAxis axis : {depth_axis, height_axis, width_axis, channel_axis}) {
+    if (weight.extent[axis] > 1 && weight.stride[axis] <= weight.stride[outer_axis]) return false;
   }
+  return weight.extent[outer_axis] > 1;
+}
 
-  i64 blocks(i64 pixels) const {
-    return ceil_div(pixels, threads / across * thread_pixels) * ceil_div(vectors, across);
-  }
-
-  i64 vectors, run, across;
-};
+TileCopy weight_copy(const Geometry& g) {
+  const Operand& weight = g.weight;
+  const bool adjoin = filters_adjoin(weight);
+  return TileCopy({.element_bytes = weight.element_bytes,
+                   .width = vector_of(weight),
+                   .vectors = ceil_div(g.group_in(), vector_of(weight)),
+                   .transposes = adjoin || has_pixels_innermost(weight),
+                   .run = adjoin ? lowest_bit(weight.vector_width(outer_axis) | g.out_channels) : 1,
+                   .pixels = g.out_channels * g.taps()});
+}
 
 /// Moves the operand to `offset`, and returns the offset after it.
 std::size_t pack(Operand& operand, std::size_t offset, unsigned dynamic_extents) {
-  const i64 pitch = round_up(operand.extent[channel_axis], vector_bytes / operand.element_bytes);
+  const i64 pitch = round_up(operand.extent[channel_axis], vector_of(operand));
   make_dense(operand, Layout::channels_last, pitch, dynamic_extents);
   operand.workspace_offset = offset;
   return offset + room_for(operand);
@@ -42,6 +53,57 @@ void fold_width(Geometry& g) {
   g.input.extent[width_axis] = g.in[2] = g.out[2];
   g.kernel[2] = g.stride[2] = g.dilation[2] = 1;
   g.padding[2] = g.padding_end[2] = 0;
+}
+
+void pad_groups(Geometry& g, Repack which) {
+  if (which.input) {
+    g.weight.extent[channel_axis] = round_up(g.group_in(), vector_of(g.input));
+    g.input.extent[channel_axis] = g.in_channels = g.groups * g.weight.extent[channel_axis];
+  }
+  if (which.output)
+    g.output.extent[channel_axis] = g.out_channels = g.groups * round_up(g.group_out(), vector_of(g.output));
+}
+
+/// The copies of one launch, each with the offset that it writes to.
+struct Copies {
+  std::optional<TileCopy> input{}, output{}, weight{};
+  std::size_t input_at = 0, output_at = 0, weight_at = 0;
+};
+
+Launch repack_launch(const Geometry& g, Repack which, const Copies& copies) {
+  Launch launch{{jit::Template::builtin("conv/repack.cu"), "conv_repack", g.constants()},
+                {.block = {TileCopy::threads}, .overlap_prior = true},
+                {}};
+  const auto stamp = [&](std::string name, const std::optional<TileCopy>& copy) {
+    launch.kernel.constants.push_back({std::move(name), copy ? copy->shape() : jit::TypeName{"void"}});
+    if (copy) launch.shape.shared_bytes = std::max(launch.shape.shared_bytes, copy->shared_bytes());
+  };
+  stamp("INPUT_COPY", copies.input);
+  stamp("OUTPUT_COPY", copies.output);
+  stamp("WEIGHT_COPY", copies.weight);
+  launch.kernel.constants.insert(launch.kernel.constants.end(),
+                                 {{"FOLD_WIDTH", which.fold_width},
+                                  {"PAD_GROUPS", which.pad_groups},
+                                  {"FILTERS_ADJOIN", filters_adjoin(g.weight)}});
+  launch.stage = !which.weight ? Stage::run : which.input || which.output ? Stage::both : Stage::prepare;
+  launch.bind = [g, which, copies](const Call& call, Binding& binding) {
+    const ConvParams params = g.params(call);
+    const auto blocks = [&](const std::optional<TileCopy>& copy, Stage stage, i64 pixels) {
+      return copy && overlap(call.stage, stage) ? copy->blocks(pixels) : 0;
+    };
+    const i64 width = which.fold_width ? params.out[2] : params.in[2];
+    const i64 input_end =
+        blocks(copies.input, Stage::run, params.batch * params.in[0] * params.in[1] * width);
+    const i64 output_end = input_end + blocks(copies.output, Stage::run, pixels_of(params));
+    binding.set_grid(output_end + blocks(copies.weight, Stage::prepare, g.out_channels * g.taps()));
+    binding.pass(params);
+    binding.pass(call.workspace + copies.input_at);
+    binding.pass(call.workspace + copies.output_at);
+    binding.pass(call.prepared + copies.weight_at);
+    binding.pass(static_cast<std::uint32_t>(input_end));
+    binding.pass(static_cast<std::uint32_t>(output_end));
+  };
+  return launch;
 }
 
 }  // namespace
@@ -90,54 +152,34 @@ double repack_microseconds(const Geometry& g, Repack which) {
 }
 
 Geometry add_repack(Recipe& recipe, const Geometry& geometry, Repack which) {
-  if (which.output) {
-    const Geometry rest = add_repack(recipe, geometry, {which.input, which.weight, false, which.fold_width});
-    return reversed(add_repack(recipe, reversed(rest), {.input = true}));
-  }
-  if (!which.input && !which.weight) return geometry;
+  if (!which.input && !which.weight && !which.output) return geometry;
   Geometry packed = geometry;
   if (which.fold_width) fold_width(packed);
+  if (which.pad_groups) pad_groups(packed, which);
+  Copies copies;
   if (which.weight) {
+    copies.weight = weight_copy(geometry);
+    copies.weight_at = recipe.prepared_bytes;
     recipe.prepared_bytes = pack(packed.weight, recipe.prepared_bytes, 0);
     packed.weight.is_prepared = true;
   }
-  if (which.input)
+  if (which.input) {
+    copies.input = image_copy(geometry, geometry.input, packed.input, !which.fold_width);
+    copies.input_at = recipe.workspace_bytes;
     recipe.workspace_bytes = pack(packed.input, recipe.workspace_bytes, dynamic_extents(geometry));
-
-  const bool has_runs = !which.fold_width && has_pixels_innermost(geometry.input);
-  const Copy input(
-      geometry.input, packed.in_channels,
-      has_runs ? std::min(thread_pixels, pixel_run(geometry, with_rows_joined(geometry.input))) : 1);
-  const Copy weight(geometry.weight, geometry.group_in(), 1);
-
-  Launch launch{{jit::Template::builtin("conv/repack.cu"), "conv_repack", geometry.constants()},
-                {.block = {threads}, .overlap_prior = true},
-                {}};
-  launch.kernel.constants.insert(launch.kernel.constants.end(),
-                                 {int_constant("THREADS", threads),
-                                  int_constant("THREAD_PIXELS", thread_pixels),
-                                  int_constant("INPUT_ACROSS", which.input ? input.across : 0),
-                                  int_constant("INPUT_RUN", input.run),
-                                  int_constant("WEIGHT_ACROSS", which.weight ? weight.across : 0),
-                                  {"FOLD_WIDTH", which.fold_width}});
-  launch.stage = !which.weight ? Stage::run : which.input ? Stage::both : Stage::prepare;
-  launch.bind = [geometry, which, input, weight, input_at = packed.input.workspace_offset.value_or(0),
-                 weight_at = packed.weight.workspace_offset.value_or(0)](const Call& call, Binding& binding) {
-    const ConvParams params = geometry.params(call);
-    const i64 width = which.fold_width ? params.out[2] : params.in[2];
-    const bool copies_input = which.input && overlap(call.stage, Stage::run);
-    const bool copies_weight = which.weight && overlap(call.stage, Stage::prepare);
-    const i64 input_blocks =
-        copies_input ? input.blocks(params.batch * params.in[0] * params.in[1] * width) : 0;
-    binding.set_grid(input_blocks +
-                     (copies_weight ? weight.blocks(geometry.out_channels * geometry.taps()) : 0));
-    binding.pass(params);
-    binding.pass(call.workspace + input_at);
-    binding.pass(call.prepared + weight_at);
-    binding.pass(static_cast<std::uint32_t>(input_blocks));
-  };
-  recipe.launches.push_back(std::move(launch));
+  }
+  if (which.output) {
+    copies.output = image_copy(geometry, geometry.output, packed.output);
+    copies.output_at = recipe.workspace_bytes;
+    recipe.workspace_bytes = pack(packed.output, recipe.workspace_bytes, dynamic_extents(geometry));
+  }
+  recipe.launches.push_back(repack_launch(geometry, which, copies));
   return packed;
+}
+
+Geometry after_repack(const Geometry& geometry, Repack which) {
+  Recipe unused;
+  return add_repack(unused, geometry, which);
 }
 
 }  // namespace kstamp::detail::conv

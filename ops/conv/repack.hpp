@@ -14,15 +14,25 @@ struct Repack {
   /// under its filter, as so many more channels. The filter is then one column wide, and the weight is left
   /// as it is.
   bool fold_width = false;
+  /// Each group of a copied image is padded with zeros to a multiple of 16 bytes, and those count as
+  /// channels. A weight that is read with such an input must have the same zeros.
+  bool pad_groups = false;
 };
+
+/// Whether groups start at such odd addresses that a GEMM is better off reading a copy with `pad_groups`.
+inline bool has_odd_groups(const Geometry& g) {
+  return g.groups > 1 && g.group_in() > 4 && lowest_bit(g.group_in()) * g.element_bytes() < 8;
+}
 
 /// An estimate for the largest call.
 double repack_microseconds(const Geometry& geometry, Repack which);
 
-/// Adds the copies' launches and memory to a recipe; nothing, if nothing is copied. The weight's copy belongs
+/// Adds the copies' launch and memory to a recipe; nothing, if nothing is copied. The weight's copy belongs
 /// to the prepare stage. Returns the problem as it is after the copies: those operands are dense and
 /// channels-last, and each pixel is padded with zeros to a multiple of 16 bytes.
 Geometry add_repack(Recipe& recipe, const Geometry& geometry, Repack which);
+/// What that returns.
+Geometry after_repack(const Geometry& geometry, Repack which);
 
 /// The extents that come with a call, as the bits of `Operand::follows`.
 unsigned dynamic_extents(const Geometry& geometry);

@@ -4,7 +4,9 @@
 
 #include "base/text.hpp"
 #include "ops/conv/descriptor.hpp"
+#include "ops/conv/pixel_runs.hpp"
 #include "ops/conv/repack.hpp"
+#include "ops/conv/tile_copy.hpp"
 #include "ops/conv_gradient/tap_phases.hpp"
 
 namespace kstamp::detail::conv {
@@ -95,8 +97,10 @@ void Lowering::place_operands() {
   Geometry& f = forward_;
   const i64 vector = vector_bytes / f.element_bytes();
   f.weight.extent = {f.out_channels, f.kernel[0], f.kernel[1], f.kernel[2], f.group_in()};
-  // TMA wants rows of whole vectors, and takes no groups.
-  const bool pads_channels = filter_ == Layout::channels_last && f.groups == 1 && f.group_in() > 1;
+  // TMA wants rows of whole vectors, and so does cp.async where it pads the input's groups.
+  const bool pads_channels =
+      filter_ == Layout::channels_last && ((f.groups == 1 && f.group_in() > 1) || has_odd_groups(f));
+  f.weight.has_zero_fill = pads_channels;
   make_dense(f.weight, filter_, round_up(f.group_in(), pads_channels ? vector : 1), 0);
   if (filter_ == Layout::channels_first) {
     f.weight.stride[outer_axis] = round_up(f.weight.stride[outer_axis], vector);
@@ -147,18 +151,29 @@ jit::KernelSpec Lowering::kernel(const std::string& name) const {
 Launch Lowering::filter_launch() const {
   const Geometry& f = forward_;
   const bool taps_innermost = filter_ == Layout::channels_first;
-  const i64 pitch = f.weight.stride[outer_axis];
-  const i64 width =
-      lowest_bit(vector_bytes / f.element_bytes() | (taps_innermost ? pitch : pitch / f.taps()));
-  Launch launch{kernel("flip_filter"), {.block = {threads}, .overlap_prior = true}, {}, Stage::prepare};
+  const Operand& weight = gradient_.weight;
+  const i64 lines = f.out_channels * (taps_innermost ? 1 : f.taps());
+  const i64 pitch = f.weight.stride[outer_axis] / (taps_innermost ? 1 : f.taps());
+  const i64 width = lowest_bit(vector_bytes / f.element_bytes() | pitch);
+  const bool taps_adjoin = has_pixels_innermost(weight);
+  const TileCopy copy({.element_bytes = f.element_bytes(),
+                       .width = width,
+                       .vectors = pitch / width,
+                       .transposes = true,
+                       .run = taps_adjoin ? 1 : lowest_bit(weight.vector_width() | gradient_.group_in()),
+                       .pixels = lines});
+  Launch launch{kernel("flip_filter"),
+                {.block = {TileCopy::threads}, .shared_bytes = copy.shared_bytes(), .overlap_prior = true},
+                {},
+                Stage::prepare};
   launch.kernel.constants.insert(
       launch.kernel.constants.end(),
       {{"TAPS_INNERMOST", taps_innermost},
-       {"PITCH", pitch},
-       int_constant("WIDTH", width),
+       {"TAPS_ADJOIN", taps_adjoin},
+       {"COPY", copy.shape()},
        {"BIAS_STRIDE", copies_bias_ ? gradient_.operands[0].stride[channel_axis] : 0},
        {"COPIES_BIAS", copies_bias_}});
-  const i64 blocks = ceil_div(round_up(f.out_channels, 32) * (pitch / width), threads);
+  const i64 blocks = copy.blocks(lines);
   launch.bind = [self = shared(), blocks](const Call& call, Binding& binding) {
     binding.set_grid(blocks);
     binding.pass(call.data[self->gradient_.weight.slot]);

@@ -23,11 +23,6 @@ Repack gainful_repack(const Geometry& g) {
   return {.input = is_scattered(g.input, g.maps_pixels_one_to_one()), .output = is_scattered(g.output, true)};
 }
 
-Geometry after_repack(const Geometry& g, Repack which) {
-  Recipe unused;
-  return add_repack(unused, g, which);
-}
-
 class WeightGemm final : public SplitStrategy {
  public:
   WeightGemm(const Geometry& geometry, const Target& target, Variant variant)

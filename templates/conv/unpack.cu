@@ -1,55 +1,62 @@
 // Copies results from a dense channels-last tensor, whose pixels are filled up to whole 16 bytes, to an
-// output whose pixels are neighbours. A block moves PIXELS pixels of VECTORS times 16 bytes through shared
-// memory.
+// output whose pixels are neighbours. It is `copy_tile` the other way round.
 //
-// Constants: those of conv/geometry.cuh, and the two above.
+// Constants: those of conv/geometry.cuh, and COPY, a `CopyShape`.
+#include <conv/tile_copy.cuh>
 #include <conv/vocabulary.cuh>
 
-#include "common/store_once.cuh"
 #include "conv/geometry.cuh"
-#include "ptx/block.cuh"
 
-constexpr int WIDTH = 16 / sizeof(OUTPUT_T);
-constexpr int PIXEL_VECTORS = ceil_div(OUT_CHANNELS, WIDTH);
-constexpr int CHANNEL_BLOCKS = ceil_div(PIXEL_VECTORS, VECTORS);
-constexpr int TURNS = PIXELS / 32;
-constexpr int PITCH = VECTORS | 1;  // An odd one spreads a warp's reads over all banks.
+constexpr int WIDTH = COPY::WIDTH, ACROSS = COPY::ACROSS, ALONG = COPY::ALONG;
+constexpr u32 VECTORS = ceil_div(OUT_CHANNELS, WIDTH);
+constexpr u32 COLUMNS = ceil_div(VECTORS, ACROSS);
 
-using Channels = Vector<OUTPUT_T, WIDTH>;
+using Channels = Words<16>;
+using Run = Words<COPY::RUN * sizeof(OUTPUT_T)>;
 
-extern "C" __global__ void __launch_bounds__(32 * VECTORS)
-    conv_unpack(const __grid_constant__ ConvParams params, const uint4* packed) {
+extern "C" __global__ void __launch_bounds__(COPY_THREADS)
+    conv_unpack(const __grid_constant__ ConvParams params, const Channels* packed) {
   const Conv conv{params};
-  const u32 first_pixel = blockIdx.x / CHANNEL_BLOCKS * PIXELS;
-  const int first_vector = blockIdx.x % CHANNEL_BLOCKS * VECTORS;
+  // Backwards, since the L2 cache holds the end of what the kernel before wrote.
+  const u32 block = gridDim.x - 1 - blockIdx.x;
+  const u32 first_pixel = block / COLUMNS * (ALONG * COPY::TURNS);
+  const u32 first_vector = block % COLUMNS * ACROSS;
   const u32 pixels = conv.pixels();
-  uint4* const tile = reinterpret_cast<uint4*>(dynamic_shared());
+  const bool takes_part = ACROSS * ALONG == COPY_THREADS || threadIdx.x < ACROSS * ALONG;
+  Channels* const tile = reinterpret_cast<Channels*>(dynamic_shared());
   wait_for_prior_kernel();
   release_next_kernel();
 
   // Past the last pixel or channel, the last is read again.
-  uint4 loaded[TURNS];
+  Channels vectors[COPY::TURNS];
 #pragma unroll
-  for (int turn = 0; turn < TURNS; ++turn) {
-    const i64 pixel = smaller(first_pixel + 32 * turn + threadIdx.x / VECTORS, pixels - 1);
-    loaded[turn] =
-        packed[pixel * PIXEL_VECTORS + smaller<int>(first_vector + threadIdx.x % VECTORS, PIXEL_VECTORS - 1)];
+  for (int turn = 0; turn < COPY::TURNS; ++turn) {
+    const i64 pixel = smaller(first_pixel + turn * ALONG + threadIdx.x / ACROSS, pixels - 1);
+    vectors[turn] = packed[pixel * VECTORS + smaller(first_vector + threadIdx.x % ACROSS, VECTORS - 1)];
   }
+  if constexpr (COPY::TRANSPOSES) {
 #pragma unroll
-  for (int turn = 0; turn < TURNS; ++turn)
-    tile[(32 * turn + threadIdx.x / VECTORS) * PITCH + threadIdx.x % VECTORS] = loaded[turn];
-  __syncthreads();
+    for (int turn = 0; turn < COPY::TURNS && takes_part; ++turn)
+      tile[COPY::slot_of_pixel(turn * ALONG + threadIdx.x / ACROSS, threadIdx.x % ACROSS)] = vectors[turn];
+    __syncthreads();
+#pragma unroll
+    for (int turn = 0; turn < COPY::TURNS && takes_part; ++turn)
+      vectors[turn] = tile[COPY::slot(threadIdx.x % ALONG, turn, threadIdx.x / ALONG)];
+  }
 
-  const int channel = (first_vector + threadIdx.x / 32) * WIDTH;
+  const int channel = (first_vector + threadIdx.x / ALONG) * WIDTH;
 #pragma unroll
-  for (int turn = 0; turn < TURNS; ++turn) {
-    const u32 own = 32 * turn + threadIdx.x % 32;
-    if (first_pixel + own >= pixels) break;
-    const Channels values = bits_as<Channels>(tile[own * PITCH + threadIdx.x / 32]);
-    OUTPUT_T* const to = conv.output() + conv.offsets(conv.pixel(first_pixel + own)).output;
+  for (int turn = 0; turn < COPY::TURNS && takes_part; turn += COPY::RUN) {
+    const u32 pixel = first_pixel + COPY::pixel(threadIdx.x % ALONG, turn);
+    if (pixel >= pixels) break;
+    OUTPUT_T* const to = conv.output() + conv.offsets(conv.pixel(pixel)).output;
 #pragma unroll
     for (int i = 0; i < WIDTH; ++i) {
-      if (channel + i < OUT_CHANNELS) to[(channel + i) * conv.output_channel_stride()] = values.at[i];
+      Run run{};
+#pragma unroll
+      for (int j = 0; j < COPY::RUN; ++j) insert_element<sizeof(OUTPUT_T)>(run, j, vectors[turn + j], i);
+      if (channel + i < OUT_CHANNELS)
+        *opaque_global(reinterpret_cast<Run*>(to + (channel + i) * conv.output_channel_stride())) = run;
     }
   }
 }
