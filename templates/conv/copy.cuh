@@ -22,3 +22,31 @@ __device__ __forceinline__ void copy_to_shared(u8* to, const T* from, bool valid
     *reinterpret_cast<Bits<N>*>(to) = bits;
   }
 }
+
+// A block's THREADS fill COUNT elements of shared memory, N at a time: element i from `source(i)`, and with
+// zeros from `present` on.
+template <int N, int COUNT, int THREADS, class Source>
+__device__ __forceinline__ void copy_run_to_shared(u8* to, int present, const Source& source) {
+  if constexpr (HAS_ASYNC_COPY && N * sizeof(T) >= 4) {
+#pragma unroll 4
+    for (int i = threadIdx.x * N; i < COUNT; i += THREADS * N)
+      copy_async<N * sizeof(T)>(to + i * sizeof(T), source(i), i < present);
+  } else {
+    // The compiler would start no load before an earlier store.
+    constexpr int BATCH = smaller(ceil_div(COUNT, THREADS * N), N == 1 ? 18 : 4);
+#pragma unroll 1
+    for (int first = threadIdx.x * N; first < COUNT; first += BATCH * THREADS * N) {
+      Bits<N> held[BATCH] = {};
+#pragma unroll
+      for (int turn = 0; turn < BATCH; ++turn) {
+        const int i = first + turn * THREADS * N;
+        if (i < present) held[turn] = *reinterpret_cast<const Bits<N>*>(source(i));
+      }
+#pragma unroll
+      for (int turn = 0; turn < BATCH; ++turn) {
+        const int i = first + turn * THREADS * N;
+        if (i < COUNT) *reinterpret_cast<Bits<N>*>(to + i * sizeof(T)) = held[turn];
+      }
+    }
+  }
+}

@@ -133,13 +133,12 @@ class StripLoader {
   __device__ __forceinline__ void load_filter(int first_channel) const {
     constexpr int EACH = TAPS * GROUP_IN;
     const int present = smaller(BLOCK_N, OUT_CHANNELS - first_channel) * EACH;
-#pragma unroll 4
-    for (int i = threadIdx.x * FILTER_VECTOR; i < BLOCK_N * EACH; i += THREADS * FILTER_VECTOR) {
-      const i64 offset = FILTER_VECTOR > 1 ? i64{first_channel} * EACH + i
-                                           : weight_offset(first_channel + i / EACH,
-                                                           tap_at(i % EACH / GROUP_IN), i % GROUP_IN);
-      copy_to_shared<FILTER_VECTOR>(scratch() + i * sizeof(T), conv_.weight() + offset, i < present);
-    }
+    const auto source = [&](int i) {
+      return conv_.weight() + (FILTER_VECTOR > 1 ? i64{first_channel} * EACH + i
+                                                 : weight_offset(first_channel + i / EACH,
+                                                                 tap_at(i % EACH / GROUP_IN), i % GROUP_IN));
+    };
+    copy_run_to_shared<FILTER_VECTOR, BLOCK_N * EACH, THREADS>(scratch(), present, source);
     if constexpr (HAS_ASYNC_COPY) copy_async_commit();
   }
 
