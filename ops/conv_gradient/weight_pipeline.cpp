@@ -67,7 +67,7 @@ double WeightPipeline::fit(TileValues& values, Rejection reject) const {
   if (values[parts_axis] == 0) values[parts_axis] = static_cast<int>(filling_parts(t));
   const i64 most_parts = values[parts_axis];
   const double products = fit_wgmma_tile(g_, target_, values, mainloop_of(t, most_parts), reject);
-  if (!goes_to_parts(most_parts)) return products;
+  if (!goes_to_parts(most_parts)) return products + scattering_microseconds(g_);
   const double part_bytes = real(parts_of(g_.pixels(), most_parts, t.split_k)) * real(weight_count(g_)) * 4;
   return products + adding_microseconds + part_bytes / part_bytes_per_microsecond +
          (t.consumers > 1 ? several_consumers_microseconds : 0);

@@ -7,7 +7,8 @@
 namespace kstamp::detail::conv {
 
 i64 SplitStrategy::filling_parts(const TileValues& tile) const {
-  return std::clamp<i64>(i64{tile[sm_blocks_axis]} * target_.sm_count / tiles(tile), 1, max_tile_value);
+  const i64 least = !stores_in_any_order() && gains_from_reordering(g_) ? 2 : 1;
+  return std::clamp<i64>(i64{tile[sm_blocks_axis]} * target_.sm_count / tiles(tile), least, max_tile_value);
 }
 
 bool SplitStrategy::worth_trying(const TileValues& tile) const {
@@ -61,6 +62,8 @@ double SplitStrategy::microseconds(const TileValues& tile, const SplitGrid& grid
   if (tile[parts_axis] > 1) {
     const double bytes = real(parts) * real(weight_count(g_)) * real(g_.dtype == DType::f64 ? 8 : 4);
     cycles += 2 * start_latency + 2 * bytes / cache_bytes_per_cycle / target_.sm_count;
+  } else if (!stores_in_any_order()) {
+    cycles += scattering_microseconds(g_) * cycles_per_microsecond;
   }
   return 2 + cycles / cycles_per_microsecond;
 }

@@ -30,6 +30,8 @@ class SplitStrategy : public Strategy {
   static constexpr i64 most_registers = 255;
 
   virtual i64 tiles(const TileValues& tile) const = 0;
+  /// Whether a block that has the only part stores whole sectors, whatever the gradient's layout.
+  virtual bool stores_in_any_order() const { return false; }
 
   /// How many blocks an SM holds at once.
   i64 blocks_per_sm(const SplitGrid& grid) const;

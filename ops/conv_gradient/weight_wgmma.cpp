@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ops/conv/tma.hpp"
+#include "ops/conv_gradient/parts.hpp"
 #include "ops/conv_gradient/strategies.hpp"
 #include "ops/conv_gradient/weight_pipeline.hpp"
 
@@ -95,7 +96,9 @@ class WeightWgmma final : public WeightPipeline {
   i64 columns(const WgmmaTile& t) const override { return taps_ * round_up(channels_, panel_of(t)); }
 
   /// Only the launch that adds the parts knows the filter that was folded.
-  bool goes_to_parts(i64 most_parts) const override { return most_parts > 1 || folds_; }
+  bool goes_to_parts(i64 most_parts) const override {
+    return most_parts > 1 || folds_ || gains_from_reordering(g_);
+  }
 
   WgmmaMainloop loads_of(const WgmmaTile& t) const override {
     const i64 input_rows = t.block_n / panel_of(t) * t.block_k;
