@@ -26,6 +26,7 @@ test_files = [
   'conv/adapter_test.cpp',
   'conv/cases_test.cpp',
   'conv/compilers_test.cpp',
+  'conv/copies_test.cpp',
   'conv/direct_tiled_test.cpp',
   'conv/expression_test.cpp',
   'conv/gemm_mma_test.cpp',

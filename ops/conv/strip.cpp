@@ -30,9 +30,6 @@ void add_once(std::vector<int>& values, i64 value) {
     values.push_back(static_cast<int>(value));
 }
 
-/// The length of each part, when `extent` is cut evenly into parts of at most `most`.
-i64 even_part(i64 extent, i64 most) { return ceil_div(extent, ceil_div(extent, most)); }
-
 /// Cuts any call's output into strips.
 struct Cutter {
   bool one_dimension;

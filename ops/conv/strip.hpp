@@ -6,6 +6,9 @@
 
 namespace kstamp::detail::conv {
 
+/// The length of each part, when `extent` is cut evenly into parts of at most `most`.
+inline i64 even_part(i64 extent, i64 most) { return ceil_div(extent, ceil_div(extent, most)); }
+
 /// The inputs that outputs read along one axis: `Lattice` of templates/conv/lattice.cuh.
 struct Lattice {
   Lattice(const Geometry& g, std::size_t axis);

@@ -11,6 +11,7 @@ library_sources += files(
   'weight_depthwise.cpp',
   'weight_gemm.cpp',
   'weight_gemm_tile.cpp',
+  'weight_grouped.cpp',
   'weight_pipeline.cpp',
   'weight_planar.cpp',
   'weight_split.cpp',

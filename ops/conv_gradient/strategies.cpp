@@ -86,6 +86,7 @@ Strategies weight_gradient_strategies(const Geometry& geometry, const Target& ta
   add_weight_wgmma(strategies, geometry, target);
   add_adapted(strategies, unfolded(geometry), target, add_weight_wgmma);
   add_weight_depthwise(strategies, geometry, target);
+  add_weight_grouped(strategies, geometry, target);
   add_weight_gemm(strategies, geometry, target);
   return strategies;
 }

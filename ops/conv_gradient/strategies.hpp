@@ -17,6 +17,7 @@ void add_weight_wgmma(Strategies& strategies, const Geometry& geometry, const Ta
 double data_gradient_bytes(const Geometry& geometry);
 
 void add_weight_depthwise(Strategies& strategies, const Geometry& geometry, const Target& target);
+void add_weight_grouped(Strategies& strategies, const Geometry& geometry, const Target& target);
 /// gemm_packed_mma, gemm_mma and direct_tiled.
 void add_weight_gemm(Strategies& strategies, const Geometry& geometry, const Target& target);
 

@@ -34,6 +34,7 @@ Descriptor changed(Descriptor descriptor, const std::function<void(Descriptor&)>
 void to_channels_first(Descriptor& d) { d.layout = Layout::channels_first; }
 void to_f32(Descriptor& d) { d.dtype = DType::f32; }
 void to_depthwise(Descriptor& d) { d.groups = d.in_channels; }
+void to_groups(Descriptor& d) { d.groups = 4; }
 void to_tf32_planes(Descriptor& d) {
   to_f32(d);
   to_channels_first(d);
@@ -114,7 +115,8 @@ KERNEL_TEST("an infinite input reaches only the weights that see it") {
   const Descriptor row{.in_channels = 2, .out_channels = 2, .input = {5}, .kernel = {3}, .groups = 2};
   for (const Descriptor& descriptor :
        {forced(row, "depthwise", {{"THREAD_OW", 4}}), forced(row, "gemm_mma", {{"BLOCK_GROUPS", 2}}),
-        forced(row, "direct_tiled")}) {
+        forced(row, "direct_tiled"), forced(row, "grouped_mma")}) {
+    if (!forced_strategy_serves(descriptor, backend.runtime().target())) continue;
     CHECK(gradient(backend.runtime(), descriptor, {1, 1, 2, 1, 3, 1, 4, 1, infinity, 1},
                    {1, 2, 1, 2, 1, 2}) == Values{6, 9, infinity, 6, 6, 6});
   }
@@ -162,6 +164,35 @@ KERNEL_TEST("the weight gradient's depthwise is right over its tiles") {
                    d.in_channels *= random.among<i64>({1, 1, 1, 2});
                    d.out_channels = d.groups * random.among<i64>({1, 1, 1, 3});
                  });
+}
+
+KERNEL_TEST("the weight gradient's grouped_mma is right over its tiles") {
+  const Runtime runtime = backend.runtime("a100");
+  if (runtime.target().compute_capability < 80) return;
+  ConvFamily family = family_for(backend);
+  family.tensor_cores = true;
+  check_strategy(runtime, "grouped_mma", family, backend.pick(10, 80), [](Random& random, ConvDescriptor& d) {
+    const i64 size = random.among<i64>({1, 2, 4, 5, 8, 12, 16, 24, 32, 56, 75});
+    d.groups = random.between(2, size > 16 ? 3 : 11);
+    d.in_channels = d.groups * size;
+    d.out_channels = d.groups * random.among<i64>({size, size, random.between(1, 40)});
+  });
+}
+
+KERNEL_TEST("a channels-first weight gradient is right where its parts are put in order") {
+  std::vector<Problem> problems;
+  for (const auto& [channels, parts] : {std::pair{20, 2}, {3, 3}, {6, 20}}) {
+    problems.emplace_back(Descriptor{.dtype = channels == 6 ? DType::f64 : DType::f16,
+                                     .layout = Layout::channels_first,
+                                     .batch = 4,
+                                     .in_channels = channels,
+                                     .out_channels = 11,
+                                     .input = {19, 20},
+                                     .kernel = {3, 2},
+                                     .strategy = "direct_tiled",
+                                     .tile = {{"PARTS", parts}}});
+  }
+  check_passes(backend.runtime(), problems, Tiles::first_choice);
 }
 
 KERNEL_TEST("weight gradients are right with wide accesses, many parts, joined groups and split filters") {
@@ -246,6 +277,8 @@ TEST_CASE("the weight gradient's strategies compile for each target with no spil
       {"sm_89", forced(changed(layer, to_f32), "direct_tiled")},
       {"sm_90a", forced(changed(layer, to_tf32_planes), "gemm_mma")},
       {"sm_100", forced(changed(layer, to_depthwise), "depthwise")},
+      {"sm_80", forced(changed(layer, to_groups), "grouped_mma")},
+      {"sm_90a", forced(changed(changed(layer, to_groups), to_tf32_planes), "grouped_mma")},
       {"sm_120", forced(layer, "gemm_mma")}};
   std::vector<std::vector<KernelInfo>> kernels(cases.size());
   in_parallel(cases.size(), [&](std::size_t i) {
@@ -267,6 +300,7 @@ TEST_CASE("a weight gradient gets its family, split if it may have a workspace")
       {changed(layer, to_channels_first), "gemm_packed_mma"},
       {changed(layer, to_tf32_planes), "gemm_mma"},
       {changed(layer, to_f32), "direct_tiled"},
+      {changed(layer, to_groups), "grouped_mma"},
       {changed(layer, to_depthwise), "depthwise"}};
   for (const auto& [descriptor, strategy] : cases) {
     const detail::Choice choice = choice_on("a100", descriptor);
@@ -296,6 +330,8 @@ TEST_CASE("the weight gradient's strategies say why they cannot serve") {
   CHECK(refuses(forced(layer, "gemm_mma", {{"BLOCK_N", 7}}), "multiples of 16"));
   CHECK(refuses(forced(layer, "direct_tiled", {{"BLOCK_GROUPS", 2}}), "divide the 1 groups"));
   CHECK(refuses(forced(layer, "direct_tiled", {{"BLOCK_M", 512}, {"BLOCK_N", 512}}), "registers"));
+  CHECK(refuses(forced(layer, "grouped_mma"), "several groups"));
+  CHECK(refuses(forced(depthwise, "grouped_mma", {{"BLOCK_GROUPS", 8}}), "a multiple of 16"));
   CHECK(refuses(forced(layer, "depthwise"), "they are 128 and 128"));
   CHECK(refuses(forced(depthwise, "depthwise", {{"THREAD_N", 3}}), "THREAD_N must divide 8"));
   CHECK(refuses(forced(depthwise, "depthwise", {{"THREAD_KH", 2}}), "3 rows"));
