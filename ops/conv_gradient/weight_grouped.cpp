@@ -248,7 +248,7 @@ class WeightGrouped final : public SplitStrategy {
     // A warp's slice takes so many cycles of shared memory, which the SM shares, and of its own tensor core.
     const double slices = real(ceil_div(t.slices(), t.warps_k));
     const double reads = 4 * (taps + real(t.warp_m) / 16);
-    const double products = taps * real(t.warp_m) / 8 * 3.2;
+    const double products = taps * real(t.warp_m) / 8 * 6.4;
     // A piece of a pixel costs as much as 16 bytes more.
     const auto fetched = [&](i64 pixels, i64 channels) {
       return real(pixels * (channels * g_.element_bytes() + 16));
@@ -260,7 +260,7 @@ class WeightGrouped final : public SplitStrategy {
     const double loads = bytes / cache_bytes_per_cycle;
     const double busy = std::max(math, loads) + 0.25 * std::min(math, loads);
 
-    const double alone = slices * (60 + std::max(reads, products)) + bytes / real(t.warps()) / 16;
+    const double alone = slices * (100 + reads + products) + bytes / real(t.warps()) / 16;
     const double latency = std::max(alone, load_latency / (values[GroupedTile::stages_axis] - 1));
     const double ending = real(t.sum_bytes()) / (g_.group_in() % 4 == 0 ? 48 : 16);
     const i64 units =

@@ -23,21 +23,35 @@ struct ImageSource {
   static constexpr int SEGMENTS = PAD_GROUPS ? GROUPS : 1;
   static constexpr int CHANNELS = (IS_OUTPUT ? OUT_CHANNELS : IN_CHANNELS) / SEGMENTS;
   static constexpr int DEPTH = smaller(Steps::VECTOR, CHANNELS & -CHANNELS);
+  static constexpr i64 D = IS_OUTPUT ? OUT_D : IN_D, H = IS_OUTPUT ? OUT_H : IN_H,
+                       W = IS_OUTPUT ? OUT_W : IN_W;
+  // Whether an image is as good as one row, of a known length.
+  static constexpr bool IS_ONE_ROW = W > 1 && H > 0 && D > 0 && H* W < (1 << 30) / D &&
+                                     (H == 1 || Steps::H == W * Steps::W) &&
+                                     (D == 1 || Steps::D == H * W * Steps::W);
   const Conv& conv;
 
   __device__ u64 pixels() const {
     return IS_OUTPUT ? conv.pixels() : conv.params.batch * conv.in_d() * conv.in_h() * conv.in_w();
   }
   __device__ u64 line(u64 pixel) const { return pixel; }
-  __device__ i64 offset(u64 pixel) const {
-    if (Steps::PIXEL > 0) return static_cast<i64>(pixel) * Steps::PIXEL;
-    return IS_OUTPUT ? conv.offsets(pixel_at(pixel, conv.out_d(), conv.out_h(), conv.out_w())).output
-                     : conv.input_offset(pixel_at(pixel, conv.in_d(), conv.in_h(), conv.in_w()));
+  __device__ i64 offset(Pixel at) const {
+    return IS_OUTPUT ? conv.offsets(at).output : conv.input_offset(at);
   }
-  __device__ StridedChannels<T> at(u64 pixel, u32 channel) const {
+  __device__ i64 offset(u64 first, u32 pixel) const {
+    if constexpr (Steps::PIXEL > 0) return static_cast<i64>(first + pixel) * Steps::PIXEL;
+    if constexpr (IS_ONE_ROW) {
+      constexpr u32 PLANE = IS_ONE_ROW ? D * H * W : 1;
+      const u32 place = static_cast<u32>(first % PLANE) + pixel;
+      return offset({static_cast<int>(first / PLANE + place / PLANE), 0, 0, static_cast<int>(place % PLANE)});
+    }
+    return offset(IS_OUTPUT ? pixel_at(first + pixel, conv.out_d(), conv.out_h(), conv.out_w())
+                            : pixel_at(first + pixel, conv.in_d(), conv.in_h(), conv.in_w()));
+  }
+  __device__ StridedChannels<T> at(u64 first, u32 pixel, u32 channel) const {
     const T* const image = static_cast<const T*>(IS_OUTPUT ? conv.params.output : conv.params.input);
     const i64 stride = IS_OUTPUT ? conv.output_channel_stride() : conv.input_channel_stride();
-    return {image + offset(pixel) + channel * stride, stride};
+    return {image + offset(first, pixel) + channel * stride, stride};
   }
 };
 
@@ -66,8 +80,8 @@ struct FoldedSource {
 
   __device__ u64 pixels() const { return conv.params.batch * IN_D * IN_H * OUT_W; }
   __device__ u64 line(u64 pixel) const { return pixel; }
-  __device__ Window at(u64 pixel, u32 channel) const {
-    Pixel first = pixel_at(pixel, IN_D, IN_H, OUT_W);
+  __device__ Window at(u64 start, u32 pixel, u32 channel) const {
+    Pixel first = pixel_at(start + pixel, IN_D, IN_H, OUT_W);
     first.w = first.w * STRIDE_W - PAD_W;
     return {conv.input() + conv.input_offset(first), first.w, channel};
   }
@@ -87,8 +101,9 @@ struct WeightSource {
   __device__ u64 line(u64 pixel) const {
     return FILTERS_ADJOIN ? Index{filter(pixel)} * TAPS + tap(pixel) : pixel;
   }
-  __device__ StridedChannels<T> at(u64 pixel, u32 channel) const {
-    return {conv.weight() + weight_offset(filter(pixel), tap_at(tap(pixel)), channel), WEIGHT::C};
+  __device__ StridedChannels<T> at(u64 first, u32 pixel, u32 channel) const {
+    return {conv.weight() + weight_offset(filter(first + pixel), tap_at(tap(first + pixel)), channel),
+            WEIGHT::C};
   }
 };
 

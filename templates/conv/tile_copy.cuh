@@ -64,7 +64,8 @@ struct StridedChannels {
 //   DEPTH               the neighbouring channels that one load can take
 //   pixels()            their number; they are counted in the order in which they lie in memory
 //   line(pixel)         the line of the matrix that a pixel goes to
-//   at(pixel, channel)  something that `holds(i)` the channel i further on at `address(i)`
+//   at(first, pixel, channel)  for a pixel of the tile that starts at `first`: something that `holds(i)` the
+//                       channel i further on at `address(i)`
 // Every thread of the block calls this.
 template <class Shape, class Source, class Element>
 __device__ __forceinline__ void copy_tile(u32 block, const Source& source, Element* matrix) {
@@ -101,7 +102,7 @@ __device__ __forceinline__ void copy_tile(u32 block, const Source& source, Eleme
 #pragma unroll
     for (int i = 0; i < TURNS; i += RUN) {
       const u32 pixel = Shape::pixel(along, i) < pixels ? Shape::pixel(along, i) : Shape::pixel(along, 0);
-      const auto place = source.at(first_pixel + pixel, segment * Source::CHANNELS + vector * WIDTH);
+      const auto place = source.at(first_pixel, pixel, segment * Source::CHANNELS + vector * WIDTH);
 #pragma unroll
       for (int j = 0; j < WIDTH; j += DEPTH) {
         const bool is_channel = j <= (Source::CHANNELS - 1) % WIDTH || vector < SEGMENT_VECTORS - 1;

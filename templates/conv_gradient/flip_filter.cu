@@ -81,7 +81,9 @@ struct FilterSource {
     const Line at(pixel);
     return Index{(at.group * PHASES + at.phase) * GROUP_OUT + at.channel} * ROW_LINES + at.tap;
   }
-  __device__ Columns at(u64 pixel, u32 column) const { return {weight, Line(pixel), column}; }
+  __device__ Columns at(u64 first, u32 pixel, u32 column) const {
+    return {weight, Line(first + pixel), column};
+  }
 };
 
 extern "C" __global__ void __launch_bounds__(COPY_THREADS)
