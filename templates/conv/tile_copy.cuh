@@ -94,34 +94,34 @@ __device__ __forceinline__ void copy_tile(u32 block, const Source& source, Eleme
 
   const u32 across = Shape::TRANSPOSES ? threadIdx.x / ALONG : threadIdx.x % ACROSS;
   const u32 along = Shape::TRANSPOSES ? threadIdx.x % ALONG : threadIdx.x / ACROSS;
+  // The loads have a branch to themselves, or ptxas would wait for the first before it starts the last.
+  Loaded loads[TURNS / RUN][WIDTH / DEPTH] = {};
   if (has_vector(across) && Shape::pixel(along, 0) < pixels) {
     const u32 segment = Source::SEGMENTS > 1 ? (first_vector + across) / SEGMENT_VECTORS : 0;
     const u32 vector = first_vector + across - segment * SEGMENT_VECTORS;
-    // Past the end a thread reads its first pixel again, so that no branch keeps its loads apart.
-    Loaded loads[TURNS / RUN][WIDTH / DEPTH];
 #pragma unroll
     for (int i = 0; i < TURNS; i += RUN) {
+      // Past the end a thread reads its first pixel again.
       const u32 pixel = Shape::pixel(along, i) < pixels ? Shape::pixel(along, i) : Shape::pixel(along, 0);
       const auto place = source.at(first_pixel, pixel, segment * Source::CHANNELS + vector * WIDTH);
 #pragma unroll
       for (int j = 0; j < WIDTH; j += DEPTH) {
         const bool is_channel = j <= (Source::CHANNELS - 1) % WIDTH || vector < SEGMENT_VECTORS - 1;
-        loads[i / RUN][j / DEPTH] = Loaded{};
         if (is_channel && place.holds(j))
           loads[i / RUN][j / DEPTH] = *reinterpret_cast<const Loaded*>(place.address(j));
       }
     }
+  }
 #pragma unroll
-    for (int i = 0; i < TURNS; ++i) {
-      Stored words{};
+  for (int i = 0; i < TURNS && has_vector(across); ++i) {
+    Stored words{};
 #pragma unroll
-      for (int j = 0; j < WIDTH; ++j)
-        insert_element<sizeof(Element)>(words, j, loads[i / RUN][j / DEPTH], i % RUN + j % DEPTH);
-      if constexpr (Shape::TRANSPOSES) {
-        reinterpret_cast<Stored*>(dynamic_shared())[Shape::slot(along, i, across)] = words;
-      } else {
-        store(Shape::pixel(along, i), across, words);
-      }
+    for (int j = 0; j < WIDTH; ++j)
+      insert_element<sizeof(Element)>(words, j, loads[i / RUN][j / DEPTH], i % RUN + j % DEPTH);
+    if constexpr (Shape::TRANSPOSES) {
+      reinterpret_cast<Stored*>(dynamic_shared())[Shape::slot(along, i, across)] = words;
+    } else {
+      store(Shape::pixel(along, i), across, words);
     }
   }
   if constexpr (Shape::TRANSPOSES) {
