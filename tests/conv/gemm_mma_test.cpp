@@ -230,8 +230,8 @@ TEST_CASE("the gemm strategies say why they cannot serve") {
   CHECK(refuses("gemm_sync_mma", "a100", "has 7840000000", [](auto& d) { d.batch = 10'000'000; }));
   CHECK(refuses("gemm_tma_mma", "h100", "\"groups\" is 2", [](auto& d) { d.groups = 2; }));
   CHECK(refuses("gemm_tma_mma", "h100", "stride of at most 8", [](auto& d) { d.stride = {9}; }));
-  CHECK(refuses("gemm_async_mma", "a100", "each group has 33 input channels", [](auto& d) {
-    d.in_channels = 66;
+  CHECK(refuses("gemm_async_mma", "a100", "each group has 3 input channels", [](auto& d) {
+    d.in_channels = 6;
     d.groups = 2;
   }));
   CHECK(refuses("gemm_async_mma", "a100", "but makes 48", pin({{"BLOCK_K", 24}})));
