@@ -13,19 +13,25 @@ namespace kstamp::python {
 class Torch {
  public:
   /// `describe(tensor)` stands in where the tensor type has no C functions, as before PyTorch 2.10.
+  /// `allocate(shape, strides, dtype)`, unless it is None, makes a tensor on the GPU `current_gpu()`.
   Torch(nb::object tensor, nb::object parameter, nb::object current_stream, nb::object describe,
-        bool use_exchange)
+        bool use_exchange, nb::object current_gpu, nb::object allocate)
       : tensor_(tensor.release()),
         parameter_(parameter.release()),
         current_stream_(current_stream.release()),
         describe_(describe.release()),
+        current_gpu_(current_gpu.release()),
+        allocate_(allocate.release()),
         exchange_(use_exchange ? exchange_of(tensor_) : nullptr) {}
 
   /// Whether the object's memory alone says what it is.
-  bool is_plain(nb::handle object, bool minds_gradient) const {
-    if (!object.type().is(tensor_) && !object.type().is(parameter_)) return false;
-    if (minds_gradient && nb::getattr(object, requires_grad_).ptr() == Py_True) return false;
-    return call_method(is_neg_, {object.ptr()}).ptr() == Py_False;
+  bool is_plain(nb::handle object) const {
+    return has_plain_type(object) && call_method(is_neg_, {object.ptr()}).ptr() == Py_False;
+  }
+
+  /// False too for what is no plain tensor.
+  bool requires_gradient(nb::handle object) const {
+    return has_plain_type(object) && nb::getattr(object, requires_grad_).ptr() == Py_True;
   }
 
   /// For a tensor of PyTorch's, of any subclass.
@@ -48,9 +54,12 @@ class Torch {
                     0});
   }
 
-  /// On the device of `like`, and of its type where `dtype` is None.
-  nb::object allocate(nb::handle like, const Dims& shape, nb::handle strides,
+  /// On the device of `like`, which is `gpu`, and of its type where `dtype` is None.
+  nb::object allocate(nb::handle like, int gpu, const Dims& shape, nb::handle strides,
                       nb::handle dtype = nb::none()) const {
+    if (!allocate_.is_none() && nb::cast<int>(current_gpu_()) == gpu)
+      return allocate_(to_python(shape), strides,
+                       dtype.is_none() ? nb::getattr(like, dtype_) : nb::borrow(dtype));
     if (!dtype.is_none())
       return like.attr(new_empty_strided_)(to_python(shape), strides, nb::arg("dtype") = dtype);
     return call_method(new_empty_strided_, {like.ptr(), to_python(shape).ptr(), strides.ptr()});
@@ -59,15 +68,20 @@ class Torch {
   Stream stream(int gpu) const { return to_stream(nb::cast<std::uintptr_t>(current_stream_(gpu))); }
 
  private:
+  bool has_plain_type(nb::handle object) const {
+    return object.type().is(tensor_) || object.type().is(parameter_);
+  }
+
   static nb::object call_method(nb::handle name, std::initializer_list<PyObject*> arguments) {
     PyObject* result = PyObject_VectorcallMethod(name.ptr(), arguments.begin(), arguments.size(), nullptr);
     if (result == nullptr) throw nb::python_error();
     return nb::steal(result);
   }
 
-  nb::handle tensor_, parameter_, current_stream_, describe_;
+  nb::handle tensor_, parameter_, current_stream_, describe_, current_gpu_, allocate_;
   const DLPackExchangeAPI* exchange_;
   nb::handle requires_grad_ = PyUnicode_InternFromString("requires_grad");
+  nb::handle dtype_ = PyUnicode_InternFromString("dtype");
   nb::handle is_neg_ = PyUnicode_InternFromString("is_neg");
   nb::handle new_empty_strided_ = PyUnicode_InternFromString("new_empty_strided");
 };

@@ -1,6 +1,7 @@
 // The work of one `kstamp.torch` call: reading the tensors, finding the plan, allocating and launching.
 // Python checks a call of a new kind and makes its plan; a table then serves every call of that kind from
 // here.
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
 #include <bit>
@@ -62,7 +63,7 @@ class Launcher {
       Dims shape = output.shape;
       if (output.counted >= 0)
         shape[0] = views[static_cast<std::size_t>(output.counted)].tensor.shape[0] - output.surplus;
-      results.at(i) = torch_.allocate(objects[0], shape, output.strides, output.dtype);
+      results.at(i) = torch_.allocate(objects[0], gpu_, shape, output.strides, output.dtype);
       tensors.at(used++) = in_plan_order(torch_.read(results[i]).tensor);
     }
 
@@ -71,7 +72,7 @@ class Launcher {
     Workspace workspace{.bytes = plan_.workspace_size()};
     if (workspace.bytes > 0) {
       const i64 elements = ceil_div(workspace.bytes, size_of(views[0].tensor.dtype));
-      scratch = torch_.allocate(objects[0], {elements}, nb::make_tuple(1));
+      scratch = torch_.allocate(objects[0], gpu_, {elements}, nb::make_tuple(1));
       workspace.data = const_cast<void*>(torch_.read(scratch).tensor.data);
     }
 
@@ -175,9 +176,10 @@ class CallTable {
 
   /// None where Python must look at the call.
   nb::object call(bool minds_gradient, const nb::args& objects) const {
+    if (minds_gradient && needs_gradient(objects)) return record(objects);
     Views views;
     Key key;
-    if (!read(objects, minds_gradient, Extents::bucketed, views, key)) return nb::none();
+    if (!read(objects, Extents::bucketed, views, key)) return nb::none();
     const auto found = launchers_.find(key.bytes());
     if (found == launchers_.end()) return nb::none();
     // Another thread may clear the table during the launch.
@@ -194,24 +196,34 @@ class CallTable {
   void learn(const Launcher& launcher, const nb::args& objects) {
     Views views;
     Key key;
-    if (!read(objects, false, Extents::bucketed, views, key)) return;
+    if (!read(objects, Extents::bucketed, views, key)) return;
     if (launchers_.size() == most_kinds) launchers_.clear();
     launchers_[std::string(key.bytes())] = std::make_shared<Launcher>(launcher);
   }
 
-  /// Keeps what Python's checks made of a call, for those that cannot launch from here, as in training.
+  std::optional<Launcher> find(const nb::args& objects) const {
+    Views views;
+    Key key;
+    if (!read(objects, Extents::bucketed, views, key)) return std::nullopt;
+    const auto found = launchers_.find(key.bytes());
+    return found == launchers_.end() ? std::nullopt : std::optional(*found->second);
+  }
+
+  /// Keeps what Python's checks made of a call, for those that cannot launch from here, as in training. If
+  /// that is callable, `call` hands it the tensors of such a call that needs a gradient.
   void remember(nb::object checked, const nb::args& objects) {
     Views views;
     Key key;
-    if (!read(objects, false, Extents::exact, views, key)) return;
+    if (!read(objects, Extents::exact, views, key)) return;
     if (checked_.size() == most_kinds) checked_.clear();
+    has_callables_ |= PyCallable_Check(checked.ptr()) != 0;
     checked_[std::string(key.bytes())] = std::move(checked);
   }
 
   nb::object recall(const nb::args& objects) const {
     Views views;
     Key key;
-    if (!read(objects, false, Extents::exact, views, key)) return nb::none();
+    if (!read(objects, Extents::exact, views, key)) return nb::none();
     const auto found = checked_.find(key.bytes());
     return found == checked_.end() ? nb::none() : found->second;
   }
@@ -224,15 +236,33 @@ class CallTable {
     using is_transparent = void;
   };
 
-  bool read(const nb::args& objects, bool minds_gradient, Extents extents, Views& views, Key& key) const try {
+  bool needs_gradient(const nb::args& objects) const {
+    for (std::size_t i = 0; i < std::min(objects.size(), is_bucketed_.size()); ++i) {
+      if (torch_.requires_gradient(objects[i])) return true;
+    }
+    return false;
+  }
+
+  nb::object record(const nb::args& objects) const {
+    const nb::object known = has_callables_ ? recall(objects) : nb::none();
+    if (PyCallable_Check(known.ptr()) == 0) return nb::none();
+    PyObject* const output =
+        PyObject_Vectorcall(known.ptr(), PySequence_Fast_ITEMS(objects.ptr()), is_bucketed_.size(), nullptr);
+    if (output == nullptr) throw nb::python_error();
+    return nb::steal(output);
+  }
+
+  bool read(const nb::args& objects, Extents extents, Views& views, Key& key) const try {
     for (std::size_t i = 0; i < objects.size(); ++i) {
       const nb::handle object = objects[i];
       if (i >= is_bucketed_.size() || object.is_none()) {
         if (!key.add_option(object.ptr())) return false;
         continue;
       }
-      if (!torch_.is_plain(object, minds_gradient)) return false;
+      if (!torch_.is_plain(object)) return false;
       views.at(i) = torch_.read(object);
+      // Autograd makes zeros that lie in no memory.
+      if (views[i].tensor.data == nullptr && detail::element_count(views[i].tensor.shape) > 0) return false;
       if (!key.add_tensor(views[i], extents == Extents::bucketed && is_bucketed_[i])) return false;
     }
     return true;
@@ -248,12 +278,15 @@ class CallTable {
   std::vector<bool> is_bucketed_;
   std::unordered_map<std::string, std::shared_ptr<const Launcher>, Hash, std::equal_to<>> launchers_;
   std::unordered_map<std::string, nb::object, Hash, std::equal_to<>> checked_;
+  bool has_callables_ = false;
 };
 
 }  // namespace
 
 void bind_torch_calls(nb::module_& module) {
-  nb::class_<Torch>(module, "Torch").def(nb::init<nb::object, nb::object, nb::object, nb::object, bool>());
+  nb::class_<Torch>(module, "Torch")
+      .def(nb::init<nb::object, nb::object, nb::object, nb::object, bool, nb::object, nb::object>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none());
   nb::class_<Launcher>(module, "Launcher")
       .def(nb::init<const Torch&, PlanOnGpu, bool, const std::vector<nb::tuple>&>())
       .def("call", &Launcher::call);
@@ -261,6 +294,7 @@ void bind_torch_calls(nb::module_& module) {
       .def(nb::init<const Torch&, std::vector<bool>>())
       .def("call", &CallTable::call)
       .def("learn", &CallTable::learn)
+      .def("find", &CallTable::find)
       .def("remember", &CallTable::remember)
       .def("recall", &CallTable::recall);
 }

@@ -40,7 +40,7 @@ void launch_list(const Torch& torch, const PlanOnGpu& on_gpu, const nb::list& ob
   Workspace workspace{.bytes = on_gpu.plan.workspace_size()};
   if (workspace.bytes > 0) {
     const auto elements = static_cast<std::int64_t>(workspace.bytes / size_of(tensors.at(0).dtype) + 1);
-    scratch = torch.allocate(objects[0], {elements}, nb::make_tuple(1));
+    scratch = torch.allocate(objects[0], on_gpu.gpu.value(), {elements}, nb::make_tuple(1));
     workspace.data = const_cast<void*>(torch.read(scratch).tensor.data);
   }
   const Stream stream = torch.stream(on_gpu.gpu.value());

@@ -86,7 +86,7 @@ def test_a_subclass_keeps_its_type(x, weight):
 def test_tensors_are_read_alike_with_no_exchange_functions(x, weight, monkeypatch):
     launch = kt._launch
     older = kstamp._core.Torch(
-        torch.Tensor, torch.nn.Parameter, launch.current_stream, launch._describe, False
+        torch.Tensor, torch.nn.Parameter, launch.current_stream, launch._describe, False, None, None
     )
     wanted = convolve(x[1:], weight)
     for module in (launch, kt._op):

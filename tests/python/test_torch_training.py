@@ -113,6 +113,49 @@ def test_a_repeated_convolution_has_the_same_gradients(has_bias, parameters, dat
     assert output.grad_fn.name() == "KstampConvolutionBackward"
 
 
+def test_a_repeated_backward_launches_what_it_has_met(parameters, data, monkeypatch):
+    x, weight = data[0].requires_grad_(), parameters[0]
+    gradient = torch.ones_like(kt.conv2d(x, weight))
+    for _ in range(3):
+        wanted = torch.autograd.grad(kt.conv2d(x, weight), (x, weight), gradient)
+    monkeypatch.delattr(kt._op.Op, "kernel")
+    monkeypatch.delattr(kt._conv, "_convolve_as_written")
+    assert all(map(torch.equal, torch.autograd.grad(kt.conv2d(x, weight), (x, weight), gradient), wanted))
+    with torch.no_grad():
+        assert kt.conv2d(x, weight).grad_fn is None
+
+
+def test_a_repeated_backward_notices_what_has_changed(parameters, data, monkeypatch):
+    x, weight = data[0].requires_grad_(), parameters[0]
+    gradient = uniform(*kt.conv2d(x, weight).shape, dtype=x.dtype)
+
+    def gradients(given, **options):
+        return torch.autograd.grad(kt.conv2d(x, weight), (x, weight), given, **options)
+
+    for _ in range(3):
+        wanted = gradients(gradient)
+    for got, before in zip(gradients(torch._neg_view(gradient)), wanted, strict=True):
+        assert_close(got, -before)
+    for got, before in zip(gradients(gradient[None], is_grads_batched=True), wanted, strict=True):
+        assert_close(got[0], before)
+    zeros = torch._efficientzerotensor(gradient.shape, dtype=x.dtype, device=DEVICE)
+    assert not any(each.any() for each in gradients(zeros))
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: saved.mT.contiguous(), lambda kept: kept.mT):
+        for pair in zip(gradients(gradient), wanted, strict=True):
+            assert_close(*pair)
+    with Recorder() as recorder:
+        gradients(gradient)
+    assert len(recorder.calls) == 3
+
+    plans = {}
+    monkeypatch.setattr(kt._plans, "_plans", plans)
+    for op in (kt._conv_ops.CONV_DATA, kt._conv_ops.CONV_WEIGHT):
+        monkeypatch.setattr(op, "_checked_calls", op.new_table())
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    gradients(gradient)
+    assert len(plans) == 2 and all(key.deterministic for key in plans)
+
+
 def test_torch_compile(parameters, data):
     """Symbolic sizes take long to trace, and need no GPU."""
     torch.compiler.reset()

@@ -6,25 +6,49 @@ from typing import Any
 import torch
 from torch import Tensor, is_grad_enabled
 
-from kstamp.torch._conv_ops import CONV, CONV_DATA, CONV_WEIGHT, bare_gradients, has_channels_last_output
+from kstamp import _core
+from kstamp.torch._conv_ops import (
+    CONV,
+    CONV_DATA,
+    CONV_WEIGHT,
+    backward_setting,
+    bare_gradients,
+    has_channels_last_output,
+)
 from kstamp.torch._epilogue import sum_by_channel
-from kstamp.torch._op import Tensors, is_transformed, needs_dispatcher, needs_gradient
+from kstamp.torch._launch import TORCH
+from kstamp.torch._op import Tensors, is_eager, is_transforming
 
 
 class BareConv:
-    """One kind of call, with all of its backward pass that follows from its shapes and strides."""
+    """One kind of call, with the launchers of its forward and backward passes."""
 
-    def __init__(self, input: Tensor, weight: Tensor, options: Sequence[Any], output: Tensor) -> None:
+    def __init__(
+        self, launcher: _core.Launcher, tensors: Sequence[Any], options: Sequence[Any], output: Tensor
+    ) -> None:
         self.options = options
-        self.problem = (*options[:5], has_channels_last_output(input, weight))
-        self.data_options = (list(input.shape[2:]), *self.problem)
-        self.weight_options = (list(weight.shape[2:]), *self.problem)
+        self.problem = (*options[:5], has_channels_last_output(*tensors[:2]))
         self.output_strides = output.stride()
+        self.launcher = launcher
+        self.backwards = _core.CallTable(TORCH, [False] * 3)
+        """The launchers of the two gradients, by the kind of backward pass."""
 
-    def __call__(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if needs_gradient((input, weight, bias)) and not is_transformed():
-            return _record(input, weight, bias, self)
-        return CONV.call((input, weight, bias, None, None, None), self.options)
+    def __call__(self, input: Tensor, weight: Tensor, bias: Tensor | None, *absent: None) -> Tensor:
+        """For an eager call that needs a gradient."""
+        if is_transforming():
+            return CONV.call((input, weight, bias, *absent), self.options)
+        return _record(input, weight, bias, self)
+
+    def learn_backward(self, gradient: Tensor, input: Tensor, weight: Tensor, needed: Sequence[bool]) -> None:
+        """After such a backward pass has run."""
+        if gradient.stride() != self.output_strides:
+            return
+        launchers = (
+            CONV_DATA.launcher(gradient, weight, None, list(input.shape[2:]), *self.problem),
+            CONV_WEIGHT.launcher(input, gradient, list(weight.shape[2:]), *self.problem),
+        )
+        if all(launcher or not is_needed for launcher, is_needed in zip(launchers, needed, strict=False)):
+            self.backwards.remember(launchers, gradient, input, weight, needed, backward_setting())
 
 
 class KstampConvolution(torch.autograd.Function):  # type: ignore[misc]
@@ -33,7 +57,7 @@ class KstampConvolution(torch.autograd.Function):  # type: ignore[misc]
         ctx.call = call
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(input, weight)
-        return CONV.kernel(input, weight, bias, None, None, None, *call.options)
+        return call.launcher.call(input, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None) -> Tensors:
@@ -41,16 +65,22 @@ class KstampConvolution(torch.autograd.Function):  # type: ignore[misc]
             return None, None, None, None
         call, (input, weight), needed = ctx.call, ctx.saved_tensors, ctx.needs_input_grad
         for_bias = sum_by_channel(gradient) if needed[2] else None
-        is_followed = is_grad_enabled() or is_transformed() or needs_dispatcher((gradient,))
-        if is_followed or gradient.stride() != call.output_strides:
-            return *bare_gradients(input, weight, gradient, call.problem, needed), for_bias, None
-        return (
-            CONV_DATA.kernel(gradient, weight, None, *call.data_options) if needed[0] else None,
-            CONV_WEIGHT.kernel(input, gradient, *call.weight_options) if needed[1] else None,
-            for_bias,
-            None,
-        )
+        is_unseen = is_eager() and not (is_grad_enabled() or is_transforming())
+        if is_unseen and (
+            known := call.backwards.recall(gradient, input, weight, needed, backward_setting())
+        ):
+            return (
+                known[0].call(gradient, weight) if needed[0] else None,
+                known[1].call(input, gradient) if needed[1] else None,
+                for_bias,
+                None,
+            )
+        gradients = bare_gradients(input, weight, gradient, call.problem, needed)
+        if is_unseen:
+            call.learn_backward(gradient, input, weight, needed)
+        return *gradients, for_bias, None
 
 
-# `Function.apply` adds only Python's handling of `torch.func`.
+# `Function.apply` adds only Python's handling of `torch.func`, and the node's `apply` only the choice of `vjp`.
 _record = super(torch.autograd.Function, KstampConvolution).apply
+KstampConvolution._backward_cls.apply = KstampConvolution.backward

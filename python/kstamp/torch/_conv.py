@@ -19,6 +19,7 @@ from kstamp.torch._op import (
     is_eager,
     is_plain,
     is_transformed,
+    needs_gradient,
 )
 
 Sizes = int | Sequence[int]
@@ -179,8 +180,13 @@ def _convolve(
 def _repeat(tensors: Sequence[Any], options: Sequence[Any], call_key: CallKey) -> Tensor:
     """A call that has passed the checks before."""
     output = CONV.call(tensors, options)
-    if options[5] in ("", "bias") and not is_transformed():
-        _CALLS.remember(BareConv(tensors[0], tensors[1], options, output), *call_key[1])
+    if (
+        options[5] in ("", "bias")
+        and not is_transformed()
+        and (launcher := CONV.launcher(*tensors, *options))
+    ):
+        _CALLS.learn(launcher, *call_key[1])
+        _CALLS.remember(BareConv(launcher, tensors, options, output), *call_key[1])
     return output
 
 
@@ -189,7 +195,9 @@ def _convolve_as_written(rank: int, call: tuple[Any, ...]) -> Tensor:
         call = (*map(autocast, call[:3]), *call[3:5], autocast(call[5]), *call[6:])
     call_key = (_CALLS, (*call, rank, f32_precision())) if is_eager() else None
     if call_key and (known := _CALLS.recall(*call_key[1])):
-        return known(*call[:3]) if isinstance(known, BareConv) else _repeat(call[:6], known, call_key)
+        if not isinstance(known, BareConv):
+            return _repeat(call[:6], known, call_key)
+        return known(*call[:6]) if needs_gradient(call[:3]) else CONV.call(call[:6], known.options)
 
     _, _, bias, scale, shift, residual, stride, padding, dilation, groups, activation = call
     name, slope = activation if isinstance(activation, tuple) else (activation, None)

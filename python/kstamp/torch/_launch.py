@@ -36,7 +36,12 @@ def _describe(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 
 current_stream = getattr(torch._C, f"_{DEVICE}_getCurrentRawStream", lambda gpu: 0)
-TORCH = _core.Torch(torch.Tensor, torch.nn.Parameter, current_stream, _describe, True)
+_current_gpu = getattr(torch._C, f"_{DEVICE}_getDevice", lambda: 0)
+# What Inductor's code allocates with. It skips the argument parser and the dispatcher.
+_allocate = getattr(torch._C._dynamo.guards, f"_empty_strided_{DEVICE}", None)
+TORCH = _core.Torch(
+    torch.Tensor, torch.nn.Parameter, current_stream, _describe, True, _current_gpu, _allocate
+)
 
 
 def bucket(count: int) -> int:

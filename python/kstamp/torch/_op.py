@@ -21,7 +21,7 @@ _is_compiling = torch.compiler.is_compiling
 _is_autocasting = torch._C._is_any_autocast_enabled
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _is_tracing = torch._C._is_tracing
-_is_transforming = torch._C._are_functorch_transforms_active
+is_transforming = torch._C._are_functorch_transforms_active
 _is_batch_of_gradients = torch._C._functorch.is_legacy_batchedtensor
 wants_determinism: Callable[[], bool] = torch._C._get_deterministic_algorithms
 _library = torch.library.Library("kstamp", "DEF")
@@ -41,7 +41,7 @@ def is_plain() -> bool:
 
 def is_transformed() -> bool:
     """Whether forward-mode autograd or a transform of `torch.func` is at work."""
-    return bool(_is_transforming() or forward_ad._current_level >= 0)
+    return bool(is_transforming() or forward_ad._current_level >= 0)
 
 
 def _is_lazy(tensor: torch.Tensor) -> bool:
@@ -50,7 +50,7 @@ def _is_lazy(tensor: torch.Tensor) -> bool:
 
 
 def needs_dispatcher(tensors: Tensors) -> bool:
-    if _is_compiling() or _dispatch_modes() or _is_tracing() or _is_transforming():
+    if _is_compiling() or _dispatch_modes() or _is_tracing() or is_transforming():
         return True
     for tensor in tensors:
         if tensor is not None and (type(tensor) not in _PLAIN_TYPES or _is_lazy(tensor)):
@@ -217,6 +217,10 @@ class Op:
             return output
         count = len(self._tensors)
         return self._launch(arguments[:count], arguments[count:], (self._checked_calls, key))
+
+    def launcher(self, *arguments: Any) -> _core.Launcher | None:
+        """What `kernel` launches for such a call, if it has met one and copied no tensor for it."""
+        return self._checked_calls.find(*arguments, self._setting())
 
     def _launch(self, tensors: Tensors, options: Sequence[Any], call_key: "CallKey") -> Any:
         job = self._describe(*tensors, *options, self._setting())
