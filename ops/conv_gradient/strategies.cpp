@@ -1,5 +1,6 @@
 #include "ops/conv_gradient/strategies.hpp"
 
+#include "ops/conv/pixel_runs.hpp"
 #include "ops/conv_gradient/lowering.hpp"
 
 namespace kstamp::detail::conv {
@@ -57,7 +58,13 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
     add_subpixel_wgmma(strategies, geometry, target);
   };
   if (geometry.dtype != DType::f32) add_gemms();
-  if (reads_filter_in_place) add_sliced_wgmma(strategies, flipped, target, Filter::flipped);
+  // Where taps skip pixels, a channels-last buffer for a channels-first result would hold mostly zeros.
+  const bool skips_pixels = has_pixels_innermost(geometry.input) && geometry.taps() < volume(geometry.stride);
+  if (reads_filter_in_place && skips_pixels) {
+    as_forward(with_filter(add_sliced_wgmma, Filter::plain));
+  } else if (reads_filter_in_place) {
+    add_sliced_wgmma(strategies, flipped, target, Filter::flipped);
+  }
   // With so few channels to a group, memory sets the pace, and a pass that sorts phases would triple its
   // load.
   const bool is_thin = geometry.group_in() * geometry.group_out() < 32;

@@ -64,6 +64,26 @@ HOPPER_TEST("a transposed filter is copied right") {
   check_passes(backend.runtime(), {data_gradient(forward)}, Tiles::first_choice);
 }
 
+HOPPER_TEST("a channels-first data gradient whose taps skip pixels is spread from a compact one") {
+  ConvDescriptor forward = planes(DType::bf16, 256, 512, {56, 56}, "");
+  forward.kernel = {1};
+  forward.padding = {0};
+  forward.stride = {2};
+  forward.batch = 32;
+  CHECK(entries_of(data_gradient(forward)).back() == "conv_scatter_phases");
+
+  forward.batch = 2;
+  forward.in_channels = 42;
+  forward.out_channels = 36;
+  forward.input = {8, 7};
+  std::vector<Problem> problems;
+  for (const char* strategy : {"planar_wgmma", "swapped_wgmma"}) {
+    forward.strategy = strategy;
+    problems.emplace_back(data_gradient(forward));
+  }
+  check_passes(backend.runtime(), problems, Tiles::first_choice);
+}
+
 KERNEL_TEST("groups of an odd size are padded, and then read in whole vectors") {
   std::vector<Problem> problems;
   for (const Layout layout : {Layout::channels_first, Layout::channels_last}) {
