@@ -37,6 +37,7 @@ test_files = [
   'conv/stacked_test.cpp',
   'conv/stem_test.cpp',
   'conv/swapped_test.cpp',
+  'conv/multicast_test.cpp',
   'conv/wgmma_test.cpp',
   'conv_gradient/data_test.cpp',
   'conv_gradient/transpose_test.cpp',

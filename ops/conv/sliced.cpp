@@ -33,7 +33,8 @@ WgmmaMainloop SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& s
   const i64 step_rows = source.keeps_filter ? 0 : source.step_taps * weight_rows(t);
   const i64 channel_bytes = g_.group_in() * g_.element_bytes();
   WgmmaMainloop mainloop{
-      .tiles = source.tiles * channel_tiles(t),
+      .tiles = round_up(source.tiles, source.cluster.n) * channel_tiles(t),
+      .cluster = source.cluster,
       .memory_bytes = g_.least_bytes(),
       .other_microseconds = source.reads_planes ? 0 : repack_microseconds_,
       .steps = source.slices * ceil_div(g_.group_in(), t.block_k) * slice_steps,
@@ -90,6 +91,7 @@ Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSourc
       is_flipped ? weight_map(reversed(g), {t.block_k, flipped_panel, flipped_panel * g.element_bytes()})
                  : weight_map(g, channel_rows(g, weight_rows(t), t.block_k));
   const bool stores = staged_output_;
+  const TileCluster cluster = source.cluster;
   const i64 across = channel_tiles(t);
   const i64 multiple = source.keeps_filter ? across : 1;
   recipe.launches.back().bind = [=, g = std::move(g), maps = std::move(maps), sm_count = target_.sm_count](
@@ -100,7 +102,8 @@ Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSourc
           ? binding.pass_map(maps.output(g, *operand, params, output_box), operand->address(call))
           : binding.pass(jit::TensorMap{});
     };
-    binding.set_grid(t.blocks(maps.tiles(params) * across, sm_count) / multiple * multiple);
+    binding.set_grid(t.blocks(round_up(maps.tiles(params), cluster.n) * across, sm_count, cluster) /
+                     multiple * multiple);
     binding.pass_map(maps.input(g, params, input_box), params.input);
     binding.pass_map(weight, params.weight);
     pass_staged(g.staged_operand());

@@ -13,6 +13,7 @@ struct SlicedSource {
   i64 pixels = 0;  ///< Output pixels of one tile.
   i64 slices = 0;  ///< Slices for each BLOCK_K channels.
   i64 step_taps = 1;
+  TileCluster cluster{};  ///< Along BLOCK_N lie the tiles of pixels.
   // Of one slice.
   i64 taps = 1;
   i64 loaded_rows = 0;

@@ -84,7 +84,7 @@ bool SwappedStrategy::is_sound(const WgmmaTile& t) const {
 }
 
 SlicedSource SwappedStrategy::keeping_filter_if_room(const WgmmaTile& t, SlicedSource source) const {
-  source.keeps_filter = can_keep_filter(t);
+  source.keeps_filter = source.cluster.blocks() == 1 && can_keep_filter(t);
   if (source.keeps_filter) {
     const i64 stage_bytes = t.block_n * t.block_k * g_.element_bytes();
     const i64 stages = std::max(least_stages, ceil_div(least_bytes_in_flight / t.blocks_per_sm, stage_bytes));

@@ -24,13 +24,20 @@ class SwappedWgmma final : public SwappedStrategy {
 
   std::vector<TileAxis> axes() const override {
     // The odd widths fit a known number of pixels to the SMs.
-    if (g_.dynamic) return axes_with({32, 64, 128, 192});
-    return axes_with({16, 32, 56, 64, 80, 96, 104, 112, 128, 160, 192, 200, 224, 256});
+    std::vector<TileAxis> axes =
+        g_.dynamic ? axes_with({32, 64, 128, 192})
+                   : axes_with({16, 32, 56, 64, 80, 96, 104, 112, 128, 160, 192, 200, 224, 256});
+    const bool is_deep = g_.groups == 1 && g_.taps() * g_.in_channels * g_.element_bytes() >= 768;
+    axes.push_back({"CLUSTER_M", is_deep && is_pointwise_ ? std::vector{1, 2} : std::vector{1}});
+    axes.push_back({"CLUSTER_N", is_deep ? std::vector{1, 2} : std::vector{1}});
+    return axes;
   }
 
   bool worth_trying(const TileValues& values) const override {
     const WgmmaTile t(values);
     if (!is_sound(t)) return false;
+    if (cluster_of(values).blocks() > 1 && (t.split_k > 1 || t.blocks_per_sm > 1 || t.block_n < 56))
+      return false;
     // Narrow tiles are for problems too small to fill the GPU.
     if (t.block_n < 64 && t.warpgroups() > 1) return false;
     const i64 steps = g_.taps() * ceil_div(g_.group_in(), t.block_k);
@@ -39,22 +46,30 @@ class SwappedWgmma final : public SwappedStrategy {
   }
 
   double cost(TileValues& values, Rejection reject) const override {
-    return fit(values, source_of(WgmmaTile(values)), reject);
+    if (cluster_of(values).m > 1 &&
+        (!is_pointwise_ || g_.groups > 1 || ceil_div(g_.out_channels, WgmmaTile(values).block_m) % 2 != 0))
+      return reject(
+          "CLUSTER_M needs a 1x1 filter with no stride or groups, and an even number of tiles of channels");
+    return fit(values, source_of(values), reject);
   }
 
   Recipe recipe(const TileValues& values) const override {
     const WgmmaTile t(values);
     const auto tiles = [t](const ConvParams& params) { return ceil_div(pixels_of(params), t.block_n); };
-    return recipe_of(values, source_of(t), {input_map, output_map, tiles}, [](const Geometry& g) {
+    return recipe_of(values, source_of(values), {input_map, output_map, tiles}, [](const Geometry& g) {
       return std::vector<jit::Constant>{{"POINTWISE", is_pointwise(g)}, int_constant("STEP_TAPS", 1)};
     });
   }
 
  private:
-  SlicedSource source_of(const WgmmaTile& t) const {
+  static TileCluster cluster_of(const TileValues& values) { return {values[8], values[9]}; }
+
+  SlicedSource source_of(const TileValues& values) const {
+    const WgmmaTile t(values);
     return keeping_filter_if_room(t, {.tiles = ceil_div(g_.pixels(), t.block_n),
                                       .pixels = t.block_n,
                                       .slices = g_.taps(),
+                                      .cluster = cluster_of(values),
                                       .loaded_rows = t.block_n,
                                       .room_rows = t.block_n,
                                       .is_im2col = !is_pointwise_});

@@ -17,6 +17,10 @@ struct WgmmaConstants {
   double l2_bytes_per_cycle = 44.7;
   /// One SM's share of the L2 cache's bandwidth in a weight gradient with no SPLIT_K.
   double weight_gradient_l2_bytes_per_cycle = 39.5;
+  /// L2 traffic with multicast, over the bytes that a block asks for.
+  double multicast_l2_factor = 0.8;
+  /// Cycles for the blocks of a cluster with multicast to meet at their start and end.
+  double multicast_start_cycles = 400;
   /// Bytes of L2 bandwidth that a row of a TMA load costs beyond its own.
   double l2_overhead_bytes_per_row = 9.73;
   /// Bytes a cycle of shared memory, for the loads that fill it and the wgmma that read it.

@@ -35,7 +35,7 @@ class Model {
         t_(t),
         mainloop_(mainloop),
         blocks_(mainloop.tiles * t.split_k),
-        busiest_(ceil_div(blocks_, usable_sms(target, t))),
+        busiest_(ceil_div(blocks_, t.usable_sms(target.sm_count, mainloop.cluster))),
         balance_(real(blocks_) / target.sm_count / real(busiest_)),
         together_(real(std::min(busiest_, t.blocks_per_sm))),
         loaded_(real(mainloop.loaded_bytes) - mainloop.unloaded_bytes),
@@ -64,6 +64,12 @@ class Model {
 
   i64 tile_channels() const { return mainloop_.is_swapped ? t_.block_m : t_.block_n; }
 
+  /// Of the bytes that a block receives.
+  double issued_share() const {
+    return (real(t_.block_m) / real(mainloop_.cluster.n) + real(t_.block_n) / real(mainloop_.cluster.m)) /
+           real(t_.block_m + t_.block_n);
+  }
+
   double tma_load_cycles() const {
     return loaded_ * fitted.tma_cycles_per_byte +
            real(mainloop_.tma_rows) * (mainloop_.is_weight_gradient
@@ -88,8 +94,10 @@ class Model {
 
   /// Neighbouring blocks get what both load for the price of one. In a cluster they load different data.
   double l2_cycles() const {
-    const double own_share =
-        t_.split_k > 1 ? 1 : 1 - real(mainloop_.common_bytes) / real(mainloop_.loaded_bytes);
+    const double own_share = mainloop_.cluster.blocks() > 1 ? issued_share() * fitted.multicast_l2_factor
+                             : t_.split_k > 1
+                                 ? 1
+                                 : 1 - real(mainloop_.common_bytes) / real(mainloop_.loaded_bytes);
     return (loaded_ + real(mainloop_.tma_rows) * fitted.l2_overhead_bytes_per_row) * own_share * balance_ /
            (mainloop_.is_weight_gradient && t_.split_k == 1 ? fitted.weight_gradient_l2_bytes_per_cycle
                                                             : fitted.l2_bytes_per_cycle);
@@ -113,7 +121,8 @@ class Model {
           real(own->waits) * fitted.stacked_wait_cycles;
     }
 
-    double cycles = soft_max<8>({products, shared, tma_load_cycles(),
+    double cycles = soft_max<8>({products, shared,
+                                 tma_load_cycles() * (mainloop_.cluster.blocks() > 1 ? issued_share() : 1),
                                  loaded_ / fitted.sm_load_bytes_per_cycle, l2_cycles(), latency / together_,
                                  std::max(fitted.least_step_cycles, issuing) / together_});
     if (mainloop_.transposed_bytes > 0) cycles += fitted.transposing_step_cycles / together_;
@@ -178,6 +187,7 @@ class Model {
                 (fitted.split_k_latency_cycles +
                  real(t_.gathered_results()) * fitted.split_k_cycles_per_partial_sum);
     }
+    if (mainloop_.cluster.blocks() > 1) cycles += fitted.multicast_start_cycles;
     // Whether so many large clusters fit at once differs from chip to chip.
     if (t_.split_k > 2 && blocks_ * 6 > target_.sm_count * 5) cycles *= 1 + fitted.crowded_clusters_penalty;
     return cycles;

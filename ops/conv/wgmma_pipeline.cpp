@@ -138,6 +138,8 @@ double fit_wgmma_tile(const Geometry& g, const Target& target, TileValues& value
   if (t.block_m % (64 * t.consumers) != 0)
     return reject("each of the CONSUMERS takes a multiple of 64 rows of BLOCK_M");
   if (t.split_k > 1 && t.teams > 1) return reject("SPLIT_K needs TEAMS to be 1");
+  if (std::max(mainloop.cluster.m, mainloop.cluster.n) > (t.split_k > 1 ? 1 : 2))
+    return reject("CLUSTER_M and CLUSTER_N must be 1, or without SPLIT_K also 2");
   if (t.split_k > 1 && mainloop.passes > 1) return reject("SPLIT_K needs a stride of 1");
   if (t.warpgroups() > 4 || t.spare_registers() < least_spare_registers) {
     return reject("the sums of BLOCK_M x BLOCK_N do not fit the consumers' registers");
@@ -167,7 +169,7 @@ Launch wgmma_launch(jit::KernelSpec kernel, const WgmmaTile& t, const WgmmaMainl
   return {std::move(kernel),
           {.block = {static_cast<std::uint32_t>(t.threads())},
            .shared_bytes = static_cast<std::uint32_t>(shared_bytes),
-           .cluster = {static_cast<std::uint32_t>(t.split_k)},
+           .cluster = {static_cast<std::uint32_t>(t.split_k * mainloop.cluster.blocks())},
            .overlap_prior = true},
           {}};
 }

@@ -11,6 +11,13 @@ namespace kstamp::detail::conv {
 /// The most columns of one wgmma instruction.
 inline constexpr i64 max_columns = 256;
 
+/// The tiles that one cluster takes along BLOCK_M and along BLOCK_N: templates/gemm/multicast.cuh.
+struct TileCluster {
+  i64 m = 1, n = 1;
+
+  i64 blocks() const { return m * n; }
+};
+
 /// The pipeline's constants, which are the first axes of each strategy that is built on it.
 struct WgmmaTile {
   explicit WgmmaTile(const TileValues& v)
@@ -38,8 +45,14 @@ struct WgmmaTile {
   /// The columns that one swizzle holds of a 16-bit tile.
   i64 panel() const { return std::min<i64>(lowest_bit(block_n), 64); }
   i64 channel_tiles(const Geometry& g) const { return ceil_div(g.out_channels, block_n); }
-  i64 blocks(i64 tiles, i64 sm_count) const {
-    return split_k > 1 ? tiles * split_k : std::min(tiles, sm_count * blocks_per_sm);
+  /// Large clusters leave some SMs of each group unused.
+  i64 usable_sms(i64 sm_count, TileCluster cluster = {}) const {
+    return split_k * cluster.blocks() > 2 ? std::max<i64>(1, sm_count * 10 / 11) : sm_count;
+  }
+  /// `tiles` are whole clusters.
+  i64 blocks(i64 tiles, i64 sm_count, TileCluster cluster = {}) const {
+    const i64 clusters = std::max<i64>(usable_sms(sm_count, cluster) * blocks_per_sm / cluster.blocks(), 1);
+    return split_k > 1 ? tiles * split_k : std::min(tiles, clusters * cluster.blocks());
   }
 };
 
@@ -47,6 +60,7 @@ struct WgmmaTile {
 struct WgmmaMainloop {
   // The totals of the largest call.
   i64 tiles = 0;
+  TileCluster cluster{};
   double memory_bytes = 0;
   double other_microseconds = 0;  ///< The time of the layout correction.
   // The work of one tile.
@@ -101,11 +115,6 @@ struct WgmmaMainloop {
 
 /// The share of whole tiles that lies past the last of `count`.
 inline double empty_share(i64 count, i64 tile) { return 1 - real(count) / real(round_up(count, tile)); }
-
-/// Large clusters leave some SMs of each group unused.
-inline i64 usable_sms(const Target& target, const WgmmaTile& tile) {
-  return tile.split_k > 2 ? std::max(1, target.sm_count * 10 / 11) : target.sm_count;
-}
 
 inline constexpr std::string_view wgmma_cost_model = "wgmma";
 

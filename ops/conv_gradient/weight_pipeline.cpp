@@ -14,6 +14,8 @@ constexpr double part_bytes_per_microsecond = 1.56e6;
 constexpr double adding_microseconds = 0.733;
 constexpr double several_consumers_microseconds = 1.32;  // Measured, and only where there are parts.
 
+TileCluster cluster_of(const TileValues& values) { return {values[parts_axis + 1], values[parts_axis + 2]}; }
+
 i64 parts_of(i64 pixels, i64 most_parts, i64 split_k) {
   return parts_for(pixels, least_pixels_of_a_block * split_k, most_parts);
 }
@@ -46,27 +48,37 @@ std::vector<TileAxis> WeightPipeline::axes_with(std::vector<int> widths, std::ve
           {"SPLIT_K", {1, 2, 3, 4}},
           {"BLOCKS_PER_SM", {1, 2}},
           {"STAGES", {0}},
-          {"PARTS", {0, 1}}};
+          {"PARTS", {0, 1}},
+          {"CLUSTER_M", {1, 2}},
+          {"CLUSTER_N", {1, 2}}};
 }
 
 bool WeightPipeline::worth_trying(const TileValues& values) const {
   const WgmmaTile t(values);
+  const TileCluster cluster = cluster_of(values);
+  if (cluster.blocks() > 1 && (t.split_k > 1 || t.blocks_per_sm > 1 || t.block_k > 64)) return false;
   if (t.block_k > 64 && t.block_m + t.block_n > 256 / t.blocks_per_sm) return false;
   if (t.consumers == 1 && t.block_m > 64 && t.block_n > 64) return false;
   // Clusters gain only in place of parts, or where a tile has very many of them.
   if (t.split_k > 1 &&
-      (t.blocks_per_sm > 1 || t.spare_registers() < 64 || (filling_parts(t) > 1 && tiles_of(t) > 1)))
+      (t.blocks_per_sm > 1 || t.spare_registers() < 64 || (filling_parts(t, cluster) > 1 && tiles_of(t) > 1)))
     return false;
   // One part is the same tile again where the tiles fill the GPU. Else it suits few pixels.
   return values[parts_axis] != 1 ||
-         (t.split_k == 1 && filling_parts(t) > 1 && t.blocks_per_sm == 1 && t.block_k <= 64);
+         (t.split_k == 1 && filling_parts(t, cluster) > 1 && t.blocks_per_sm == 1 && t.block_k <= 64);
 }
 
 double WeightPipeline::fit(TileValues& values, Rejection reject) const {
   const WgmmaTile t(values);
-  if (values[parts_axis] == 0) values[parts_axis] = static_cast<int>(filling_parts(t));
+  const TileCluster cluster = cluster_of(values);
+  if (ceil_div(g_.out_channels, t.block_m) % cluster.m != 0 ||
+      ceil_div(columns(t), t.block_n) % cluster.n != 0)
+    return reject("CLUSTER_M and CLUSTER_N must divide the number of tiles along their sides");
+  if (cluster.m > 1 && !reads_a_matrix())
+    return reject("CLUSTER_M needs a 1x1 filter with no stride or padding");
+  if (values[parts_axis] == 0) values[parts_axis] = static_cast<int>(filling_parts(t, cluster));
   const i64 most_parts = values[parts_axis];
-  const double products = fit_wgmma_tile(g_, target_, values, mainloop_of(t, most_parts), reject);
+  const double products = fit_wgmma_tile(g_, target_, values, mainloop_of(values), reject);
   if (!goes_to_parts(most_parts)) return products;
   const double part_bytes = real(parts_of(g_.pixels(), most_parts, t.split_k)) * real(weight_count(g_)) * 4;
   return products + adding_microseconds + part_bytes / part_bytes_per_microsecond +
@@ -89,12 +101,13 @@ void WeightPipeline::add_launches(Recipe& recipe, Geometry read, const TileValue
   stamp_tile(values, kernel);
   kernel.constants.insert(kernel.constants.end(),
                           {{"TO_PARTS", to_parts}, int_constant("PANEL", panel_of(t))});
-  recipe.launches.push_back(wgmma_launch(std::move(kernel), t, mainloop_of(t, most_parts)));
+  recipe.launches.push_back(wgmma_launch(std::move(kernel), t, mainloop_of(values)));
   recipe.launches.back().bind = [read, t, parts, maps = std::move(maps), tiles = tiles_of(t),
+                                 cluster = cluster_of(values),
                                  sm_count = target_.sm_count](const Call& call, Binding& binding) {
     ConvParams params = read.params(call);
     params.parts = static_cast<int>(parts(params));
-    binding.set_grid(t.blocks(params.parts * tiles, sm_count));
+    binding.set_grid(t.blocks(params.parts * tiles, sm_count, cluster));
     if (params.batch == 0) {
       // No map can describe an empty tensor, and the kernel loads nothing.
       binding.pass(jit::TensorMap{});
@@ -113,15 +126,17 @@ i64 WeightPipeline::tiles_of(const WgmmaTile& t) const {
   return ceil_div(g_.out_channels, t.block_m) * ceil_div(columns(t), t.block_n);
 }
 
-i64 WeightPipeline::filling_parts(const WgmmaTile& t) const {
-  return std::clamp<i64>(usable_sms(target_, t) * t.blocks_per_sm / t.split_k / tiles_of(t), 1,
-                         max_tile_value);
+i64 WeightPipeline::filling_parts(const WgmmaTile& t, TileCluster cluster) const {
+  return std::clamp<i64>(t.usable_sms(target_.sm_count, cluster) * t.blocks_per_sm / t.split_k / tiles_of(t),
+                         1, max_tile_value);
 }
 
-WgmmaMainloop WeightPipeline::mainloop_of(const WgmmaTile& t, i64 most_parts) const {
-  const i64 parts = parts_of(g_.pixels(), most_parts, t.split_k);
+WgmmaMainloop WeightPipeline::mainloop_of(const TileValues& values) const {
+  const WgmmaTile t(values);
+  const i64 parts = parts_of(g_.pixels(), values[parts_axis], t.split_k);
   WgmmaMainloop mainloop = loads_of(t);
   mainloop.tiles = parts * tiles_of(t);
+  mainloop.cluster = cluster_of(values);
   mainloop.memory_bytes = g_.least_bytes();
   mainloop.steps = ceil_div(mainloop.steps, parts);
   mainloop.is_weight_gradient = true;

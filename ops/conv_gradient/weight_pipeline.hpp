@@ -32,6 +32,7 @@ class WeightPipeline : public Strategy {
   virtual i64 columns(const WgmmaTile& tile) const = 0;
   /// The loads of one step, and the steps of the whole reduction.
   virtual WgmmaMainloop loads_of(const WgmmaTile& tile) const = 0;
+  virtual bool reads_a_matrix() const { return true; }
   virtual bool goes_to_parts(i64 most_parts) const { return most_parts > 1; }
 
   const Geometry& g_;
@@ -41,8 +42,8 @@ class WeightPipeline : public Strategy {
   /// Of one part.
   i64 tiles_of(const WgmmaTile& tile) const;
   /// The most parts whose blocks all run at once.
-  i64 filling_parts(const WgmmaTile& tile) const;
-  WgmmaMainloop mainloop_of(const WgmmaTile& tile, i64 most_parts) const;
+  i64 filling_parts(const WgmmaTile& tile, TileCluster cluster) const;
+  WgmmaMainloop mainloop_of(const TileValues& values) const;
 };
 
 }  // namespace kstamp::detail::conv

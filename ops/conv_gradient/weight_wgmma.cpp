@@ -94,6 +94,10 @@ class WeightWgmma final : public WeightPipeline {
   }
   i64 columns(const WgmmaTile& t) const override { return taps_ * round_up(channels_, panel_of(t)); }
 
+  bool reads_a_matrix() const override {
+    return repack_.input ? g_.maps_pixels_one_to_one() : is_pointwise(g_);
+  }
+
   /// Only the launch that adds the parts knows the filter that was folded.
   bool goes_to_parts(i64 most_parts) const override { return most_parts > 1 || folds_; }
 

@@ -22,6 +22,7 @@ __device__ __forceinline__ Pixel first_pixel_of(u32 tile) {
 }
 
 struct PatchSource {
+  using Cluster = TileCluster<1, 1>;
   static constexpr int TAPS = KH * KW;
   static constexpr int SLICES = KD;
   static constexpr int LOADED_BYTES = PHASES * PATCH_H * PATCH_W * LOADED_ROW_BYTES;

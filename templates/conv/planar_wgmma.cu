@@ -36,6 +36,7 @@ struct Spans {
 };
 
 struct SpanSource {
+  using Cluster = TileCluster<1, 1>;
   using Layout = MnMajor<BLOCK_N, SPAN>;
   static constexpr int TAPS = 1;
   static constexpr int SLICES = 1;

@@ -1,7 +1,8 @@
 // A `Source` of conv/swapped_mainloop.cuh. A tile's columns are BLOCK_N neighbouring output pixels, running
 // on over rows and images, and a slice is their inputs at one tap.
 //
-// Constants: those of conv/tma_loads.cuh and conv/swapped_mainloop.cuh.
+// Constants: CLUSTER_M and CLUSTER_N, the tiles of a cluster along each side; those of conv/tma_loads.cuh and
+// conv/swapped_mainloop.cuh.
 #pragma once
 
 #include "conv/swapped_mainloop.cuh"
@@ -9,6 +10,8 @@
 
 struct RunSource : PixelLoads {
   using Layout = KMajor<BLOCK_N>;
+  using Cluster = TileCluster<CLUSTER_N, CLUSTER_M>;
+  static_assert(CLUSTER_M == 1 || (POINTWISE && GROUPS == 1));
   static constexpr int TAPS = 1;
   static constexpr int SLICES = ::TAPS;
   static constexpr int LOADED_BYTES = BLOCK_N * LOADED_ROW_BYTES;
@@ -21,7 +24,11 @@ struct RunSource : PixelLoads {
 
   __device__ __forceinline__ void load(void* to, const TensorMap& map, Mbarrier* done, u32 slice,
                                        int channel) const {
-    issue(to, map, done, tap_at(slice), channel);
+    if constexpr (POINTWISE) {
+      Cluster::load_for_row(channel / BLOCK_K, to, map, done, channel, first_pixel);
+    } else {
+      issue(to, map, done, tap_at(slice), channel);
+    }
   }
 
   struct Columns : PixelRun {

@@ -13,6 +13,7 @@
 // Constants: those above but CHANNELS, and those of conv/wgmma_mainloop.cuh.
 //
 // A `Source` has:
+//   a `Cluster`, whose rows are tiles of pixels
 //   TAPS, SLICES for each BLOCK_K channels, and the LOADED_BYTES and BYTES of a slice
 //   tiles(conv), and Source{conv, tile}.load(to, map, barrier, slice, channel)
 #pragma once
@@ -28,6 +29,8 @@ struct SlicedMainloop : ConvMainloop {
   using Weights = Choose<FLIPPED_FILTER, MnMajor<CHANNELS, FLIPPED_PANEL>, KMajor<WEIGHT_ROWS>>;
   static constexpr int COLUMN_STEP = PARTIAL_TILES ? WEIGHT_ROWS : CHANNELS;
   static constexpr int COLUMN_TILES = ceil_div(OUT_CHANNELS, COLUMN_STEP);
+
+  using Cluster = typename Source::Cluster;
 
   static constexpr int CHANNEL_STEPS = ceil_div(GROUP_IN, BLOCK_K);
   static constexpr int SLICES = Source::SLICES * CHANNEL_STEPS;
@@ -106,10 +109,10 @@ struct SlicedMainloop : ConvMainloop {
       if constexpr (FLIPPED_FILTER) {
 #pragma unroll
         for (int line = 0; line < CHANNELS; line += FLIPPED_PANEL)
-          tma_load(to + Weights::offset(line, 0), maps.weight, full, work.column + line, TAPS - 1 - tap,
-                   channel);
+          Cluster::load_for_column(step + line / FLIPPED_PANEL, to + Weights::offset(line, 0), maps.weight,
+                                   full, work.column + line, TAPS - 1 - tap, channel);
       } else {
-        tma_load(to, maps.weight, full, channel, tap, work.column);
+        Cluster::load_for_column(step, to, maps.weight, full, channel, tap, work.column);
       }
     }
   };

@@ -3,7 +3,8 @@
 //
 // With TO_PARTS, the pixels are split into parts, each a tile of its own, whose f32 sums go to the workspace.
 //
-// Constants: those above, and those of conv/geometry.cuh and conv/wgmma_mainloop.cuh.
+// Constants: those above; CLUSTER_M and CLUSTER_N, the tiles of a cluster along each side; and those of
+// conv/geometry.cuh and conv/wgmma_mainloop.cuh.
 #pragma once
 
 #include "common/quad.cuh"
@@ -87,6 +88,8 @@ struct WeightMainloop : ConvMainloop {
   using Output = GradientOutput;
   static constexpr int COLUMN_TILES = ceil_div(ALL_PANELS, BLOCK_N / PANEL);
   static constexpr bool MAY_HAVE_NO_STEPS = true;
+  using Cluster = TileCluster<CLUSTER_M, CLUSTER_N>;
+  static_assert(CHANNEL_TILES % CLUSTER_M == 0);
 
   static __device__ u32 parts(const Conv& conv) { return TO_PARTS ? conv.params.parts : 1; }
   static __device__ u32 row_tiles(const Conv& conv) { return parts(conv) * CHANNEL_TILES; }

@@ -17,6 +17,8 @@ struct PixelMainloop : WeightMainloop<PixelSteps> {
   static constexpr int LOADED_PANELS = smaller(Gradients::PANELS, ceil_div(OUT_CHANNELS, GRADIENT_PANEL));
   static constexpr int STAGE_BYTES = ceil_div(Gradients::BYTES + Inputs::BYTES, 1024) * 1024;
 
+  static_assert(POINTWISE || CLUSTER_M == 1);
+
   struct Loader {
     const Conv& conv;
     const Maps& maps;
@@ -48,15 +50,15 @@ struct PixelMainloop : WeightMainloop<PixelSteps> {
                                 panels * Inputs::loaded_bytes(IN_CHANNELS));
 #pragma unroll
       for (int panel = 0; panel < LOADED_PANELS; ++panel)
-        tma_load(stage + panel * Gradients::PANEL_BYTES, maps.weight, full,
-                 out_channel + GRADIENT_PANEL * panel, pixel);
+        Cluster::load_for_row(pixel / BLOCK_K + panel, stage + panel * Gradients::PANEL_BYTES, maps.weight,
+                              full, out_channel + GRADIENT_PANEL * panel, pixel);
       const Pixel corner = source_of(conv.pixel(pixel));
 #pragma unroll
       for (int panel = 0; panel < Inputs::PANELS; ++panel) {
         if (panel >= panels) break;
         u8* to = stage + Gradients::BYTES + panel * Inputs::PANEL_BYTES;
         if constexpr (POINTWISE) {
-          tma_load(to, maps.input, full, channels[panel], pixel);
+          Cluster::load_for_column(pixel / BLOCK_K + panel, to, maps.input, full, channels[panel], pixel);
         } else {
           tma_load_im2col<RANK>(to, maps.input, full, channels[panel], corner.n,
                                 {corner.d, corner.h, corner.w}, offsets[panel]);

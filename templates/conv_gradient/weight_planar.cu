@@ -36,8 +36,8 @@ struct PlaneMainloop : WeightMainloop<PlaneSteps> {
       const int pixel = step % IMAGE_STEPS * BLOCK_K;
       const int image = step / IMAGE_STEPS;
       mbarrier_expect(full, LOADED_ROWS * BLOCK_K * sizeof(T));
-      tma_load(stage, maps.weight, full, pixel, out_channel, image);
-      tma_load(stage + Gradients::BYTES, maps.input, full, pixel, in_channel, image);
+      Cluster::load_for_row(step, stage, maps.weight, full, pixel, out_channel, image);
+      Cluster::load_for_column(step, stage + Gradients::BYTES, maps.input, full, pixel, in_channel, image);
       ++step;
     }
   };

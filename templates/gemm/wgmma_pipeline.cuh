@@ -5,7 +5,8 @@
 // warp keeps a ring of STAGES filled by TMA, each with one step of the reduction. CONSUMERS warpgroups share
 // a tile's rows and multiply with wgmma. Two TEAMS of consumers play ping-pong: each takes every other tile,
 // so that one's epilogue runs beside the other's mainloop. With SPLIT_K, a cluster of that many blocks shares
-// one tile's steps, and adds the partial sums in a fixed order.
+// one tile's steps, and adds the partial sums in a fixed order. Otherwise a cluster may take neighbouring
+// tiles in step, so that an operand which they have in common is loaded once: see gemm/multicast.cuh.
 //
 // Constants: those above, SHARED_BYTES, and PARTS_REUSE_STAGES, which puts the partial sums of SPLIT_K in the
 // spent stages.
@@ -27,6 +28,7 @@
 
 #include "common/ring.cuh"
 #include "gemm/accumulators.cuh"
+#include "gemm/multicast.cuh"
 #include "ptx/block.cuh"
 #include "ptx/cluster.cuh"
 #include "ptx/tma.cuh"
@@ -60,6 +62,7 @@ struct MainloopDefaults {
   static constexpr int PASSES = 1;             // Over each tile.
   static constexpr int EXTRA_BYTES = 0;        // Shared memory of the mainloop's own, after the stages.
   static constexpr bool MAY_HAVE_NO_STEPS = false;
+  using Cluster = TileCluster<1, 1>;
 
   // Every thread calls this before the first load.
   static __device__ void set_up(u8* /*stages*/) {}
@@ -68,6 +71,7 @@ struct MainloopDefaults {
 template <class Mainloop>
 struct WgmmaPipeline {
   using Output = typename Mainloop::Output;
+  using Cluster = typename Mainloop::Cluster;
   static constexpr int FIRST_TURN_BARRIER = 1 + WARPGROUPS;
 
   // Shared memory, in this order: the mainloop's, the other blocks' partial sums, the output buffers, then
@@ -84,7 +88,8 @@ struct WgmmaPipeline {
   static constexpr int BUFFERS_AT = larger(MAINLOOP_BYTES, PARTS_AT + PARTS_BYTES);
   static constexpr int CONTROL_AT = BUFFERS_AT + WARPGROUPS * Output::BUFFER_BYTES;
   static_assert(CONTROL_AT + sizeof(Control) <= SHARED_BYTES && Mainloop::STAGE_BYTES % 1024 == 0);
-  static_assert(SPLIT_K == 1 || Mainloop::PASSES == 1);
+  static_assert(SPLIT_K == 1 || (Mainloop::PASSES == 1 && Cluster::BLOCKS == 1));
+  static_assert(Mainloop::COLUMN_TILES % Cluster::COLUMNS == 0);
 
   const typename Mainloop::Problem& problem;
   const typename Mainloop::Maps& maps;
@@ -93,7 +98,7 @@ struct WgmmaPipeline {
 
   // This block's share of the work. Neighbouring tiles share their rows, so the left operand comes from
   // memory once.
-  u32 tiles = Mainloop::row_tiles(problem) * Mainloop::COLUMN_TILES;
+  u32 tiles = ceil_div(Mainloop::row_tiles(problem), Cluster::ROWS) * Cluster::ROWS * Mainloop::COLUMN_TILES;
   u32 first_tile = blockIdx.x / SPLIT_K;
   u32 tile_stride = gridDim.x / SPLIT_K;
   u32 part = blockIdx.x % SPLIT_K;
@@ -103,10 +108,12 @@ struct WgmmaPipeline {
     return first_tile + number / Mainloop::PASSES * tile_stride;
   }
   __device__ __forceinline__ WorkTile work_tile(u32 number) const {
-    const u32 tile = tile_of(number);
-    return {tile / Mainloop::COLUMN_TILES,
-            static_cast<int>(tile % Mainloop::COLUMN_TILES * Mainloop::COLUMN_STEP),
-            number % Mainloop::PASSES, number};
+    constexpr u32 ACROSS = Mainloop::COLUMN_TILES / Cluster::COLUMNS;
+    const u32 together = tile_of(number) / Cluster::BLOCKS;
+    return {
+        together / ACROSS * Cluster::ROWS + Cluster::row(),
+        static_cast<int>((together % ACROSS * Cluster::COLUMNS + Cluster::column()) * Mainloop::COLUMN_STEP),
+        number % Mainloop::PASSES, number};
   }
   __device__ __forceinline__ u32 first_step_of(const WorkTile& work, u32 share) const {
     return static_cast<u64>(share) * Mainloop::steps(problem, work) / SPLIT_K;
@@ -123,6 +130,10 @@ struct WgmmaPipeline {
     Mainloop::set_up(shared);
     __syncthreads();
     if constexpr (SPLIT_K > 1 && !PARTS_REUSE_STAGES) cluster_arrive();
+    if constexpr (Cluster::BLOCKS > 1) {
+      cluster_arrive();
+      cluster_wait();
+    }
     wait_for_prior_kernel();
     // Not sooner: kernels would queue up several deep, and their blocks would spread unevenly over the SMs.
     release_next_kernel();
@@ -145,7 +156,7 @@ struct WgmmaPipeline {
     Mainloop::prefetch(maps);
     for (int stage = 0; stage < STAGES; ++stage) {
       mbarrier_init(&control.full[stage], 1);
-      mbarrier_init(&control.empty[stage], 4 * CONSUMERS);
+      mbarrier_init(&control.empty[stage], 4 * CONSUMERS * Cluster::BLOCKS);
     }
     for (auto& output : control.output) output.set_up();
     fence_async_shared();
@@ -162,6 +173,10 @@ struct WgmmaPipeline {
         loader.issue_next(shared + ring.stage * Mainloop::STAGE_BYTES, &control.full[ring.stage]);
       }
     }
+    // The block must last until the others have released its stages.
+#pragma unroll 1
+    for (int left = Cluster::BLOCKS > 1 ? STAGES : 0; left > 0; --left, ring.advance())
+      mbarrier_wait(&control.empty[ring.stage], ring.phase ^ 1);
   }
 
   __device__ __forceinline__ void consume(int warp) {
@@ -206,9 +221,7 @@ struct WgmmaPipeline {
                                            Ring<STAGES>& ring, const WorkTile& work,
                                            const Callback& on_last_issued) {
     constexpr bool LAGS = Mainloop::Mma::PENDING == 1;
-    const auto release = [&](u32 stage) {
-      if (threadIdx.x % 32 == 0) mbarrier_arrive(&control.empty[stage]);
-    };
+    const auto release = [&](u32 stage) { Cluster::arrive_in_all(&control.empty[stage]); };
     const u32 first_step = first_step_of(work, part);
     const u32 steps = steps_of(work);
     const bool is_empty = Mainloop::MAY_HAVE_NO_STEPS && steps == 0;

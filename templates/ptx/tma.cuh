@@ -65,6 +65,26 @@ __device__ __forceinline__ void tma_load(void* to, const TensorMap& map, Mbarrie
                : "memory");
 }
 
+// `tma_load` into the same place, and onto the same barrier, of each block of the cluster whose rank is a bit
+// of `blocks`.
+__device__ __forceinline__ void tma_multicast(u16 blocks, void* to, const TensorMap& map, Mbarrier* done,
+                                              int x, int y) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(shared_address(done)), "r"(x), "r"(y), "h"(blocks)
+      : "memory");
+}
+
+__device__ __forceinline__ void tma_multicast(u16 blocks, void* to, const TensorMap& map, Mbarrier* done,
+                                              int x, int y, int z) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(shared_address(done)), "r"(x), "r"(y), "r"(z), "h"(blocks)
+      : "memory");
+}
+
 // A position along the spatial axes; a map of lower rank leaves out d, then h.
 struct Spatial {
   int d, h, w;

@@ -206,6 +206,8 @@ void require_prior_kernel_done(const char* instruction);
 // mbarrier.cpp
 
 void require_mbarrier(const char* instruction, void* barrier);
+/// The same barrier of another block, which must have initialised it and still run.
+void* mbarrier_in_block(const char* instruction, void* barrier, int rank);
 /// Whether a thread waits at the barrier, and only copies can end its phase.
 bool waits_only_for_bytes(void* barrier);
 void deliver_bytes(void* barrier, u32 bytes);

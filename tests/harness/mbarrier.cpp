@@ -40,6 +40,20 @@ void open_next_phase(void* barrier) {
   std::erase_if(waiters, [&](const auto& one) { return one.barrier == barrier; });
 }
 
+void arrive(const Block& owner, void* barrier, unsigned expected_bytes) {
+  State& state = state_of(barrier);
+  if (state.missing == 0) refuse("one arrival too many at {}", describe_mbarrier(owner, barrier));
+  if (state.bytes + std::int64_t{expected_bytes} > most_bytes)
+    refuse("an mbarrier cannot expect {} more bytes", expected_bytes);
+  state.bytes += static_cast<int>(expected_bytes);
+  --state.missing;
+  if (!phase_is_over(state)) return;
+  // Those who waited go first: that shows an arrival which came before the work that it stands for.
+  wake(self());
+  open_next_phase(barrier);
+  suspend("mbarrier_arrive");
+}
+
 }  // namespace
 
 void require_mbarrier(const char* instruction, void* barrier) {
@@ -57,19 +71,22 @@ void mbarrier_init(void* barrier, int arrivals) {
   state_of(barrier) = {0, initialised, u32(arrivals), u32(arrivals), 0};
 }
 
+void* mbarrier_in_block(const char* instruction, void* barrier, int rank) {
+  require_mbarrier(instruction, barrier);
+  void* const remote = in_block(barrier, rank);
+  if (cluster().blocks[rank].live_warps == 0 || state_of(remote).mark != initialised)
+    refuse("{} uses an mbarrier of block {}, which has ended or has not initialised it", instruction, rank);
+  return remote;
+}
+
 void mbarrier_arrive(void* barrier, unsigned expected_bytes) {
   require_mbarrier("mbarrier_arrive", barrier);
-  State& state = state_of(barrier);
-  if (state.missing == 0) refuse("one arrival too many at {}", describe_mbarrier(*self().block, barrier));
-  if (state.bytes + std::int64_t{expected_bytes} > most_bytes)
-    refuse("an mbarrier cannot expect {} more bytes", expected_bytes);
-  state.bytes += static_cast<int>(expected_bytes);
-  --state.missing;
-  if (!phase_is_over(state)) return;
-  // Those who waited go first: that shows an arrival which came before the work that it stands for.
-  wake(self());
-  open_next_phase(barrier);
-  suspend("mbarrier_arrive");
+  arrive(*self().block, barrier, expected_bytes);
+}
+
+void mbarrier_arrive_in_block(void* barrier, int rank) {
+  void* const remote = mbarrier_in_block("mbarrier_arrive_in_block", barrier, rank);
+  arrive(cluster().blocks[rank], remote, 0);
 }
 
 void mbarrier_wait(void* barrier, unsigned parity) {

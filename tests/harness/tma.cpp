@@ -113,6 +113,12 @@ Transfer make_transfer(const char* instruction, const void* shared, const void* 
   return transfer;
 }
 
+void start(Transfer load, void* barrier) {
+  for_each_chunk(load, [](u8* shared, const u8*, i64) { std::memset(shared, poison, chunk_bytes); });
+  load.barrier = barrier;
+  cluster().loads.push_back(std::move(load));
+}
+
 void land(const Transfer& load) {
   const MapFields map = decode(load.map);
   for_each_chunk(load, [&](u8* shared, const u8* global, i64 bytes) {
@@ -145,12 +151,20 @@ void write_out(const Transfer& store) {
 void tma_load(void* to, const void* map, void* barrier, int rank, const int* coordinates,
               const int* offsets) {
   Transfer load = make_transfer("tma_load", to, map, rank, coordinates, offsets);
-  for_each_chunk(load, [](u8* shared, const u8*, i64) { std::memset(shared, poison, chunk_bytes); });
   if (const MapFields fields = decode(load.map); row_pitch(fields) == fields.row_bytes())
     forget_unfenced_writes(to, box_bytes(fields));
   require_mbarrier("tma_load", barrier);
-  load.barrier = barrier;
-  cluster().loads.push_back(std::move(load));
+  start(std::move(load), barrier);
+}
+
+void tma_multicast(unsigned blocks, void* to, const void* map, void* barrier, int rank,
+                   const int* coordinates) {
+  Transfer load = make_transfer("tma_multicast", to, map, rank, coordinates, nullptr);
+  for (int block = 0; blocks >> block != 0; ++block) {
+    if ((blocks >> block & 1) == 0) continue;
+    load.shared = static_cast<u8*>(in_block(to, block));
+    start(load, mbarrier_in_block("tma_multicast", barrier, block));
+  }
 }
 
 bool land_awaited_load() {

@@ -49,6 +49,7 @@ void* in_block(const void* shared, int rank);
 
 void mbarrier_init(void* barrier, int arrivals);
 void mbarrier_arrive(void* barrier, unsigned expected_bytes);
+void mbarrier_arrive_in_block(void* barrier, int rank);
 void mbarrier_wait(void* barrier, unsigned parity);
 void fence_async_shared();
 
@@ -58,6 +59,8 @@ void copy_async_wait(int pending);
 
 // Coordinates go innermost first. `offsets` is null for a tiled load.
 void tma_load(void* to, const void* map, void* barrier, int rank, const int* coordinates, const int* offsets);
+void tma_multicast(unsigned blocks, void* to, const void* map, void* barrier, int rank,
+                   const int* coordinates);
 void tma_store(const void* map, const void* from, int rank, const int* coordinates);
 void tma_store_commit();
 void tma_store_wait(int pending);

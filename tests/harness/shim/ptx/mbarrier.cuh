@@ -11,6 +11,9 @@ inline void mbarrier_init(Mbarrier* barrier, int arrivals) {
   kstamp::emulator::mbarrier_init(barrier, arrivals);
 }
 inline void mbarrier_arrive(Mbarrier* barrier) { kstamp::emulator::mbarrier_arrive(barrier, 0); }
+inline void mbarrier_arrive_in_block(Mbarrier* barrier, u32 rank) {
+  kstamp::emulator::mbarrier_arrive_in_block(barrier, rank);
+}
 inline void mbarrier_expect(Mbarrier* barrier, u32 bytes) {
   kstamp::emulator::mbarrier_arrive(barrier, bytes);
 }

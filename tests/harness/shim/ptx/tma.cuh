@@ -34,6 +34,12 @@ inline void tma_load(void* to, const TensorMap& map, Mbarrier* done, int x, int 
   kstamp::emulator::tma_load(to, &map, done, 5, coordinates, nullptr);
 }
 
+template <class... Coordinates>
+void tma_multicast(u16 blocks, void* to, const TensorMap& map, Mbarrier* done, Coordinates... at) {
+  const int coordinates[] = {static_cast<int>(at)...};
+  kstamp::emulator::tma_multicast(blocks, to, &map, done, sizeof...(at), coordinates);
+}
+
 struct Spatial {
   int d, h, w;
 };
