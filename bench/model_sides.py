@@ -52,13 +52,14 @@ def compile_frozen(model: nn.Module, mode: str | None) -> Forward:
 
 
 def lock_autotuning(gpu: AbstractContextManager[Any]) -> None:
-    """Inductor then times its candidates while no other side does."""
-    # Loading it may start CUDA, which must wait for the fork.
-    from torch._inductor.select_algorithm import AlgorithmSelectorCache  # noqa: PLC0415
+    """Inductor and cuDNN then time their candidates while no other side does, and compile in between."""
+    # Loading them may start CUDA, which must wait for the fork.
+    from torch._inductor.kernel import conv  # noqa: F401, PLC0415 - it registers cuDNN's convolution
+    from torch._inductor.runtime.benchmarking import benchmarker  # noqa: PLC0415
+    from torch._inductor.select_algorithm import extern_kernels  # noqa: PLC0415
 
-    AlgorithmSelectorCache.benchmark_choice = staticmethod(
-        holding(gpu, AlgorithmSelectorCache.benchmark_choice)
-    )
+    benchmarker.benchmark_gpu = holding(gpu, benchmarker.benchmark_gpu)
+    extern_kernels.convolution = holding(gpu, extern_kernels.convolution)
 
 
 SIDES: dict[str, Callable[[nn.Module], Forward] | None] = {
@@ -125,7 +126,7 @@ class Side:
         with ExitStack() as held:
             if self._name == "eager":
                 take_gpu()
-            elif self._name not in OURS:
+            elif self._name not in (*OURS, "max-autotune"):
                 callback_handler.register_end_callback(take_gpu)
             output = flat(self._forward(self._x)).cpu()
         self.figures["first_call_seconds"] = time.perf_counter() - start - sum(waits)

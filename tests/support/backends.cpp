@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <thread>
 
 #include "jit/gpu.hpp"
@@ -27,6 +28,8 @@ bool has_gpu() {
   }();
   return found;
 }
+
+bool keeps_small() { return std::getenv("KSTAMP_TEST_SMALL") != nullptr; }
 
 Runtime gpu() {
   // Never destroyed, since the driver may shut down before a static would be.

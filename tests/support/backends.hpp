@@ -25,6 +25,8 @@ namespace kstamp::test {
 Runtime emulated(std::string_view target = "h100");
 
 bool has_gpu();
+/// Whether KSTAMP_TEST_SMALL is set: the GPU then runs only what the emulator does, and at its sizes.
+bool keeps_small();
 /// The one runtime that all tests share. Throws `no_device` if there is no GPU.
 Runtime gpu();
 
@@ -54,7 +56,7 @@ struct Backend {
 
   template <class T>
   T pick(T on_emulator, T on_gpu) const {
-    return is_gpu ? on_gpu : on_emulator;
+    return is_gpu && !keeps_small() ? on_gpu : on_emulator;
   }
 };
 
@@ -63,15 +65,16 @@ struct Backend {
 // tests/main.cpp skips the suite `gpu` where there is none, and the names that end in "(Hopper GPU)" on any
 // other.
 #define EMULATED_TEST(NAME) TEST_CASE(NAME " (emulated)" * doctest::test_suite("emulated"))
-#define GPU_TEST(NAME) TEST_CASE(NAME " (GPU)" * doctest::test_suite("gpu"))
-#define HOPPER_GPU_TEST(NAME) TEST_CASE(NAME " (Hopper GPU)" * doctest::test_suite("gpu"))
+#define KSTAMP_ON_GPU(NAME, SKIPPED) TEST_CASE(NAME* doctest::test_suite("gpu") * doctest::skip(SKIPPED))
+#define GPU_TEST(NAME) KSTAMP_ON_GPU(NAME " (GPU)", kstamp::test::keeps_small())
+#define HOPPER_GPU_TEST(NAME) KSTAMP_ON_GPU(NAME " (Hopper GPU)", kstamp::test::keeps_small())
 
-#define KSTAMP_ON_BOTH(NAME, ON_GPU, BODY)                \
+#define KSTAMP_ON_BOTH(NAME, GPU, BODY)                   \
   static void BODY(const kstamp::test::Backend& backend); \
   EMULATED_TEST(NAME) { BODY({false}); }                  \
-  ON_GPU(NAME) { BODY({true}); }                          \
+  KSTAMP_ON_GPU(NAME GPU, false) { BODY({true}); }        \
   static void BODY([[maybe_unused]] const kstamp::test::Backend& backend)
 
 /// One body as two test cases. `HOPPER_TEST` is for kernels that need sm_90a.
-#define KERNEL_TEST(NAME) KSTAMP_ON_BOTH(NAME, GPU_TEST, DOCTEST_ANONYMOUS(kernel_test_))
-#define HOPPER_TEST(NAME) KSTAMP_ON_BOTH(NAME, HOPPER_GPU_TEST, DOCTEST_ANONYMOUS(kernel_test_))
+#define KERNEL_TEST(NAME) KSTAMP_ON_BOTH(NAME, " (GPU)", DOCTEST_ANONYMOUS(kernel_test_))
+#define HOPPER_TEST(NAME) KSTAMP_ON_BOTH(NAME, " (Hopper GPU)", DOCTEST_ANONYMOUS(kernel_test_))
