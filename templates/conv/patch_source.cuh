@@ -9,7 +9,7 @@
 #pragma once
 
 #include "conv/channel_rows.cuh"
-#include "ptx/tma.cuh"
+#include "gemm/multicast.cuh"
 
 constexpr int TILES_ACROSS = ceil_div(OUT_W, BLOCK_OW);
 constexpr int TILES_DOWN = ceil_div(OUT_H, BLOCK_OH);
