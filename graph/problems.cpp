@@ -51,6 +51,11 @@ Broadcast broadcast_of(const View& view) {
   return varies(last) ? Broadcast::channel : Broadcast::scalar;
 }
 
+/// Such an op has its statistics before it writes a result, which then depends on one element alone.
+bool normalises(const Node& node) {
+  return node.as<GroupNorm>() != nullptr || node.as<LayerNorm>() != nullptr || node.as<Softmax>() != nullptr;
+}
+
 /// Visits the operation of a kernel's producer. A descriptor has the graph's axes in `order_`: channels last,
 /// or the result's innermost axis last where the op has no channels of its own.
 class StepMaker {
@@ -66,6 +71,8 @@ class StepMaker {
                                               : chain(*group);
     ProgramStep step{{problem, names_in(graph_, kernel_), prepares()}};
     for (const Argument& argument : problem.arguments()) step.views.push_back(views_.at(argument.name));
+    step.read_by_element = std::move(read_by_element_);
+    if (group == nullptr || !group->producer || normalises(graph_[x_])) step.read_by_element.insert("input");
     return step;
   }
 
@@ -290,8 +297,10 @@ class StepMaker {
     if (kernel_.group == nullptr) return;
     const auto broadcast = [&](Id id) { return broadcast_of(in_order(spread(id))); };
     GroupEpilogue epilogue = make_epilogue(graph_, kernel_.group->epilogue, x_, descriptor.dtype, broadcast);
-    for (const auto& [id, name] : epilogue.tensors)
+    for (const auto& [id, name] : epilogue.tensors) {
       views_[name] = as_operand(in_order(spread(id)), broadcast(id));
+      if (broadcast(id) == Broadcast::element) read_by_element_.insert(name);
+    }
     descriptor.epilogue = std::move(epilogue.steps);
     descriptor.operands = std::move(epilogue.operands);
   }
@@ -372,6 +381,7 @@ class StepMaker {
   Id x_ = 0;  ///< The value that the epilogue starts from.
   Dims order_;
   std::map<std::string, View> views_;  ///< By argument.
+  std::set<std::string> read_by_element_;
 };
 
 }  // namespace

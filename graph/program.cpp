@@ -6,6 +6,7 @@
 #include "base/json.hpp"
 #include "base/text.hpp"
 #include "graph/arguments.hpp"
+#include "graph/in_place.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/problems.hpp"
 #include "plan/fields.hpp"
@@ -80,6 +81,7 @@ Program lower(const Graph& rewritten, const Options& options) {
                             [](const ProgramStep& step) { return step.launch.prepares; });
   program.first_run_step = static_cast<std::size_t>(first_run_step - program.steps.begin());
   program.buffers = std::move(placement.buffers);
+  if (options.fuses) work_in_place(program);
   program.lifetimes = lifetimes_of(program);
   return program;
 }
@@ -94,7 +96,7 @@ Program compile(const Graph& graph, const Options& options) {
     rewritten = pass(rewritten);
   if (options.weights_change) rewritten = match_batch_norms(rewritten);
   if (!options.shares_kernels) rewritten = fold_upsampling(rewritten);
-  for (const auto pass : {sink_views, hoist_over_concats, invert_leaky_relus, legalize})
+  for (const auto pass : {sink_views, hoist_means, hoist_over_concats, invert_leaky_relus, legalize})
     rewritten = pass(rewritten);
   rewritten = copy_images(rewritten, options);
   return lower(copy_filters(pack_filters(rewritten, options)), options);

@@ -1,6 +1,8 @@
 // What a graph compiles to: ordinary problems, and the memory that each one reads and writes.
 #pragma once
 
+#include <set>
+
 #include "graph/arena.hpp"
 #include "graph/placement.hpp"
 #include "kstamp/network_plan.hpp"
@@ -10,6 +12,8 @@ namespace kstamp::graph {
 struct ProgramStep {
   NetworkLaunch launch;
   std::vector<View> views{};  ///< In the order of the problem's arguments.
+  /// The arguments of which a result reads only its own element, so that the op lets them be the output.
+  std::set<std::string> read_by_element{};
 };
 
 struct Program {

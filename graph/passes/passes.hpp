@@ -61,6 +61,10 @@ Graph sink_views(const Graph& graph);
 /// root.
 Graph match_sums_of_squares(const Graph& graph);
 
+/// Takes a mean over pixels before the 1x1 convolution or the linear layer that it follows, where that saves
+/// traffic.
+Graph hoist_means(const Graph& graph);
+
 /// Where a value and its leaky ReLU are both needed, stores only the second, from which the first follows.
 Graph invert_leaky_relus(const Graph& graph);
 
