@@ -29,6 +29,7 @@ void WgmmaMainloop::count_slow_rows(i64 rows, i64 row_bytes, i64 pixel_bytes) {
 
 i64 wgmma_shared_bytes(const WgmmaTile& t, const WgmmaMainloop& mainloop, i64 stages) {
   i64 loads = stages * round_up(mainloop.loaded_bytes, 1024) + 2 * mainloop.transposed_bytes;
+  loads += mainloop.extra_bytes;
   i64 buffer = mainloop.staged_output ? t.block_m * t.block_n * 2 : 0;
   i64 control = 16 * (stages + t.warpgroups());
   if (const auto& own = mainloop.sliced) {

@@ -95,6 +95,8 @@ struct WgmmaMainloop {
   double straddling_rows = 0;  ///< Rows that lie in two cache lines.
   double unloaded_bytes = 0;   ///< The part of `loaded_bytes` that TMA skips.
 
+  i64 extra_bytes = 0;  ///< EXTRA_BYTES of a mainloop that is not `sliced`.
+
   /// Adds the slow loads among `rows` rows of `row_bytes`, which are cut from pixels of `pixel_bytes`.
   void count_slow_rows(i64 rows, i64 row_bytes, i64 pixel_bytes);
 };
