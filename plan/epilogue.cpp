@@ -84,31 +84,32 @@ void check_tensor_name(std::string_view field, const std::string& name) {
     reject_field(field, "names a tensor {:?}, but that name is taken. Choose another.", name);
 }
 
-void check_step(const EpilogueStep& step) {
+void check_step(const EpilogueStep& step, StepFields fields) {
   const bool is_expr = step.name == expr_step;
   const Function* function = find_function(step.name);
   if (!is_expr && function == nullptr) {
-    reject_field("epilogue", "has the unknown step {:?}. {}", step.name, suggest(step.name, step_names()));
+    reject_field(fields.steps, "has the unknown step {:?}. {}", step.name, suggest(step.name, step_names()));
   }
   if (const std::size_t wanted = is_expr ? 0 : function->constants; step.constants.size() != wanted)
-    reject_field("epilogue", "has {}, but {} takes {} numbers", to_string(step), step.name, wanted);
+    reject_field(fields.steps, "has {}, but {} takes {} numbers", to_string(step), step.name, wanted);
   for (const double constant : step.constants) {
     if (!std::isfinite(constant))
-      reject_field("epilogue", "has {}, but the numbers of {} must be finite", to_string(step), step.name);
+      reject_field(fields.steps, "has {}, but the numbers of {} must be finite", to_string(step), step.name);
   }
   if (step.name == "clamp" && step.constants[0] > step.constants[1])
-    reject_field("epilogue", "has {}, but the lower bound must come first", to_string(step));
+    reject_field(fields.steps, "has {}, but the lower bound must come first", to_string(step));
   if (step.name == "batch_norm" && step.constants[0] < 0)
-    reject_field("epilogue", "has {}, but its eps cannot be negative", to_string(step));
+    reject_field(fields.steps, "has {}, but its eps cannot be negative", to_string(step));
   if (!step.tensor.empty()) {
     if (is_expr || function->tensors.size() != 1)
-      reject_field("epilogue", "has {}, but only a step that reads one tensor can name it", to_string(step));
-    check_tensor_name("epilogue", step.tensor);
+      reject_field(fields.steps, "has {}, but only a step that reads one tensor can name it",
+                   to_string(step));
+    check_tensor_name(fields.steps, step.tensor);
   }
   if (!is_expr && !step.expression.empty())
-    reject_field("epilogue", "has {}, but only an expr takes code", to_string(step));
+    reject_field(fields.steps, "has {}, but only an expr takes code", to_string(step));
   if (is_expr && step.expression.find_first_not_of(" \t\r\n") == std::string::npos)
-    reject_field("epilogue", "has an empty expr; write a CUDA expression in x, such as \"x * x\"");
+    reject_field(fields.steps, "has an empty expr; write a CUDA expression in x, such as \"x * x\"");
 }
 
 /// Those of `names` that are words of the code, in the order in which they first appear.
@@ -124,7 +125,7 @@ std::vector<std::string> names_in(std::string_view code, const std::vector<std::
 }
 
 std::vector<std::vector<std::string>> tensors_read(const std::vector<EpilogueStep>& steps,
-                                                   const EpilogueOperands& declared) {
+                                                   const EpilogueOperands& declared, StepFields fields) {
   std::vector<std::vector<std::string>> read(steps.size());
   std::vector<std::string> known;
   for (const auto& [name, operand] : declared) known.push_back(name);
@@ -137,7 +138,7 @@ std::vector<std::vector<std::string>> tensors_read(const std::vector<EpilogueSte
     }
     for (std::size_t earlier = 0; earlier < i && !read[i].empty(); ++earlier) {
       if (steps[earlier].name != steps[i].name || read[earlier] != read[i]) continue;
-      reject_field("epilogue", "has {} twice. {}", to_string(steps[i]),
+      reject_field(fields.steps, "has {} twice. {}", to_string(steps[i]),
                    read[i].size() == 1
                        ? text(R"(Give the second a tensor of its own: {{"{}": "other"}}.)", function.name)
                        : "Write the second as an expr, with tensors of its own.");
@@ -151,17 +152,19 @@ std::vector<std::vector<std::string>> tensors_read(const std::vector<EpilogueSte
 
 /// What is declared of a tensor, completed by the defaults of the built-in steps that read it.
 ExpressionOperand resolve(const std::string& name, const EpilogueOperand& declared,
-                          const std::vector<const Function::DefaultTensor*>& defaults, DType dtype) {
+                          const std::vector<const Function::DefaultTensor*>& defaults, DType dtype,
+                          StepFields fields) {
   std::optional<Broadcast> broadcast = declared.per;
   for (const Function::DefaultTensor* tensor : defaults) {
     if (!declared.per && broadcast.value_or(tensor->broadcast) != tensor->broadcast) {
-      reject_field("epilogue",
-                   R"(reads {} in steps that broadcast it differently. Set its "per" in "operands".)", name);
+      reject_field(fields.steps, R"(reads {} in steps that broadcast it differently. Set its "per" in "{}".)",
+                   name, fields.operands);
     }
     broadcast = broadcast.value_or(tensor->broadcast);
   }
   if (!broadcast) {
-    reject_field("operands", R"(gives {} no "per". Write scalar, channel, image_channel or element.)", name);
+    reject_field(fields.operands, R"(gives {} no "per". Write scalar, channel, image_channel or element.)",
+                 name);
   }
   const bool is_wide = std::ranges::any_of(defaults, &Function::DefaultTensor::has_accumulator_type);
   return {name, *broadcast, declared.dtype.value_or(is_wide ? accumulator_of(dtype) : dtype)};
@@ -185,17 +188,18 @@ void check_mixed_dtype(std::string_view field, DType other, DType dtype) {
   }
 }
 
-Epilogue::Epilogue(const std::vector<EpilogueStep>& steps, const EpilogueOperands& declared, DType dtype) {
+Epilogue::Epilogue(const std::vector<EpilogueStep>& steps, const EpilogueOperands& declared, DType dtype,
+                   StepFields fields) {
   if (steps.size() > max_epilogue_steps)
-    reject_field("epilogue", "has {} steps, but may have at most {}", steps.size(), max_epilogue_steps);
-  for (const EpilogueStep& step : steps) check_step(step);
+    reject_field(fields.steps, "has {} steps, but may have at most {}", steps.size(), max_epilogue_steps);
+  for (const EpilogueStep& step : steps) check_step(step, fields);
   for (const auto& [name, operand] : declared) {
-    check_tensor_name("operands", name);
-    if (operand.per) check_enum(text("operands.{}.per", name), *operand.per, Broadcast::element);
-    if (operand.dtype) check_mixed_dtype(text("operands.{}.dtype", name), *operand.dtype, dtype);
+    check_tensor_name(fields.operands, name);
+    if (operand.per) check_enum(text("{}.{}.per", fields.operands, name), *operand.per, Broadcast::element);
+    if (operand.dtype) check_mixed_dtype(text("{}.{}.dtype", fields.operands, name), *operand.dtype, dtype);
   }
 
-  read_by_ = tensors_read(steps, declared);
+  read_by_ = tensors_read(steps, declared, fields);
   std::vector<std::string> names;
   std::map<std::string, std::vector<const Function::DefaultTensor*>> defaults;
   for (std::size_t i = 0; i < steps.size(); ++i) {
@@ -208,15 +212,16 @@ Epilogue::Epilogue(const std::vector<EpilogueStep>& steps, const EpilogueOperand
   }
   for (const auto& [name, operand] : declared) {
     if (!defaults.contains(name))
-      reject_field("operands",
-                   "names {}, which no step of the epilogue reads. Use it in a step, or leave it out.", name);
+      reject_field(fields.operands,
+                   "names {}, which no step of the {} reads. Use it in a step, or leave it out.", name,
+                   fields.steps);
   }
   if (names.size() > max_epilogue_operands)
-    reject_field("epilogue", "reads {} tensors, but may read at most {}", names.size(),
+    reject_field(fields.steps, "reads {} tensors, but may read at most {}", names.size(),
                  max_epilogue_operands);
   for (const std::string& name : names) {
     tensors_.push_back(resolve(name, declared.contains(name) ? declared.at(name) : EpilogueOperand{},
-                               defaults[name], dtype));
+                               defaults[name], dtype, fields));
   }
 
   expression_ = Expression(tensors_);

@@ -14,11 +14,19 @@ inline constexpr std::string_view expr_step = "expr";
 /// The names of all steps.
 std::vector<std::string> step_names();
 
-/// A checked epilogue of an op whose input has the type `dtype`.
+/// The descriptor's fields that hold a list of steps and what is declared of its tensors.
+struct StepFields {
+  std::string_view steps = "epilogue";
+  std::string_view operands = "operands";
+};
+inline constexpr StepFields prologue_fields{"prologue", "prologue_operands"};
+
+/// A checked epilogue, or prologue, of an op whose input has the type `dtype`.
 class Epilogue {
  public:
   /// Throws a `FieldError` for a wrong list or wrong `declared` operands.
-  Epilogue(const std::vector<EpilogueStep>& steps, const EpilogueOperands& declared, DType dtype);
+  Epilogue(const std::vector<EpilogueStep>& steps, const EpilogueOperands& declared, DType dtype,
+           StepFields fields = {});
 
   /// Its tensors, in the order in which the steps first read them.
   const std::vector<ExpressionOperand>& tensors() const { return tensors_; }

@@ -59,15 +59,16 @@ std::vector<std::string> epilogue_sku(const std::vector<EpilogueStep>& steps,
 }
 
 std::size_t add_result_slots(Signature& signature, const Epilogue& epilogue, DType output_dtype,
-                             const std::vector<Axis>& output_shape, std::size_t channel_axis) {
-  const auto add = [&](const ExpressionOperand& tensor) {
+                             const std::vector<Axis>& output_shape, std::size_t channel_axis,
+                             std::span<const ExpressionOperand> prologue, i64 in_channels) {
+  const auto add = [&](const ExpressionOperand& tensor, const std::vector<Axis>& whole) {
     if (tensor.broadcast == Broadcast::image_channel && channel_axis == 0) {
       reject_field("epilogue", "reads {} for each image and channel, but the output has only one axis",
                    tensor.name);
     }
     std::vector<Axis> shape;
-    for (const std::size_t axis : broadcast_axes(tensor.broadcast, output_shape.size(), channel_axis))
-      shape.push_back(output_shape[axis]);
+    for (const std::size_t axis : broadcast_axes(tensor.broadcast, whole.size(), channel_axis))
+      shape.push_back(whole[axis]);
     if (shape.empty()) shape.push_back(fixed(1));
     signature.add(tensor.name, Signature::input, tensor.dtype, shape);
   };
@@ -77,14 +78,21 @@ std::size_t add_result_slots(Signature& signature, const Epilogue& epilogue, DTy
     if (found == tensors.end()) {
       signature.add_unused(name);
     } else {
-      add(*found);
+      add(*found, output_shape);
       tensors.erase(found);
     }
   }
   const std::size_t output_slot = signature.slots().size();
   signature.add("output", Signature::output, output_dtype, output_shape);
-  for (std::size_t i = 0; i < max_epilogue_operands; ++i)
-    i < tensors.size() ? add(tensors[i]) : signature.add_unused(text("operands[{}]", i));
+  for (const ExpressionOperand& tensor : tensors) add(tensor, output_shape);
+  std::vector<Axis> input_shape = output_shape;
+  for (ExpressionOperand tensor : prologue) {
+    input_shape[channel_axis] = fixed(in_channels);
+    tensor.name = prologue_argument(tensor.name);
+    add(tensor, input_shape);
+  }
+  for (std::size_t i = tensors.size() + prologue.size(); i < max_epilogue_operands; ++i)
+    signature.add_unused(text("operands[{}]", i));
   return output_slot;
 }
 
@@ -101,7 +109,8 @@ void check_operands_in_place(const Signature& signature, const Expression& expre
 }
 
 ReferenceEpilogue reference_epilogue(const std::vector<EpilogueStep>& steps, const Epilogue& epilogue,
-                                     DType dtype, std::vector<jit::Constant>& constants) {
+                                     DType dtype, std::vector<jit::Constant>& constants,
+                                     std::string_view prefix) {
   const Expression& expression = epilogue.expression();
   ReferenceEpilogue e{};
   for (std::size_t i = 0; i < expression.operands().size(); ++i) {
@@ -115,7 +124,7 @@ ReferenceEpilogue reference_epilogue(const std::vector<EpilogueStep>& steps, con
     ReferenceEpilogue::Step& step = e.steps[e.step_count++];
     std::memcpy(&step.tag, given.name.data(), std::min(given.name.size(), sizeof step.tag));
     std::ranges::copy(given.constants, step.constants);
-    std::vector<std::string> arguments{text("EXPRESSION_{}", codes.size())};
+    std::vector<std::string> arguments{text("{}EXPRESSION_{}", prefix, codes.size())};
     for (std::size_t j = 0; j < epilogue.read_by(i).size(); ++j) {
       const std::size_t operand = expression.operand(epilogue.read_by(i)[j]) - 1;
       step.operand_mask |= 1U << operand;
@@ -127,7 +136,7 @@ ReferenceEpilogue reference_epilogue(const std::vector<EpilogueStep>& steps, con
     codes.push_back(text("UserCode<{}>", join(arguments)));
   }
   codes.insert(codes.begin(), type_of(codes.empty() ? DType::f32 : accumulator_of(dtype)).text);
-  constants.push_back({"EXPRESSIONS", jit::TypeName{text("UserCodes<{}>", join(codes))}});
+  constants.push_back({text("{}EXPRESSIONS", prefix), jit::TypeName{text("UserCodes<{}>", join(codes))}});
   return e;
 }
 

@@ -19,7 +19,7 @@ namespace kstamp::detail {
 template <class Descriptor>
 void list_epilogue_fields(Fields& fields, Descriptor& d) {
   fields.epilogue(d.epilogue);
-  fields.operands(d.operands);
+  fields.operands("operands", d.operands);
   fields.dtype("output_dtype", d.output_dtype);
   fields.common(d.strategy, d.tile, d.tensors);
 }
@@ -28,11 +28,15 @@ void list_epilogue_fields(Fields& fields, Descriptor& d) {
 std::vector<std::string> epilogue_sku(const std::vector<EpilogueStep>& steps,
                                       std::optional<DType> output_dtype);
 
+/// The argument that holds a tensor of a prologue.
+inline std::string prologue_argument(const std::string& tensor) { return "input_" + tensor; }
+
 /// Adds the slots that follow the input and the weight in `ConvArguments` and `EpilogueArguments`: bias,
 /// scale, shift, residual, output, and the other operands. The output's images are its first axis. Returns
-/// the output's slot.
+/// the output's slot. The tensors of a `prologue`, whose input has `in_channels`, follow the epilogue's.
 std::size_t add_result_slots(Signature& signature, const Epilogue& epilogue, DType output_dtype,
-                             const std::vector<Axis>& output_shape, std::size_t channel_axis);
+                             const std::vector<Axis>& output_shape, std::size_t channel_axis,
+                             std::span<const ExpressionOperand> prologue = {}, i64 in_channels = 0);
 
 /// Throws if the output is the memory of an operand, unless that has the output's shape, strides and type. A
 /// kernel reads an element of such an operand before it writes the same element, and no other.
@@ -40,9 +44,10 @@ void check_operands_in_place(const Signature& signature, const Expression& expre
                              std::size_t output_slot, const Call& call);
 
 /// The descriptor's own steps for templates/expression/reference.cuh, and not the expression that strategies
-/// make of them. Appends the reference kernel's constants.
+/// make of them. Appends the reference kernel's constants, with `prefix` before their names.
 ReferenceEpilogue reference_epilogue(const std::vector<EpilogueStep>& steps, const Epilogue& epilogue,
-                                     DType dtype, std::vector<jit::Constant>& constants);
+                                     DType dtype, std::vector<jit::Constant>& constants,
+                                     std::string_view prefix = {});
 
 /// Where an expression's operands lie, for an output of any rank whose first extent alone changes from call
 /// to call. They are indexed as `Expression::operands()`.

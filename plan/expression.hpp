@@ -1,5 +1,5 @@
 // An elementwise function of a kernel's own value and any number of tensors, each with its own broadcast and
-// type. The kernel's value is the accumulator in an epilogue; in a prologue it would be a loaded input.
+// type. The kernel's value is the accumulator in an epilogue; in a prologue it is a loaded input.
 // templates/expression/ is the device side.
 #pragma once
 

@@ -86,8 +86,9 @@ class Fields {
   /// `value` is empty where an optional field is absent.
   virtual void choice(std::string_view name, std::optional<int>& value, std::span<const Spelling> spellings,
                       Need need) = 0;
-  virtual void epilogue(std::vector<EpilogueStep>& value) = 0;
-  virtual void operands(EpilogueOperands& value) = 0;
+  /// The steps of an epilogue or a prologue, and what is declared of their tensors.
+  virtual void steps(std::string_view name, std::vector<EpilogueStep>& value) = 0;
+  virtual void operands(std::string_view name, EpilogueOperands& value) = 0;
   /// `strategy`, `tile` and `tensors`, which every op has.
   virtual void common(std::string& strategy, Tile& tile, TensorLayouts& tensors) = 0;
 
@@ -98,6 +99,7 @@ class Fields {
     if (chosen) value = static_cast<Enum>(*chosen);
   }
 
+  void epilogue(std::vector<EpilogueStep>& value) { steps("epilogue", value); }
   void dtype(DType& value) { one_of("dtype", value, float_spellings(), required); }
   void dtype(std::string_view name, std::optional<DType>& value) {
     std::optional<int> chosen;

@@ -178,6 +178,7 @@ std::string to_string(const Sku& sku) {
   if (sku.has_dtype) words.emplace_back(to_string(sku.dtype));
   if (sku.index_dtype) words.emplace_back(to_string(*sku.index_dtype));
   if (sku.layout) words.emplace_back(to_string(*sku.layout));
+  if (!sku.prologue.empty()) words.push_back("prologue=" + join(sku.prologue, "+"));
   if (!sku.epilogue.empty()) words.push_back(join(sku.epilogue, "+"));
   words.push_back(sku.architecture);
   words.push_back(sku.strategy);

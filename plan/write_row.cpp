@@ -92,9 +92,11 @@ class RowWriter final : public Fields {
     row_.string(name, first->word);
   }
 
-  void epilogue(std::vector<EpilogueStep>& value) override { add_list("epilogue", value, step_text); }
+  void steps(std::string_view name, std::vector<EpilogueStep>& value) override {
+    add_list(name, value, step_text);
+  }
 
-  void operands(EpilogueOperands& value) override {
+  void operands(std::string_view field, EpilogueOperands& value) override {
     json::Object all;
     for (const auto& [name, operand] : value) {
       json::Object declared;
@@ -102,7 +104,7 @@ class RowWriter final : public Fields {
       if (operand.dtype) declared.string("dtype", to_string(*operand.dtype));
       add_unless_empty(all, name, declared);
     }
-    add_unless_empty(row_, "operands", all);
+    add_unless_empty(row_, field, all);
   }
 
   void common(std::string& /*strategy*/, Tile& /*tile*/, TensorLayouts& tensors) override {

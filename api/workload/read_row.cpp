@@ -39,7 +39,7 @@ EpilogueStep read_step(const Field& step) {
   if (function == nullptr) return expr(argument.string());
   if (function->tensors.size() == 1) return read.of(argument.string());
   if (function->constants == 0)
-    step.reject(text(R"("epilogue" step "{0}" takes no value. Write "{0}" alone.)", read.name));
+    step.reject(text(R"("{1}" step "{0}" takes no value. Write "{0}" alone.)", read.name, step.name()));
   for (const Field& constant : argument.items()) read.constants.push_back(constant.number());
   return read;
 }
@@ -145,15 +145,15 @@ class RowReader final : public Fields {
     if (const auto field = take(name, need)) value = read_choice(*field, spellings);
   }
 
-  void epilogue(std::vector<EpilogueStep>& value) override {
-    const auto field = take("epilogue");
+  void steps(std::string_view name, std::vector<EpilogueStep>& value) override {
+    const auto field = take(name);
     if (!field) return;
     value.clear();
     for (const Field& step : field->items()) value.push_back(read_step(step));
   }
 
-  void operands(EpilogueOperands& value) override {
-    const auto field = take("operands");
+  void operands(std::string_view name, EpilogueOperands& value) override {
+    const auto field = take(name);
     if (!field) return;
     for (const Field& tensor : field->members(R"(an object such as {"gamma": {"per": "channel"}})"))
       value[tensor.key()] = read_operand(tensor);

@@ -32,8 +32,13 @@ struct ConvDescriptor {
   std::vector<EpilogueStep> epilogue{};
   EpilogueOperands operands{};          ///< Broadcasts and types of the epilogue's tensors.
   std::optional<DType> output_dtype{};  ///< Default `dtype`.
-  std::string strategy{};               ///< Forces a kernel family.
-  Tile tile{};                          ///< Pins tile constants.
+  /// Steps that each element of the input goes through first. A tensor `gate` of theirs is the argument
+  /// `input_gate`.
+  std::vector<EpilogueStep> prologue{};
+  EpilogueOperands prologue_operands{};
+  std::optional<DType> mean_dtype{};  ///< Asks for `output_mean`, of this type.
+  std::string strategy{};             ///< Forces a kernel family.
+  Tile tile{};                        ///< Pins tile constants.
   TensorLayouts tensors{};
 
   operator Problem() const;
@@ -49,13 +54,16 @@ struct ConvArguments {
   Tensor residual{};  ///< The output's shape. It may be the output itself.
   Tensor output{};
   /// The epilogue's tensors that have other names than those above, in the order in which its steps first
-  /// read them. `Plan::arguments` lists them in that order, after the output.
+  /// read them, and then likewise the prologue's. `Plan::arguments` lists them in that order, after the
+  /// output.
   std::array<Tensor, max_epilogue_operands> operands{};
+  Tensor output_mean{};  ///< `[N, K]`: the output's mean over the spatial axes, with `mean_dtype`.
 
-  std::array<const Tensor*, 7 + max_epilogue_operands> slots() const {
-    std::array<const Tensor*, 7 + max_epilogue_operands> all{&input, &weight,   &bias,  &scale,
+  std::array<const Tensor*, 8 + max_epilogue_operands> slots() const {
+    std::array<const Tensor*, 8 + max_epilogue_operands> all{&input, &weight,   &bias,  &scale,
                                                              &shift, &residual, &output};
     for (std::size_t i = 0; i < operands.size(); ++i) all[7 + i] = &operands[i];
+    all.back() = &output_mean;
     return all;
   }
 };

@@ -23,6 +23,8 @@ struct LinearDescriptor {
   std::vector<EpilogueStep> epilogue{};
   EpilogueOperands operands{};
   std::optional<DType> output_dtype{};  ///< Default `dtype`.
+  std::vector<EpilogueStep> prologue{};
+  EpilogueOperands prologue_operands{};
   std::string strategy{};
   Tile tile{};
   TensorLayouts tensors{};

@@ -40,6 +40,7 @@ struct Sku {
   std::string strategy{};
   Tile tile{};
   bool has_dtype = true;  ///< False for a user's template, whose types kstamp does not know.
+  std::vector<std::string> prologue{};
 };
 
 std::string to_string(const Sku& sku);

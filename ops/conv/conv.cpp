@@ -10,6 +10,8 @@ namespace {
 
 void list_fields(Fields& fields, ConvDescriptor& d) {
   list_shape_fields(fields, d);
+  list_prologue_fields(fields, d);
+  fields.dtype("mean_dtype", d.mean_dtype);
   list_epilogue_fields(fields, d);
 }
 

@@ -52,7 +52,8 @@ class Depthwise final : public StripStrategy {
   static constexpr std::size_t thread_ow_axis = first_own_axis + 1;
 
   i64 registers(i64 channels, i64 columns) const {
-    const i64 values = g_.taps() + open_rows() * columns + lines() * columns_.inputs(columns);
+    const i64 values =
+        g_.taps() + open_rows() * columns + lines() * columns_.inputs(columns) + (g_.mean_dtype ? 1 : 0);
     return values * channels * (g_.dtype == DType::f64 ? 2 : 1) + common_registers(channels);
   }
 
@@ -94,7 +95,10 @@ class Depthwise final : public StripStrategy {
   jit::KernelSpec kernel(const TileValues& tile) const override {
     return {jit::Template::builtin("conv/depthwise.cu"),
             "conv_depthwise",
-            {{"BRANCHES", branches(tile)}, {"FLIPPED_FILTER", filter_ == Filter::flipped}}};
+            {{"BRANCHES", branches(tile)},
+             {"FLIPPED_FILTER", filter_ == Filter::flipped},
+             {"HAS_MEAN", g_.mean_dtype.has_value()},
+             {"MEAN_T", type_of(g_.mean_dtype.value_or(g_.dtype))}}};
   }
 
   Filter filter_;

@@ -70,8 +70,8 @@ Operand make_operand(const Signature& signature, const std::string& name, Layout
   return operand;
 }
 
-void add_arguments(const ConvDescriptor& d, const Geometry& g, const Epilogue& epilogue, Pass pass,
-                   Signature& signature) {
+void add_arguments(const ConvDescriptor& d, const Geometry& g, const Epilogue& epilogue,
+                   const Epilogue& prologue, Pass pass, Signature& signature) {
   const std::size_t first_axis = 3 - d.input.size();
   const std::size_t first_spatial = d.layout == Layout::channels_last ? 1 : 2;
   // Several inputs can give one output, so sizes are read from the input, even where it is what is written.
@@ -102,7 +102,11 @@ void add_arguments(const ConvDescriptor& d, const Geometry& g, const Epilogue& e
     signature.add("input", Signature::input, g.dtype, input_shape);
     signature.add("weight", Signature::constant, g.dtype, weight_shape);
     add_result_slots(signature, epilogue, g.output_dtype, output_shape,
-                     d.layout == Layout::channels_last ? output_shape.size() - 1 : 1);
+                     d.layout == Layout::channels_last ? output_shape.size() - 1 : 1, prologue.tensors(),
+                     g.in_channels);
+    d.mean_dtype ? signature.add("output_mean", Signature::output, *d.mean_dtype,
+                                 {sized(batch_size), fixed(g.out_channels)})
+                 : signature.add_unused("output_mean");
   } else if (pass == Pass::data_gradient) {
     signature.add("grad_output", Signature::input, g.dtype, output_shape);
     signature.add("weight", Signature::constant, g.dtype, weight_shape);
@@ -128,6 +132,26 @@ void add_arguments(const ConvDescriptor& d, const Geometry& g, const Epilogue& e
     if (axes > (pass == Pass::linear ? 1 : 2) && (helps_weight || !slot.name.ends_with("weight")))
       signature.prefer_pitch(i, axes - 1, 16);
   }
+}
+
+void check_prologue(const Epilogue& prologue, const Epilogue& epilogue) {
+  for (const ExpressionOperand& tensor : prologue.tensors()) {
+    if (tensor.broadcast == Broadcast::element) {
+      reject_field("prologue",
+                   "reads {} for each element, but its tensors are per scalar, channel or image_channel. Run "
+                   "a pointwise op first.",
+                   tensor.name);
+    }
+    if (std::ranges::count(epilogue.tensors(), prologue_argument(tensor.name), &ExpressionOperand::name) >
+        0) {
+      reject_field("prologue", "reads {} as the argument {}, which the epilogue names too. Rename one.",
+                   tensor.name, prologue_argument(tensor.name));
+    }
+  }
+  if (const std::size_t count = prologue.tensors().size() + epilogue.tensors().size();
+      count > max_epilogue_operands)
+    reject_field("prologue", "and the epilogue read {} tensors, but may read at most {}", count,
+                 max_epilogue_operands);
 }
 
 i64 output_extent(const Geometry& g, std::size_t axis, i64 input_extent) {
@@ -237,6 +261,15 @@ ConvDescriptor normalised(ConvDescriptor d) {
                    to_string(*d.output_dtype));
     }
   }
+  if (d.mean_dtype) {
+    if (std::ranges::count(d.epilogue, "output_mean", &EpilogueStep::tensor) > 0 ||
+        d.operands.contains("output_mean"))
+      reject_field("mean_dtype",
+                   "adds the argument output_mean, which the epilogue names too. Rename that one.");
+    check_mixed_dtype("mean_dtype", *d.mean_dtype, d.dtype);
+    if (d.dtype == DType::f64 && d.mean_dtype != d.dtype)
+      reject_field("mean_dtype", "is {}, but an f64 convolution writes only f64", to_string(*d.mean_dtype));
+  }
   return d;
 }
 
@@ -270,6 +303,8 @@ void check_extents(const Geometry& g, const Call& call) {
 
 Geometry make_geometry(const ConvDescriptor& d, Pass pass, Signature& signature, const Dims& output) {
   const Epilogue epilogue(d.epilogue, d.operands, d.dtype);
+  const Epilogue prologue(d.prologue, d.prologue_operands, d.dtype, prologue_fields);
+  check_prologue(prologue, epilogue);
   Geometry g{.dtype = d.dtype,
              .output_dtype = d.output_dtype.value_or(d.dtype),
              .math = d.math,
@@ -285,7 +320,9 @@ Geometry make_geometry(const ConvDescriptor& d, Pass pass, Signature& signature,
              .padding = to_triple(d.padding, 0),
              .padding_end = to_triple(d.padding_end, 0),
              .dilation = to_triple(d.dilation, 1),
-             .epilogue = epilogue.expression()};
+             .epilogue = epilogue.expression(),
+             .prologue = prologue.expression(),
+             .mean_dtype = d.mean_dtype};
   for (std::size_t axis = 0; axis < 3; ++axis) {
     g.out[axis] = !output.empty()            ? to_triple(output, 1)[axis]
                   : pass == Pass::linear     ? g.in[axis]
@@ -294,15 +331,21 @@ Geometry make_geometry(const ConvDescriptor& d, Pass pass, Signature& signature,
     // A value that nothing depends on must not make another kernel.
     if (g.kernel[axis] == 1) g.dilation[axis] = 1;
   }
-  add_arguments(d, g, epilogue, pass, signature);
+  add_arguments(d, g, epilogue, prologue, pass, signature);
 
   g.input = make_operand(signature, "input", d.layout, g.rank);
   g.weight = make_operand(signature, "weight", d.layout, g.rank);
   g.output = make_operand(signature, "output", d.layout, g.rank);
-  for (const ExpressionOperand& tensor : g.epilogue.operands()) {
-    Operand& operand = g.operands.emplace_back(make_operand(signature, tensor.name, d.layout, g.rank));
-    if (tensor.broadcast == Broadcast::scalar) operand.stride = operand.stride_multiple = {};
-  }
+  if (d.mean_dtype) g.mean = make_operand(signature, "output_mean", d.layout, g.rank);
+  const auto place_of = [&](const std::string& argument, Broadcast broadcast) {
+    Operand operand = make_operand(signature, argument, d.layout, g.rank);
+    if (broadcast == Broadcast::scalar) operand.stride = operand.stride_multiple = {};
+    return operand;
+  };
+  for (const ExpressionOperand& tensor : g.epilogue.operands())
+    g.operands.push_back(place_of(tensor.name, tensor.broadcast));
+  for (const ExpressionOperand& tensor : g.prologue.operands())
+    g.prologue_operands.push_back(place_of(prologue_argument(tensor.name), tensor.broadcast));
   return g;
 }
 

@@ -3,11 +3,35 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/conv/mean.hpp"
+#include "ops/conv/prologue.hpp"
 #include "ops/conv/reference.hpp"
 #include "ops/conv/strategies.hpp"
+#include "ops/conv/wgmma_pipeline.hpp"
 #include "plan/epilogue_op.hpp"
 
 namespace kstamp::detail::conv {
+namespace {
+
+/// `all_strategies`, for a problem that may have a prologue and a mean.
+void add_forward(Strategies& all, const Geometry& g, const Target& target) {
+  if (g.has_prologue()) {
+    add_adapted(all, after_prologue(g), target, add_forward);
+    Strategies fused;
+    add_adapted(fused, g.mean_dtype ? before_mean(g) : as_it_is(g), target, add_prologue_wgmma);
+    // Neighbours that share a cost model are ranked together.
+    all.insert(std::ranges::find(all, wgmma_cost_model, &Strategy::cost_model), std::move(fused[0]));
+  } else if (g.mean_dtype) {
+    add_adapted(all, before_mean(g), target, add_forward);
+    Strategies fused;
+    add_depthwise(fused, g, target, Filter::plain);
+    *std::ranges::find(all, fused[0]->name(), &Strategy::name) = std::move(fused[0]);
+  } else {
+    all = all_strategies(g, target);
+  }
+}
+
+}  // namespace
 
 ForwardOp::ForwardOp(ConvDescriptor descriptor, Pass pass)
     : Op(descriptor.strategy, descriptor.tile),
@@ -16,11 +40,14 @@ ForwardOp::ForwardOp(ConvDescriptor descriptor, Pass pass)
       geometry_(make_geometry(descriptor_, pass, signature_)) {}
 
 Sku ForwardOp::sku() const {
-  return {.category = pass_ == Pass::linear ? "matmul" : "convolution",
+  Sku sku{.category = pass_ == Pass::linear ? "matmul" : "convolution",
           .op = std::string(name()),
           .dtype = descriptor_.dtype,
           .layout = pass_ == Pass::linear ? std::nullopt : std::optional(descriptor_.layout),
-          .epilogue = epilogue_sku(descriptor_.epilogue, descriptor_.output_dtype)};
+          .epilogue = epilogue_sku(descriptor_.epilogue, descriptor_.output_dtype),
+          .prologue = epilogue_sku(descriptor_.prologue, std::nullopt)};
+  if (descriptor_.mean_dtype) sku.epilogue.push_back(text("mean({})", to_string(*descriptor_.mean_dtype)));
+  return sku;
 }
 
 void ForwardOp::check_call(const Call& call) const {
@@ -32,9 +59,21 @@ void ForwardOp::check_call(const Call& call) const {
          pass_ == Pass::linear ? "linear layer" : "convolution");
   }
   check_operands_in_place(signature_, geometry_.epilogue, output_slot, call);
+  const auto check_apart = [&](int written, int other) {
+    if (call.data[written] == nullptr || call.data[written] != call.data[other]) return;
+    fail(ErrorKind::invalid_problem, "{} is the same memory as {}. Give each its own.",
+         signature_.slot(static_cast<std::size_t>(written)).name,
+         signature_.slot(static_cast<std::size_t>(other)).name);
+  };
+  for (const Operand& operand : geometry_.prologue_operands) check_apart(output_slot, operand.slot);
+  for (int slot = 0; slot < mean_slot && geometry_.mean_dtype; ++slot) check_apart(mean_slot, slot);
 }
 
-Strategies ForwardOp::strategies(const Target& target) const { return all_strategies(geometry_, target); }
+Strategies ForwardOp::strategies(const Target& target) const {
+  Strategies all;
+  add_forward(all, geometry_, target);
+  return all;
+}
 
 // Sums spread over about [-4, 4], so that every bend of an activation is met.
 Sample ForwardOp::sample(std::size_t slot, const Sizes& /*sizes*/, std::uint64_t /*seed*/) const {

@@ -2,9 +2,16 @@
 #pragma once
 
 #include "ops/conv/descriptor.hpp"
+#include "plan/epilogue.hpp"
 #include "plan/op.hpp"
 
 namespace kstamp::detail::conv {
+
+template <class Descriptor>
+void list_prologue_fields(Fields& fields, Descriptor& d) {
+  fields.steps(prologue_fields.steps, d.prologue);
+  fields.operands(prologue_fields.operands, d.prologue_operands);
+}
 
 class ForwardOp : public Op {
  public:

@@ -69,8 +69,10 @@ std::span<const Operand> Geometry::element_operands() const {
 }
 
 bool Geometry::types_allow_tma_store() const {
-  return element_bytes() == 2 &&
-         pixel_operands().size() <= std::min<std::size_t>(element_operands().size(), 1) &&
+  constexpr i64 least_image_pixels = 32;
+  const std::size_t elements = element_operands().size();
+  const std::size_t most_of_images = !dynamic && volume(out) >= least_image_pixels ? 1 : 0;
+  return element_bytes() == 2 && elements <= 1 && pixel_operands().size() - elements <= most_of_images &&
          output_and_elements([](const Operand& operand) { return operand.element_bytes == 2; });
 }
 
@@ -108,9 +110,14 @@ std::vector<jit::Constant> Geometry::constants() const {
   all.push_back({"INPUT", strides_type(input, false, dynamic)});
   all.push_back({"WEIGHT", strides_type(weight, true, dynamic)});
   all.push_back({"OUTPUT", strides_type(output, false, dynamic)});
-  std::vector<std::string> strides;
-  for (const Operand& operand : operands) strides.push_back(strides_type(operand, false, dynamic).text);
-  epilogue.stamp("EPILOGUE", accumulator_of(dtype), strides, all);
+  const auto stamp = [&](std::string_view prefix, const Expression& expression,
+                         std::span<const Operand> own) {
+    std::vector<std::string> strides;
+    for (const Operand& operand : own) strides.push_back(strides_type(operand, false, dynamic).text);
+    expression.stamp(prefix, accumulator_of(dtype), strides, all);
+  };
+  stamp("EPILOGUE", epilogue, operands);
+  if (has_prologue()) stamp("PROLOGUE", prologue, prologue_operands);
   return all;
 }
 
@@ -136,6 +143,30 @@ ConvParams Geometry::params(const Call& call) const {
       words[1 + axis].stride = stride_at(operands[i], axis, p.out);
   }
   return p;
+}
+
+Geometry prologue_as_copy(const Geometry& g) {
+  constexpr Triple ones{1, 1, 1};
+  return {.dtype = g.dtype,
+          .output_dtype = g.dtype,
+          .math = g.math,
+          .rank = g.rank,
+          .dynamic = g.dynamic,
+          .batch = g.batch,
+          .in_channels = g.in_channels,
+          .out_channels = g.in_channels,
+          .in = g.in,
+          .out = g.in,
+          .kernel = ones,
+          .stride = ones,
+          .dilation = ones,
+          .input = g.input,
+          .weight = {.extent = {1, 1, 1, 1, 1}},
+          .output = g.input,
+          .epilogue = g.prologue,
+          .operands = g.prologue_operands,
+          .in_sizes = g.in_sizes,
+          .out_sizes = g.in_sizes};
 }
 
 Geometry with_weight_transposed(Geometry g) {

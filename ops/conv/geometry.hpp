@@ -27,9 +27,10 @@ enum SlotIndex : int {
   shift_slot,
   residual_slot,
   output_slot,
-  first_operand_slot
+  first_operand_slot,
+  mean_slot = first_operand_slot + max_epilogue_operands
 };
-static_assert(first_operand_slot + max_epilogue_operands <= max_slots);
+static_assert(mean_slot < usual_slots);
 
 /// The batch, then the input's and the output's depth, height and width.
 enum SizeIndex : int { batch_size, first_in_size, first_out_size = first_in_size + 3 };
@@ -86,7 +87,14 @@ struct Geometry {
   std::vector<Operand> operands{};  ///< Where each of `epilogue.operands()` lies.
   /// Where a call's sizes have the extents of `input` and of `output`.
   int in_sizes = first_in_size, out_sizes = first_out_size;
+  /// What the input goes through first. Only the strategies of prologue.hpp are given one.
+  Expression prologue{};
+  std::vector<Operand> prologue_operands{};
+  /// Set where `mean` is to get the output's spatial mean. Only the strategies of mean.hpp are given one.
+  std::optional<DType> mean_dtype{};
+  Operand mean{};
 
+  bool has_prologue() const { return prologue.node_count() > 0; }
   i64 element_bytes() const { return static_cast<i64>(size_of(dtype)); }
   i64 taps() const { return volume(kernel); }
   i64 group_in() const { return in_channels / groups; }
@@ -116,9 +124,10 @@ struct Geometry {
     return holds(output) && std::ranges::all_of(element_operands(), holds);
   }
   /// The operand that a TMA store's buffer brings in, or null: see `types_allow_tma_store`.
-  const Operand* staged_operand() const { return pixel_operands().empty() ? nullptr : &operands.back(); }
-  /// Whether results can leave through a 16-bit buffer in shared memory. That buffer first holds the pixel
-  /// operand, so there can be only one, of 16 bits and of the output's shape.
+  const Operand* staged_operand() const { return element_operands().empty() ? nullptr : &operands.back(); }
+  /// Whether results can leave through a 16-bit buffer in shared memory. That buffer first holds the element
+  /// operand, so there can be only one, of 16 bits. An operand of an image and channel may be held in
+  /// registers for each image of a tile, so there can be only one of those too, and images must not be tiny.
   bool types_allow_tma_store() const;
 
   /// Floating-point operations, and the least bytes moved, of the largest call.
@@ -134,6 +143,10 @@ struct Geometry {
 /// The problem with its input and output exchanged: their operands, channels and extents. The weight and the
 /// filter's steps stay as they are.
 Geometry reversed(Geometry geometry);
+
+/// The prologue as the epilogue of a copy: a problem whose `output` has the input's shape and lies where that
+/// does.
+Geometry prologue_as_copy(const Geometry& geometry);
 
 /// For a `reversed` problem with no groups: its weight as one of that problem, with the channels exchanged.
 Geometry with_weight_transposed(Geometry geometry);

@@ -16,6 +16,7 @@ void list_linear_fields(Fields& fields, LinearDescriptor& d) {
   fields.integer("in_features", d.in_features, Fields::required);
   fields.integer("out_features", d.out_features, Fields::required);
   fields.one_of("math", d.math, math_spellings, Fields::optional);
+  list_prologue_fields(fields, d);
   list_epilogue_fields(fields, d);
 }
 
@@ -38,6 +39,8 @@ ConvDescriptor as_convolution(const LinearDescriptor& d) {
                                      .epilogue = d.epilogue,
                                      .operands = d.operands,
                                      .output_dtype = d.output_dtype,
+                                     .prologue = d.prologue,
+                                     .prologue_operands = d.prologue_operands,
                                      .strategy = d.strategy,
                                      .tile = d.tile,
                                      .tensors = d.tensors});

@@ -27,6 +27,11 @@ ConvReference reference_params(const Geometry& g, Layout layout, Math math) {
   return r;
 }
 
+void set_channel_strides(ReferenceEpilogue& steps, const Geometry& g) {
+  for (std::size_t i = 0; i < g.epilogue.channel_operands(); ++i)
+    steps.operands[i].channel_stride = g.operands[i].stride[channel_axis];
+}
+
 }  // namespace
 
 Launch reference_launch(jit::KernelSpec kernel, const Geometry& geometry, Layout layout, Math math,
@@ -46,19 +51,31 @@ Launch reference_launch(jit::KernelSpec kernel, const Geometry& geometry, Layout
 
 Launch forward_reference(const ConvDescriptor& descriptor, const Geometry& geometry,
                          const PrecisionGuarantee& precision, bool transposed) {
-  jit::KernelSpec kernel{jit::Template::builtin("conv/reference.cu"), "conv_reference", {}};
+  jit::KernelSpec kernel{
+      jit::Template::builtin("conv/reference.cu"),
+      "conv_reference",
+      {{"HAS_PROLOGUE", geometry.has_prologue()}, {"HAS_MEAN", geometry.mean_dtype.has_value()}}};
   ReferenceEpilogue epilogue =
       reference_epilogue(descriptor.epilogue, {descriptor.epilogue, descriptor.operands, descriptor.dtype},
                          descriptor.dtype, kernel.constants);
-  for (std::size_t i = 0; i < geometry.epilogue.channel_operands(); ++i)
-    epilogue.operands[i].channel_stride = geometry.operands[i].stride[channel_axis];
+  set_channel_strides(epilogue, geometry);
+  ReferenceEpilogue prologue = reference_epilogue(
+      descriptor.prologue, {descriptor.prologue, descriptor.prologue_operands, descriptor.dtype},
+      descriptor.dtype, kernel.constants, "PROLOGUE_");
+  const Geometry copy = prologue_as_copy(geometry);
+  set_channel_strides(prologue, copy);
   Launch launch = reference_launch(
       std::move(kernel), geometry, descriptor.layout, precision.math,
       [channels = geometry.out_channels](const ConvParams& params) { return pixels_of(params) * channels; });
-  launch.bind = [bind = std::move(launch.bind), epilogue, transposed](const Call& call, Binding& binding) {
+  launch.bind = [bind = std::move(launch.bind), epilogue, transposed, prologue, copy,
+                 mean_dtype = geometry.mean_dtype.value_or(DType::f32)](const Call& call, Binding& binding) {
     bind(call, binding);
     binding.pass(epilogue);
     binding.pass(transposed ? 1 : 0);
+    binding.pass(prologue);
+    binding.pass(copy.params(call));
+    binding.pass(call.data[mean_slot]);
+    binding.pass(static_cast<int>(mean_dtype));
   };
   return launch;
 }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <numeric>
 
+#include "ops/conv/mean.hpp"
 #include "templates/conv/strip_grid.cuh"
 
 namespace kstamp::detail::conv {
@@ -23,6 +24,7 @@ constexpr double strip_cycles_per_microsecond = 1700;
 constexpr double memory_bytes_per_cycle = 12.5;
 constexpr double memory_latency_cycles = 1200;
 constexpr double barrier_cycles = 100;
+constexpr double mean_launch_microseconds = 1.5;
 constexpr i64 wanted_bytes_in_flight = 64 << 10;
 
 void add_once(std::vector<int>& values, i64 value) {
@@ -45,6 +47,12 @@ struct Cutter {
     return {static_cast<unsigned>(std::min(column_phases, width) * (one_dimension ? strips : across)),
             static_cast<unsigned>(one_dimension ? 1 : std::min(row_phases, height) * strips),
             static_cast<int>(ceil_div(length, strips)), false};
+  }
+
+  /// The strips of one image's block of channels.
+  i64 parts(i64 depth, i64 height, i64 width) const {
+    const StripGrid cut = grid(height, width);
+    return depth * cut.down * cut.across;
   }
 
   i64 blocks(const StripGrid& grid, i64 planes) const {
@@ -259,7 +267,8 @@ double StripStrategy::microseconds(const StripBlock& block) const {
     return slowest + 0.15 * (issue + memory + chain - slowest);
   };
   const i64 resident = blocks_per_sm(block) * target_.sm_count;
-  return 2 +
+  const bool ends_mean_apart = g_.mean_dtype && cutter.parts(g_.out[0], g_.out[1], g_.out[2]) > 1;
+  return 2 + (ends_mean_apart ? mean_launch_microseconds : 0) +
          (real(blocks / resident) * wave(resident) + wave(blocks % resident)) / strip_cycles_per_microsecond;
 }
 
@@ -280,8 +289,10 @@ Recipe StripStrategy::recipe(const TileValues& tile) const {
   const jit::LaunchShape shape{.block = {static_cast<std::uint32_t>(block.threads)},
                                .shared_bytes = static_cast<std::uint32_t>(shared_bytes(block)),
                                .overlap_prior = true};
-  const auto bind = [&g = g_, cutter = cutter_of(g_, block),
-                     resident = blocks_per_sm(block) * target_.sm_count](const Call& call, Binding& binding) {
+  const Cutter cutter = cutter_of(g_, block);
+  const auto parts_of = [cutter](const ConvParams& p) { return cutter.parts(p.out[0], p.out[1], p.out[2]); };
+  const auto bind = [&g = g_, cutter, parts_of, resident = blocks_per_sm(block) * target_.sm_count](
+                        const Call& call, Binding& binding) {
     const ConvParams params = g.params(call);
     StripGrid grid = cutter.grid(params.out[1], params.out[2]);
     const i64 blocks = cutter.blocks(grid, params.batch * params.out[0]);
@@ -290,8 +301,11 @@ Recipe StripStrategy::recipe(const TileValues& tile) const {
     binding.set_grid(blocks);
     binding.pass(params);
     binding.pass(grid);
+    binding.pass(g.mean_dtype ? mean_params(g, call, parts_of(params)) : MeanParams{});
   };
-  return {.launches = {{std::move(spec), shape, bind}}, .precision = fixed_order(g_.dtype)};
+  Recipe recipe{.launches = {{std::move(spec), shape, bind}}, .precision = fixed_order(g_.dtype)};
+  if (g_.mean_dtype) add_mean_of_parts(recipe, g_, cutter.parts(g_.out[0], g_.out[1], g_.out[2]), parts_of);
+  return recipe;
 }
 
 }  // namespace kstamp::detail::conv

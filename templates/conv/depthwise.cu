@@ -5,9 +5,11 @@
 // rows in registers. So it reads and converts each input of its window once, whatever the filter's height.
 //   BRANCHES  whether a filter row is enough work to branch around where its output lies outside the strip
 //   FLIPPED_FILTER  whether the taps go backwards, as in a data gradient
+//   HAS_MEAN  whether it adds up its results for conv/mean.cuh, where each strip of an image is a part
 #include <conv/vocabulary.cuh>
 
 #include "conv/epilogue.cuh"
+#include "conv/mean.cuh"
 #include "conv/strip.cuh"
 
 constexpr int LANES = BLOCK_N / THREAD_N;
@@ -44,11 +46,26 @@ __device__ __forceinline__ void add_lines(RowAccumulators& acc, int ahead, const
   }
 }
 
+__device__ __forceinline__ void store_strip_sums(const Conv& conv, const MeanParams& mean, const Strip& strip,
+                                                 const Channels& sums) {
+  static_assert(THREADS * sizeof(Channels) <= RING_BYTES);
+  const u32 part = blockIdx.x / ceil_div(OUT_CHANNELS, BLOCK_N) - strip.first.n * mean.parts;
+  __syncthreads();
+  store_sums<LANES, THREADS>(conv, mean, sums, strip.first.n, part, mean.parts, strip.channel);
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-    conv_depthwise(const __grid_constant__ ConvParams params, const StripGrid grid) {
+    conv_depthwise(const __grid_constant__ ConvParams params, const StripGrid grid,
+                   const __grid_constant__ MeanParams mean) {
   const Conv conv{params};
   const Strip strip(conv, grid);
-  if (strip.empty()) return;
+  if (strip.empty()) {
+    if constexpr (HAS_MEAN) {
+      wait_for_prior_kernel();
+      store_strip_sums(conv, mean, strip, {});
+    }
+    return;
+  }
   const int own_channel = threadIdx.x % LANES * THREAD_N;
   const int own_column = threadIdx.x / LANES * THREAD_OW;
   const int channel = strip.channel + own_channel;
@@ -67,6 +84,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 
   // The sums of the next rows to finish; the last stays zero.
   RowAccumulators open[OPEN_ROWS] = {};
+  Channels sums{};
 #pragma unroll 1
   for (int step = strip.first_step; step < strip.steps; ++step) {
     const u8* const stage =
@@ -88,8 +106,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 #pragma unroll
       for (int i = 0; i < THREAD_OW; ++i) {
         if (i % COLUMN_UNIT == 0 && i >= columns) break;
-        store_channels<THREAD_N>(conv, moved(conv, offsets, 0, i), channel, finished.column[i].at,
-                                 per_channel);
+        Channels& results = finished.column[i];
+        const ResultOffsets own = channels_on(conv, moved(conv, offsets, 0, i), channel);
+        finish_channels<THREAD_N>(conv, own, channel, results.at, per_channel);
+        write_channels<THREAD_N>(conv, own, channel, results.at);
+#pragma unroll
+        for (int c = 0; c < THREAD_N; ++c) sums.at[c] += results.at[c];
       }
       offsets = moved(conv, offsets, 1, 0);
     }
@@ -103,4 +125,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     }
   }
   release_next_kernel();
+  if constexpr (HAS_MEAN) store_strip_sums(conv, mean, strip, sums);
 }

@@ -25,6 +25,7 @@ struct HaloSource : PatchSource {
 
   struct Columns : PixelBox {
     static constexpr int PIXELS = BLOCK_OH * BLOCK_OW;
+    static constexpr u32 IMAGE_COLUMNS = BLOCK_N;
 
     static __device__ u32 place(u32 column) {
       const u32 row = column / ROW_COLUMNS * BLOCK_OW + column % ROW_COLUMNS;
@@ -33,6 +34,7 @@ struct HaloSource : PatchSource {
 
     __device__ Columns(const Conv& problem, u32 tile) : PixelBox{problem, first_pixel_of(tile)} {}
 
+    __device__ u32 first_column() const { return first.n * IMAGE_COLUMNS; }
     __device__ Pixel pixel(u32 column) const { return pixel_at(column / ROW_COLUMNS, column % ROW_COLUMNS); }
     __device__ bool holds(u32 column) const {
       return place(column) < PIXELS && pixel(column).h < OUT_H && pixel(column).w < OUT_W;

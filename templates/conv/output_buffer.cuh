@@ -1,5 +1,5 @@
 // A warpgroup's results on their way out by TMA: PANELS swizzled panels of PANEL channels, a pixel to a row.
-// The epilogue's one pixel operand, if it has one, arrives in the same buffer while the mainloop runs.
+// The epilogue's one element operand, if it has one, arrives in the same buffer while the mainloop runs.
 // Without STAGED_OUTPUT it does nothing.
 //
 // `Pixels` moves one panel: `load(to, map, barrier, channel)` and `store(map, from, channel)`.
@@ -7,6 +7,16 @@
 
 #include "conv/epilogue.cuh"
 #include "ptx/tma.cuh"
+
+constexpr bool HAS_IMAGE_OPERAND = PixelOperands::IMAGE_COUNT > 0;
+constexpr bool HAS_STAGED_OPERAND = STAGED_OUTPUT && PixelOperands::COUNT > PixelOperands::IMAGE_COUNT;
+
+// Under STAGED_OUTPUT, the epilogue's one operand of an image and channel, where `offsets` is that of channel
+// 0. Channels past the last read the last.
+__device__ __forceinline__ f32 load_image_value(const Conv& conv, ResultOffsets offsets, int channel) {
+  return PixelOperands::load_of_image(
+      conv.params.operands, channels_on(conv, offsets, smaller(channel, OUT_CHANNELS - 1)).operands);
+}
 
 // A kernel's tensor maps. `operand` and `output` are read only with STAGED_OUTPUT.
 struct Maps {
@@ -38,7 +48,8 @@ struct PixelRun {
 template <int PANELS, int PANEL, int PIXELS, int PANEL_BYTES = PIXELS* PANEL * 2, int MOVED = PANEL>
 struct OutputBuffer {
   static constexpr int BYTES = STAGED_OUTPUT ? PANELS * PANEL_BYTES : 0;
-  static_assert(!STAGED_OUTPUT || (sizeof(OUTPUT_T) == 2 && PixelOperands::COUNT <= 1));
+  static_assert(!STAGED_OUTPUT || (sizeof(OUTPUT_T) == 2 && PixelOperands::IMAGE_COUNT <= 1 &&
+                                   PixelOperands::COUNT - PixelOperands::IMAGE_COUNT <= 1));
 
   const Maps& maps;
   u8* start;
@@ -49,7 +60,7 @@ struct OutputBuffer {
   template <class Pixels>
   __device__ __forceinline__ void fetch_operand([[maybe_unused]] const Pixels& pixels,
                                                 [[maybe_unused]] int channel) const {
-    if constexpr (STAGED_OUTPUT && HAS_PIXEL_OPERANDS) {
+    if constexpr (HAS_STAGED_OPERAND) {
       if (is_first && elect_one()) {
         tma_store_wait_read<0>();
         mbarrier_expect(&operand_arrived, PANELS * PIXELS * MOVED * 2);
@@ -65,9 +76,9 @@ struct OutputBuffer {
   template <class Pixels, class Fill>
   __device__ __forceinline__ void send([[maybe_unused]] const Pixels& pixels, [[maybe_unused]] int channel,
                                        int barrier, const Fill& fill) {
-    if constexpr (!HAS_PIXEL_OPERANDS) drain();
+    if constexpr (!HAS_STAGED_OPERAND) drain();
     named_barrier_wait(barrier, 128);
-    if constexpr (STAGED_OUTPUT && HAS_PIXEL_OPERANDS) {
+    if constexpr (HAS_STAGED_OPERAND) {
       mbarrier_wait(&operand_arrived, operand_phase);
       operand_phase ^= 1;
     }

@@ -58,11 +58,13 @@ struct SpanSource {
 
   struct Columns : Spans<OUTPUT_PANEL> {
     static constexpr int PIXELS = BLOCK_N;
+    static constexpr u32 IMAGE_COLUMNS = IMAGE_SPANS * SPAN;
     const Conv& conv;
 
     __device__ Columns(const Conv& problem, u32 tile)
         : Spans<OUTPUT_PANEL>{tile * TILE_SPANS}, conv(problem) {}
 
+    __device__ u32 first_column() const { return first * SPAN; }
     __device__ u32 pixel_of(u32 column) const { return pixel(column / SPAN) + column % SPAN; }
     __device__ bool holds(u32 column) const {
       return image(column / SPAN) < conv.params.batch && pixel_of(column) < IMAGE_PIXELS;

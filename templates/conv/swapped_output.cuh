@@ -3,6 +3,10 @@
 //
 // The results are transposed into an `OutputBuffer` of `Columns::PIXELS` rows, where `place(column)` is a
 // column's row, or PIXELS if it is no pixel. With PLANAR a row is 64 columns of a channel instead.
+//
+// An operand of an image and channel stays in registers too, for each image of the tile. For it, an image
+// takes `Columns::IMAGE_COLUMNS` columns of the run of all tiles, in which this tile starts at
+// `first_column()`.
 #pragma once
 
 #include "common/swizzle.cuh"
@@ -22,6 +26,10 @@ struct SwappedOutput {
 
   using Half = Choose<sizeof(OUTPUT_T) == 2, OUTPUT_T, f16>;
 
+  // The most that a tile's columns meet.
+  static constexpr u32 IMAGE_COLUMNS = HAS_IMAGE_OPERAND ? Columns::IMAGE_COLUMNS : BLOCK_N;
+  static constexpr int IMAGES = IMAGE_COLUMNS % BLOCK_N == 0 ? 1 : ceil_div(BLOCK_N - 1, IMAGE_COLUMNS) + 1;
+
   struct Shared {
     Mbarrier operand_arrived;
 
@@ -39,6 +47,8 @@ struct SwappedOutput {
   int barrier;
   int loaded_channel = -1;
   ChannelValues per_channel[2 * SLABS];
+  f32 per_image[IMAGES][2 * SLABS];
+  u32 first_in_image;  // Where this thread's first column lies in the tile's first image, or past its end.
 
   __device__ SwappedOutput(const Conv& problem, const Maps& maps, u8* start, Shared& shared, int own_barrier,
                            bool is_first)
@@ -52,7 +62,34 @@ struct SwappedOutput {
       for (int half = 0; half < 2 * SLABS; ++half)
         per_channel[half] = load_channel_values(conv, channel + rows.first_row + wgmma_row(half));
     }
+    if constexpr (HAS_IMAGE_OPERAND) load_image_values(rows, channel);
     __syncwarp();
+  }
+
+  __device__ __forceinline__ void load_image_values(const Rows& rows, int channel) {
+    const u32 first = rows.columns.first_column();
+    first_in_image = first % IMAGE_COLUMNS + threadIdx.x % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < IMAGES; ++i) {
+      const int image = smaller<u32>(first / IMAGE_COLUMNS + i, conv.params.batch - 1);
+#pragma unroll
+      for (int half = 0; half < 2 * SLABS; ++half) {
+        per_image[i][half] = load_image_value(conv, conv.offsets({image, 0, 0, 0}),
+                                              channel + rows.first_row + wgmma_row(half));
+      }
+    }
+  }
+
+  // For the column that lies so far after this thread's first.
+  __device__ __forceinline__ f32 image_value(int half, u32 column) const {
+    if constexpr (!HAS_IMAGE_OPERAND) return 0;
+    f32 value = per_image[column / IMAGE_COLUMNS][half];
+#pragma unroll
+    for (int i = 1; i < IMAGES; ++i) {
+      const bool is_possible = i * IMAGE_COLUMNS > column && (i - 1) * IMAGE_COLUMNS < column + 6;
+      if (is_possible && first_in_image >= i * IMAGE_COLUMNS - column) value = per_image[i][half];
+    }
+    return value;
   }
 
   __device__ __forceinline__ void store(Accumulators& acc, const Rows& rows, int channel) {
@@ -84,7 +121,7 @@ struct SwappedOutput {
           place += Swizzled<2 * PANEL>::offset(row, piece);
         }
         Vector<u32, 4> matrices{};
-        if constexpr (HAS_PIXEL_OPERANDS)
+        if constexpr (HAS_STAGED_OPERAND)
           matrices = PLANAR ? load_matrices(place) : load_matrices_transposed(place);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
@@ -92,9 +129,12 @@ struct SwappedOutput {
             matrices.at[i] = matrices.at[i - 2];
             continue;
           }
-          const auto pixels = PixelOperands::from_pair(matrices.at[i]);
+          const int half = 2 * slab + i % 2;
+          const u32 pair = column + i / 2 * 8;
+          const auto pixels = PixelOperands::from_pair(
+              matrices.at[i], {{image_value(half, pair), image_value(half, pair + 1)}});
           const f32* sum = &acc[slab][column / 2 + 2 * i];
-          const ChannelValues& own = per_channel[2 * slab + i % 2];
+          const ChannelValues& own = per_channel[half];
           matrices.at[i] = narrow_pair<Half>(finish(sum[0], own, pixels, 0), finish(sum[1], own, pixels, 1));
         }
         PLANAR ? store_matrices(place, matrices) : store_matrices_transposed(place, matrices);

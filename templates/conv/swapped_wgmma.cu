@@ -26,9 +26,12 @@ struct RunSource : PixelLoads {
 
   struct Columns : PixelRun {
     static constexpr int PIXELS = BLOCK_N;
+    static constexpr u32 IMAGE_COLUMNS = OUT_D * OUT_H * OUT_W;
     static __device__ u32 place(u32 column) { return column; }
 
     __device__ Columns(const Conv& conv, u32 tile) : PixelRun{conv, tile * BLOCK_N} {}
+
+    __device__ u32 first_column() const { return first_pixel; }
   };
 };
 

@@ -1,7 +1,7 @@
 // The epilogue of one warpgroup, whose accumulators cover SLABS x 64 pixels and BLOCK_N channels.
 //
 // With STAGED_OUTPUT the results leave by TMA, through an `OutputBuffer`. Without it each thread stores its
-// own, to any view, and `Rows` has:
+// own, to any view. For that, or for an operand of an image and channel, `Rows` has:
 //   holds(row)   whether the row is an output pixel
 //   offsets(row)    where that pixel lies; for any other row, a place where the pixel operands may be read
 //   ARE_PAIRED   whether a thread's two rows are neighbours in one aligned access
@@ -80,7 +80,7 @@ struct WarpgroupOutput {
   __device__ __forceinline__ void store(Accumulators& acc, const Rows& rows, int channel) {
     buffer.send(rows, channel, barrier, [&] {
       if constexpr (STAGED_OUTPUT) {
-        fill_buffer(acc);
+        fill_buffer(acc, rows, channel);
       } else {
         store_directly(acc, rows, channel);
       }
@@ -109,7 +109,8 @@ struct WarpgroupOutput {
   }
 
   // 16 x 16 results at a time: four matrices, of the upper and lower rows of two groups of columns.
-  __device__ __forceinline__ void fill_buffer(const Accumulators& acc) {
+  template <class Rows>
+  __device__ __forceinline__ void fill_buffer(const Accumulators& acc, const Rows& rows, int first_channel) {
     const u32 in_slab = threadIdx.x % THREADS / 32 * 16 + threadIdx.x % 16;
     const u32 row = INTERLEAVED ? in_slab / 8 * 8 * SLABS + in_slab % 8 : in_slab;
     const u32 half = threadIdx.x % 32 / 16;
@@ -124,10 +125,17 @@ struct WarpgroupOutput {
       for (int slab = 0; slab < SLABS; ++slab) {
         u8* place = line + slab * (INTERLEAVED ? 8 : 64) * 2 * PANEL;
         Vector<u32, 4> matrices{};
-        if constexpr (HAS_PIXEL_OPERANDS) matrices = load_matrices(place);
+        if constexpr (HAS_STAGED_OPERAND) matrices = load_matrices(place);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          const auto pixels = PixelOperands::from_pair(matrices.at[i]);
+          Vector<f32, 2> of_image{};
+          if constexpr (HAS_IMAGE_OPERAND) {
+            const ResultOffsets offsets = rows.offsets(wgmma_row(2 * slab + i % 2));
+            const int channel = first_channel + column + i / 2 * 8 + threadIdx.x % 4 * 2;
+            of_image = {
+                {load_image_value(conv, offsets, channel), load_image_value(conv, offsets, channel + 1)}};
+          }
+          const auto pixels = PixelOperands::from_pair(matrices.at[i], of_image);
           const f32* sum = &acc[slab][column / 2 + 2 * i];
           matrices.at[i] = narrow_pair<Half>(finish(sum[0], per_channel[i / 2][0], pixels, 0),
                                              finish(sum[1], per_channel[i / 2][1], pixels, 1));

@@ -17,6 +17,6 @@ struct ConvMainloop : MainloopDefaults {
     tma_prefetch_map(maps.input);
     tma_prefetch_map(maps.weight);
     if constexpr (STAGED_OUTPUT) tma_prefetch_map(maps.output);
-    if constexpr (STAGED_OUTPUT && HAS_PIXEL_OPERANDS) tma_prefetch_map(maps.operand);
+    if constexpr (HAS_STAGED_OPERAND) tma_prefetch_map(maps.operand);
   }
 };

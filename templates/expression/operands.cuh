@@ -127,6 +127,7 @@ enum Along { CHANNELS, PIXELS };
 template <class A, class... Operands>
 struct PixelOperands {
   static constexpr int COUNT = sizeof...(Operands);
+  static constexpr int IMAGE_COUNT = (0 + ... + Operands::PER_IMAGE);
   static constexpr int BYTES = (0 + ... + sizeof(typename Operands::Type));  // Loaded for one result.
   // So many neighbouring channels are one aligned access of each operand: the least of their powers of two.
   static constexpr int VECTOR =
@@ -205,9 +206,31 @@ struct PixelOperands {
     return {{Operands::address(words)...}};
   }
 
-  // Two neighbours of a lone 16-bit operand, which TMA has brought into shared memory.
-  static __device__ __forceinline__ Values<2> from_pair([[maybe_unused]] u32 pair) {
-    return {{widen_pair<typename Operands::Type>(pair)...}};
+  // For a kernel whose element operand, of 16 bits, TMA brings into shared memory, and which has at most one
+  // operand of an image and channel beside it. That one is the first.
+
+  // The value of that operand, which lies `offsets` from its start.
+  static __device__ __forceinline__ A load_of_image([[maybe_unused]] const OperandWord* words,
+                                                    [[maybe_unused]] const Offsets& offsets) {
+    A value = 0;
+    ((value = Operands::PER_IMAGE ? widen(Operands::address(words)[offsets.of[0]]) : value), ...);
+    return value;
+  }
+  // Two neighbours: `pair` has the element operand's, and `of_image` the other's.
+  static __device__ __forceinline__ Values<2> from_pair([[maybe_unused]] u32 pair,
+                                                        [[maybe_unused]] Vector<A, 2> of_image) {
+    return {{own_pair<Operands>(pair, of_image)...}};
+  }
+
+ private:
+  template <class Operand>
+  static __device__ __forceinline__ Vector<A, 2> own_pair([[maybe_unused]] u32 pair,
+                                                          [[maybe_unused]] Vector<A, 2> of_image) {
+    if constexpr (Operand::PER_IMAGE) {
+      return of_image;
+    } else {
+      return widen_pair<typename Operand::Type>(pair);
+    }
   }
 };
 

@@ -15,7 +15,8 @@ __device__ constexpr u64 tag(const char* name) {
   return packed;
 }
 
-// A step that is not linear in x. `expr_index` counts the `expr` steps before it.
+// A step that is not linear in x. `expr_index` counts the `expr` steps before it, whose code is in `Codes`.
+template <class Codes>
 __device__ __noinline__ f64 activate(u64 step, f64 x, f64 a, f64 b, int expr_index, const f64* operands) {
   const f64 pi = 3.141592653589793;
   switch (step) {
@@ -30,7 +31,7 @@ __device__ __noinline__ f64 activate(u64 step, f64 x, f64 a, f64 b, int expr_ind
   case tag("sigmoid"): return 1 / (1 + exp(-x));
   case tag("hardswish"): return x * (x < -3 ? 0 : x > 3 ? 6 : x + 3) / 6;
   case tag("mish"): return x * tanh(log1p(exp(x)));
-  case tag("expr"): return EXPRESSIONS::apply(expr_index, x, operands);
+  case tag("expr"): return Codes::apply(expr_index, x, operands);
   // A step that is missing here matches no kernel's result.
   default: return __longlong_as_double(-1);
   }
@@ -77,6 +78,7 @@ __device__ inline f64 read_operand(const ReferenceEpilogue::Operand& operand, co
 
 // The result whose accumulator is `y`, from the values of its operands. `roundoff` is that of the
 // accumulator's type.
+template <class Codes = EXPRESSIONS>
 __device__ inline Expected apply_steps(const ReferenceEpilogue& e, const f64* operands, Bounded y,
                                        f64 roundoff, DType output_dtype) {
   bool is_open = false;
@@ -98,7 +100,7 @@ __device__ inline Expected apply_steps(const ReferenceEpilogue& e, const f64* op
       before = (fabs(before) + fabs(mean)) * slope;
       y = {(y.value - mean) * slope + b, y.error * finite_size(slope)};
     } else {
-      const auto f = [&](f64 x) { return activate(step.tag, x, a, b, expr_index, operands); };
+      const auto f = [&](f64 x) { return activate<Codes>(step.tag, x, a, b, expr_index, operands); };
       const f64 value = f(before);
       // Both ends, and the bend between them where the function turns.
       const f64 above = f(before + y.error);
@@ -123,12 +125,13 @@ __device__ inline Expected apply_steps(const ReferenceEpilogue& e, const f64* op
 }
 
 // `apply_steps` for a convolution's result: `at` is its image, depth, height, width and channel.
+template <class Codes = EXPRESSIONS>
 __device__ inline Expected expected_result(const ReferenceEpilogue& e, const OperandWord* words,
                                            const i64 (&at)[5], Bounded y, f64 roundoff, DType output_dtype) {
   f64 operands[ReferenceEpilogue::max_operands];
 #pragma unroll 1
   for (int i = 0; i < e.operand_count; ++i) operands[i] = read_operand(e.operands[i], words, at);
-  return apply_steps(e, operands, y, roundoff, output_dtype);
+  return apply_steps<Codes>(e, operands, y, roundoff, output_dtype);
 }
 
 // `apply_steps` for a result of any rank: `at` is its index along each axis, and then zeros.

@@ -100,6 +100,36 @@ KERNEL_TEST("an epilogue may read sixteen tensors") {
   check_convs(runtime, problems, Tiles::first_choice);
 }
 
+HOPPER_TEST("a gate and a residual leave through TMA, from tiles that meet several images") {
+  const Runtime runtime = backend.runtime();
+  std::vector<ConvDescriptor> problems;
+  const std::vector<Dims> images =
+      backend.pick<std::vector<Dims>>({{5, 8}}, {{5, 8}, {8, 8}, {7, 7}, {14, 12}, {32, 32}});
+  for (const char* strategy :
+       {"swapped_wgmma", "gemm_tma_wgmma", "halo_wgmma", "planar_wgmma", "stacked_wgmma"}) {
+    for (const Dims& image : images) {
+      ConvDescriptor d = layer();
+      d.batch = backend.pick(5, 37);
+      d.out_channels = 72;
+      d.input = image;
+      d.epilogue = {bias, gate, residual, relu};
+      d = shaped_for(strategy, d);
+      if (!forced_strategy_serves(d, runtime.target())) continue;
+      problems.push_back(d);
+      d.epilogue = {gate};
+      d.operands["gate"].dtype = DType::f32;
+      problems.push_back(d);
+    }
+  }
+  for (const ConvDescriptor& d : problems) {
+    const Problem problem = d;
+    const auto constants =
+        detail::first_choice(Access::op(problem), runtime.target()).recipe.launches.back().kernel.constants;
+    CHECK(std::get<bool>(std::ranges::find(constants, "STAGED_OUTPUT", &jit::Constant::name)->value));
+  }
+  check_convs(runtime, problems, Tiles::random);
+}
+
 TEST_CASE("every strategy has a tile for the largest epilogues") {
   const Target target = Target::named("h100");
   for (const std::string& strategy : forward_strategies(target)) {

@@ -76,9 +76,11 @@ std::vector<std::string> launches_of(const Network& network, const NetworkOption
   std::vector<std::string> words;
   for (const NetworkLaunch& launch : schedule(network, options).launches) {
     if (launch.prepares) continue;
-    words.emplace_back(launch.problem.op());
-    for (const std::string& step : detail::Access::op(launch.problem).sku().epilogue)
-      words.back() += '+' + step.substr(0, step.find('('));
+    const Sku sku = detail::Access::op(launch.problem).sku();
+    std::string& word = words.emplace_back();
+    for (const std::string& step : sku.prologue) word += step.substr(0, step.find('(')) + '+';
+    word += launch.problem.op();
+    for (const std::string& step : sku.epilogue) word += '+' + step.substr(0, step.find('('));
   }
   return words;
 }

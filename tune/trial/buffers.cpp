@@ -94,7 +94,7 @@ std::vector<Buffer> TensorTools::make_arguments(const Op& op, const Sizes& sizes
     call.data[i] = const_cast<void*>(buffers[i].tensor.data);
     const std::uint64_t seed = options.seed * std::max(buffers.size(), usual_slots) + i;
     Sample sample = op.sample(i, sizes, seed);
-    if (argument.name == "variance") sample = {0.25, 2};  // Any op's epilogue may take its root.
+    if (argument.name.ends_with("variance")) sample = {0.25, 2};  // A `batch_norm` step takes its root.
     if (options.edit_sample) options.edit_sample(i, sample);
     if (const std::optional<Launch> sampler = op.sampler(i); sampler && sample.values.empty()) {
       Step(runtime_, *sampler).run(device_, call, nullptr);
