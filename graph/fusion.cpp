@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "plan/signature.hpp"
+
 namespace kstamp::graph {
 namespace {
 
@@ -130,6 +132,12 @@ class Fuser {
 };
 
 }  // namespace
+
+Id start_of(const Graph& graph, const Group& group) {
+  return std::ranges::max(graph[group.epilogue[0]].inputs, {}, [&](Id input) {
+    return graph[input].as<Scalar>() != nullptr ? 0 : detail::element_count(graph[input].shape);
+  });
+}
 
 Fusion fuse(const Graph& graph, bool enabled) { return Fuser(graph).run(enabled); }
 

@@ -28,6 +28,9 @@ struct Fusion {
   }
 };
 
+/// The value that a group of pointwise nodes alone starts from: the largest input of the first.
+Id start_of(const Graph& graph, const Group& group);
+
 /// Every node of the graph must be needed. Without `enabled`, each is a kernel of its own.
 Fusion fuse(const Graph& graph, bool enabled);
 

@@ -1,5 +1,6 @@
 subdir('onnx')
 library_sources += files(
+  'absorb.cpp',
   'arena.cpp',
   'arguments.cpp',
   'batch.cpp',

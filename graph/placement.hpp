@@ -23,6 +23,9 @@ struct Kernel {
   View source{};  ///< Of a copy.
   View result{};
   std::string name{};  ///< Of a copy.
+  /// The groups that a convolution has taken over: pointwise nodes before it, and a mean after it.
+  const Group* prologue = nullptr;
+  const Group* mean = nullptr;
 };
 
 struct Placement {

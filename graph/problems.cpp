@@ -16,6 +16,7 @@
 #include "kstamp/roi.hpp"
 #include "plan/access.hpp"
 #include "plan/call.hpp"
+#include "plan/epilogue_op.hpp"
 
 namespace kstamp::graph {
 namespace {
@@ -90,7 +91,15 @@ class StepMaker {
     return finish(descriptor);
   }
 
-  Problem operator()(const Conv& op) { return finish(convolution<ConvDescriptor>(op)); }
+  Problem operator()(const Conv& op) {
+    auto descriptor = convolution<ConvDescriptor>(op);
+    if (kernel_.mean != nullptr) {
+      const View& mean = view(kernel_.mean->result());
+      views_["output_mean"] = as_operand(in_order(mean), Broadcast::image_channel);
+      descriptor.mean_dtype = mean.dtype;
+    }
+    return finish(descriptor);
+  }
 
   Problem operator()(const ConvTranspose& op) {
     auto descriptor = convolution<ConvTransposeDescriptor>(op);
@@ -195,7 +204,10 @@ class StepMaker {
   bool is_constant() const { return placement_.buffers[kernel_.result.buffer].is_constant; }
   bool prepares() const { return is_constant() && !options_.weights_change; }
   const View& view(Id id) const { return placement_.views[id].value(); }
-  const View& in(std::size_t index) const { return view(graph_[x_].inputs[index]); }
+  const View& in(std::size_t index) const {
+    return view(index == 0 && kernel_.prologue != nullptr ? start_of(graph_, *kernel_.prologue)
+                                                          : graph_[x_].inputs[index]);
+  }
   Math math(Math allowed) const {
     return in(0).dtype == DType::f32 && !is_constant() ? allowed : Math::exact;
   }
@@ -218,10 +230,10 @@ class StepMaker {
     return view;
   }
 
-  /// A value, repeated to the result's shape.
-  View spread(Id id) const {
-    View whole = expanded(view(id), kernel_.result.shape);
-    whole.is_batched = kernel_.result.is_batched;
+  /// A value, repeated to the shape of another.
+  View spread(Id id, const View& like) const {
+    View whole = expanded(view(id), like.shape);
+    whole.is_batched = like.is_batched;
     return whole;
   }
 
@@ -232,12 +244,9 @@ class StepMaker {
     return finish(PointwiseDescriptor{.shape = bind("input", input).shape});
   }
 
-  /// A group of pointwise nodes alone starts from the largest input of the first.
   Problem chain(const Group& group) {
-    x_ = std::ranges::max(graph_[group.epilogue[0]].inputs, {}, [&](Id input) {
-      return graph_[input].as<Scalar>() != nullptr ? 0 : detail::element_count(graph_[input].shape);
-    });
-    return pointwise(spread(x_));
+    x_ = start_of(graph_, group);
+    return pointwise(spread(x_, kernel_.result));
   }
 
   template <class Descriptor>
@@ -295,14 +304,26 @@ class StepMaker {
   void add_epilogue(Descriptor& descriptor) {
     if (kernel_.result.dtype != descriptor.dtype) descriptor.output_dtype = kernel_.result.dtype;
     if (kernel_.group == nullptr) return;
-    const auto broadcast = [&](Id id) { return broadcast_of(in_order(spread(id))); };
+    const auto broadcast = [&](Id id) { return broadcast_of(in_order(spread(id, kernel_.result))); };
     GroupEpilogue epilogue = make_epilogue(graph_, kernel_.group->epilogue, x_, descriptor.dtype, broadcast);
     for (const auto& [id, name] : epilogue.tensors) {
-      views_[name] = as_operand(in_order(spread(id)), broadcast(id));
+      views_[name] = as_operand(in_order(spread(id, kernel_.result)), broadcast(id));
       if (broadcast(id) == Broadcast::element) read_by_element_.insert(name);
     }
     descriptor.epilogue = std::move(epilogue.steps);
     descriptor.operands = std::move(epilogue.operands);
+  }
+
+  template <class Descriptor>
+  void add_prologue(Descriptor& descriptor) {
+    if (kernel_.prologue == nullptr) return;
+    const auto broadcast = [&](Id id) { return broadcast_of(in_order(spread(id, in(0)))); };
+    GroupEpilogue prologue = make_epilogue(graph_, kernel_.prologue->epilogue,
+                                           start_of(graph_, *kernel_.prologue), descriptor.dtype, broadcast);
+    for (const auto& [id, name] : prologue.tensors)
+      views_[detail::prologue_argument(name)] = as_operand(in_order(spread(id, in(0))), broadcast(id));
+    descriptor.prologue = std::move(prologue.steps);
+    descriptor.prologue_operands = std::move(prologue.operands);
   }
 
   i64 alignment_of(const View& view) const {
@@ -364,6 +385,7 @@ class StepMaker {
     descriptor.dtype = views_.at("input").dtype;
     bind("output", kernel_.result);
     if constexpr (requires { descriptor.epilogue; }) add_epilogue(descriptor);
+    if constexpr (requires { descriptor.prologue; }) add_prologue(descriptor);
     if (std::is_same_v<Descriptor, PointwiseDescriptor> && is_general()) descriptor.strategy = "general";
     if constexpr (requires { descriptor.dynamic; }) {
       if (options_.shares_kernels && detail::element_count(descriptor.input) > 1) {
@@ -413,8 +435,11 @@ std::vector<std::string> names_in(const Graph& graph, const Kernel& kernel) {
       }
     }
   };
-  if (kernel.group->producer) add_node(*kernel.group->producer);
-  std::ranges::for_each(kernel.group->epilogue, add_node);
+  for (const Group* group : {kernel.prologue, kernel.group, kernel.mean}) {
+    if (group == nullptr) continue;
+    if (group->producer) add_node(*group->producer);
+    std::ranges::for_each(group->epilogue, add_node);
+  }
   return names;
 }
 

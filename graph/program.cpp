@@ -5,6 +5,7 @@
 
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "graph/absorb.hpp"
 #include "graph/arguments.hpp"
 #include "graph/in_place.hpp"
 #include "graph/passes/passes.hpp"
@@ -75,6 +76,10 @@ Program lower(const Graph& rewritten, const Options& options) {
 
   const Fusion fusion = fuse(graph, options.fuses);
   Placement placement = place(graph, fusion, program.batching, program.arguments, options);
+  if (options.fuses) {
+    absorb_prologues(graph, fusion, placement);
+    absorb_means(graph, fusion, placement);
+  }
   program.steps = make_steps(graph, placement, options);
   const auto first_run_step =
       std::stable_partition(program.steps.begin(), program.steps.end(),

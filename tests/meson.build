@@ -61,6 +61,7 @@ test_files = [
   'embedding_bag/tables_test.cpp',
   'gemm/pipeline_test.cpp',
   'graph/embedding_test.cpp',
+  'graph/fusions_test.cpp',
   'graph/memory_test.cpp',
   'graph/passes_test.cpp',
   'graph/plan_test.cpp',

@@ -52,8 +52,8 @@ class MeanHoister {
     const Id x = *std::ranges::find_if(node.inputs, varies);
     using enum Function;
     const Function f = op->function;
-    const bool is_affine =
-        f == add || f == sub || f == mul || (x == node.inputs[0] && (f == identity || f == div || f == batch_norm));
+    const bool is_affine = f == add || f == sub || f == mul ||
+                           (x == node.inputs[0] && (f == identity || f == div || f == batch_norm));
     return is_affine && old_[x].shape == node.shape ? std::optional(x) : std::nullopt;
   }
 

@@ -92,7 +92,7 @@ TEST_CASE("a leaky ReLU at the start of a residual block costs no launch, unless
   for (const double slope : {0.1, 0.01}) {
     Builder net;
     const Name x = net.conv(net.input({2, 8, 6, 6}), 8);
-    const Name y = net.add("Add", {net.conv(net.add("LeakyRelu", {x}, {{"alpha", slope}}), 8), x});
+    const Name y = net.add("Add", {net.conv(net.add("LeakyRelu", {x}, {{"alpha", slope}}), 8, 3), x});
     CHECK(launches_to(net, y) == (slope == 0.1
                                       ? Launches{"conv+bias+leaky_relu", "conv+bias+expr"}
                                       : Launches{"conv+bias", "pointwise+leaky_relu", "conv+bias+residual"}));
@@ -166,8 +166,8 @@ TEST_CASE("the arena of a residual network is within 1.2 times its largest live 
   }
   net.network.output(net.mean(x, {2, 3}));
   const NetworkSchedule found = schedule(net.network);
-  // A block's input and output, and the narrow tensor between them.
-  constexpr std::size_t first_stage = std::size_t{4} * 16 * 16 * (64 + 64 + 16) * sizeof(float);
+  // The first block's input and shortcut, and the narrow tensor beside them. A sum overwrites its residual.
+  constexpr std::size_t first_stage = std::size_t{4} * 16 * 16 * (32 + 64 + 16) * sizeof(float);
   CHECK(found.live_bytes == first_stage);
   CHECK(found.arena_bytes >= found.live_bytes);
   CHECK(found.arena_bytes <= first_stage * 12 / 10);

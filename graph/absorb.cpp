@@ -1,0 +1,169 @@
+#include "graph/absorb.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "plan/signature.hpp"
+
+namespace kstamp::graph {
+namespace {
+
+/// Calls `absorb` with each kernel that has a producer and the kernel that makes that one's first input, and
+/// drops the kernel that it returns, if any.
+template <class Absorb>
+void for_each_pair(const Graph& graph, const Fusion& fusion, Placement& placement, const Absorb& absorb) {
+  std::map<const Group*, Kernel*> kernel_of;
+  std::set<const Group*> dropped;
+  for (Kernel& kernel : placement.kernels) {
+    if (kernel.group == nullptr) continue;
+    kernel_of[kernel.group] = &kernel;
+    const std::optional<Id> producer = kernel.group->producer;
+    if (!producer || graph[*producer].is_constant) continue;
+    const auto before = kernel_of.find(fusion.ending_at(graph[*producer].inputs[0]));
+    if (before == kernel_of.end()) continue;
+    if (const Kernel* gone = absorb(*before->second, kernel, graph[*producer])) dropped.insert(gone->group);
+  }
+  std::erase_if(placement.kernels, [&](const Kernel& kernel) { return dropped.contains(kernel.group); });
+}
+
+/// The axis along which a layer with no padding multiplies single pixels by a matrix.
+std::optional<std::size_t> channels_of_product(const Node& layer) {
+  if (layer.as<Linear>() != nullptr) return layer.shape.size() - 1;
+  const auto* conv = layer.as<Conv>();
+  if (conv == nullptr || conv->groups > 1) return std::nullopt;
+  const Window& w = conv->window;
+  for (std::size_t axis = 0; axis < w.kernel.size(); ++axis) {
+    if (w.kernel[axis] > 1 || w.padding[axis] > 0 || w.padding_end[axis] > 0) return std::nullopt;
+  }
+  return 1;
+}
+
+/// Whether TMA can load the view's channels as rows.
+bool has_aligned_rows(const Placement& placement, const View& view, std::size_t channels) {
+  i64 bytes = static_cast<i64>(view.byte_offset()) | placement.buffers[view.buffer].align;
+  for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
+    if (view.shape[axis] == 1 || axis == channels) continue;
+    if (view.strides[axis] == 0) return false;
+    bytes |= view.strides[axis] * static_cast<i64>(size_of(view.dtype));
+  }
+  return view.strides[channels] == 1 && bytes % 16 == 0;
+}
+
+std::set<Id> tensors_read(const Graph& graph, const Group& group) {
+  std::set<Id> tensors;
+  for (const Id id : group.epilogue) {
+    for (const Id input : graph[id].inputs) {
+      if (graph[input].as<Scalar>() == nullptr) tensors.insert(input);
+    }
+  }
+  for (const Id id : group.epilogue) tensors.erase(id);
+  return tensors;
+}
+
+/// Whether `prologue_wgmma` takes these tensors beside an input like `x`: any of a channel, and one gate.
+bool suit_a_prologue(const Placement& placement, const std::set<Id>& tensors, const View& x,
+                     std::size_t channels) {
+  int gates = 0;
+  for (const Id id : tensors) {
+    const View& view = placement.views[id].value();
+    for (std::size_t axis = 1; axis < view.shape.size(); ++axis) {
+      if (axis != channels && view.shape[axis] > 1) return false;
+    }
+    if (view.shape.empty() || view.shape[0] == 1) continue;
+    if (++gates > 1 || x.shape.size() == 2 || view.dtype != x.dtype || view.shape[channels] == 1 ||
+        !has_aligned_rows(placement, view, channels))
+      return false;
+  }
+  return true;
+}
+
+i64 instructions_of(Function function) {
+  using enum Function;
+  switch (function) {
+  case identity: return 0;
+  case add:
+  case sub:
+  case mul:
+  case neg:
+  case abs:
+  case relu:
+  case batch_norm: return 1;
+  case relu6:
+  case prelu:
+  case min:
+  case max: return 2;
+  case hardswish: return 5;
+  case sigmoid:
+  case silu: return 8;
+  default: return 16;
+  }
+}
+
+bool only_casts(const Graph& graph, const Group& group) {
+  return std::ranges::all_of(
+      group.epilogue, [&](Id id) { return graph[id].as<Pointwise>()->function == Function::identity; });
+}
+
+/// A kernel repeats its prologue for each tile of output channels, which must take less than a copy would.
+bool prologue_pays(const Graph& graph, const Group& steps, i64 out_channels) {
+  constexpr i64 tile_channels = 128;
+  constexpr i64 instructions_of_a_copy = 20;
+  i64 instructions = 3;  // To load an input, widen it and round it.
+  for (const Id id : steps.epilogue) instructions += instructions_of(graph[id].as<Pointwise>()->function);
+  return ceil_div(out_channels, tile_channels) * instructions <= instructions_of_a_copy;
+}
+
+/// Whether the `depthwise` strategy, which keeps a filter in registers, serves the node.
+bool is_small_depthwise(const Graph& graph, const Node& layer) {
+  constexpr i64 most_taps = 49;
+  const auto* conv = layer.as<Conv>();
+  return conv != nullptr && conv->groups > 1 && conv->groups == layer.shape[1] &&
+         conv->groups == graph[layer.inputs[0]].shape[1] &&
+         detail::element_count(conv->window.kernel) <= most_taps;
+}
+
+}  // namespace
+
+void absorb_prologues(const Graph& graph, const Fusion& fusion, Placement& placement) {
+  for_each_pair(
+      graph, fusion, placement,
+      [&](const Kernel& before, Kernel& kernel, const Node& layer) -> const Kernel* {
+        const Group& steps = *before.group;
+        const std::optional<std::size_t> channels = channels_of_product(layer);
+        if (!channels || steps.producer || fusion.reads[steps.result()] > 1 || size_of(layer.dtype) != 2)
+          return nullptr;
+        const Id x = start_of(graph, steps);
+        std::set<Id> tensors = tensors_read(graph, steps);
+        tensors.erase(x);
+        const View& input = placement.views[x].value();
+        if (only_casts(graph, steps) || graph[x].is_constant || input.dtype != layer.dtype ||
+            input.shape != before.result.shape || !has_aligned_rows(placement, input, *channels) ||
+            !suit_a_prologue(placement, tensors, input, *channels) ||
+            tensors.size() + tensors_read(graph, *kernel.group).size() > max_epilogue_operands ||
+            !prologue_pays(graph, steps, layer.shape[*channels]))
+          return nullptr;
+        kernel.prologue = &steps;
+        return &before;
+      });
+}
+
+void absorb_means(const Graph& graph, const Fusion& fusion, Placement& placement) {
+  for_each_pair(graph, fusion, placement,
+                [&](Kernel& before, const Kernel& kernel, const Node& node) -> const Kernel* {
+                  const auto* mean = node.as<Reduce>();
+                  if (mean == nullptr || mean->reduction != Reduction::mean || !before.group->producer ||
+                      before.mean != nullptr)
+                    return nullptr;
+                  const Node& layer = graph[*before.group->producer];
+                  const bool is_spatial =
+                      mean->axes.size() + 2 == layer.shape.size() && std::ranges::min(mean->axes) == 2;
+                  if (!is_spatial || !only_casts(graph, *kernel.group) || !is_small_depthwise(graph, layer) ||
+                      layer.dtype == DType::f64 || kernel.result.dtype == DType::f64)
+                    return nullptr;
+                  before.mean = kernel.group;
+                  return &kernel;
+                });
+}
+
+}  // namespace kstamp::graph
