@@ -1,5 +1,6 @@
 subdir('onnx')
 library_sources += files(
+  'absorb.cpp',
   'arena.cpp',
   'arguments.cpp',
   'batch.cpp',
@@ -7,6 +8,7 @@ library_sources += files(
   'functions.cpp',
   'fusion.cpp',
   'graph.cpp',
+  'in_place.cpp',
   'layout.cpp',
   'memory.cpp',
   'passes/activations.cpp',
@@ -17,6 +19,7 @@ library_sources += files(
   'passes/images.cpp',
   'passes/leaky_relus.cpp',
   'passes/legalize.cpp',
+  'passes/means.cpp',
   'passes/norms.cpp',
   'passes/rebuild.cpp',
   'passes/simplify.cpp',
