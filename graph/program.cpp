@@ -5,7 +5,9 @@
 
 #include "base/json.hpp"
 #include "base/text.hpp"
+#include "graph/absorb.hpp"
 #include "graph/arguments.hpp"
+#include "graph/in_place.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/problems.hpp"
 #include "plan/fields.hpp"
@@ -74,12 +76,17 @@ Program lower(const Graph& rewritten, const Options& options) {
 
   const Fusion fusion = fuse(graph, options.fuses);
   Placement placement = place(graph, fusion, program.batching, program.arguments, options);
+  if (options.fuses) {
+    absorb_prologues(graph, fusion, placement);
+    absorb_means(graph, fusion, placement);
+  }
   program.steps = make_steps(graph, placement, options);
   const auto first_run_step =
       std::stable_partition(program.steps.begin(), program.steps.end(),
                             [](const ProgramStep& step) { return step.launch.prepares; });
   program.first_run_step = static_cast<std::size_t>(first_run_step - program.steps.begin());
   program.buffers = std::move(placement.buffers);
+  if (options.fuses) work_in_place(program);
   program.lifetimes = lifetimes_of(program);
   return program;
 }
@@ -94,7 +101,7 @@ Program compile(const Graph& graph, const Options& options) {
     rewritten = pass(rewritten);
   if (options.weights_change) rewritten = match_batch_norms(rewritten);
   if (!options.shares_kernels) rewritten = fold_upsampling(rewritten);
-  for (const auto pass : {sink_views, hoist_over_concats, invert_leaky_relus, legalize})
+  for (const auto pass : {sink_views, hoist_means, hoist_over_concats, invert_leaky_relus, legalize})
     rewritten = pass(rewritten);
   rewritten = copy_images(rewritten, options);
   return lower(copy_filters(pack_filters(rewritten, options)), options);
