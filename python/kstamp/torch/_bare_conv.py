@@ -81,6 +81,6 @@ class KstampConvolution(torch.autograd.Function):  # type: ignore[misc]
         return *gradients, for_bias, None
 
 
-# `Function.apply` adds only Python's handling of `torch.func`, and the node's `apply` only the choice of `vjp`.
+# `Function.apply` adds only the handling of `torch.func`, and the node's `apply` only the choice of `vjp`.
 _record = super(torch.autograd.Function, KstampConvolution).apply
 KstampConvolution._backward_cls.apply = KstampConvolution.backward
