@@ -103,7 +103,7 @@ class PrologueWgmma final : public Strategy {
     constexpr double cycles_per_microsecond = 1700;
     const double per_input =
         2.5 + real(g_.prologue.node_count()) + (has_gate() ? 1 : 0) + 6 * g_.prologue.transcendental_cost();
-    const i64 tiles = ceil_div(mainloop.tiles * t.split_k, usable_sms(target_, t));
+    const i64 tiles = ceil_div(mainloop.tiles * t.split_k, t.usable_sms(target_.sm_count));
     const i64 inputs = tiles * ceil_div(mainloop.steps, t.split_k) * t.block_m * t.block_k;
     return real(inputs) / 128 * per_input / cycles_per_microsecond;
   }
