@@ -63,7 +63,8 @@ class GemmTmaWgmma final : public Strategy {
         .loaded_bytes = (t.block_m + t.block_n) * row_bytes,
         .tma_rows = t.block_m + t.block_n,
         .im2col_pixels = is_pointwise_ ? 0 : t.block_m,
-        .empty_rows = real(t.block_n * row_bytes) / 128 * empty_share(g_.out_channels, t.block_n),
+        .empty_rows = real(t.block_n * row_bytes) / 128 * empty_share(g_.out_channels, t.block_n) +
+                      real(t.block_m) * empty_share(g_.pixels(), t.block_m),
         .common_bytes = (t.channel_tiles(g_) > 1 ? t.block_m : t.block_n) * row_bytes,
         .staged_output = staged_output_,
         .channel_lanes = g_.channel_lanes(),

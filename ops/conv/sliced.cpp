@@ -59,6 +59,8 @@ WgmmaMainloop SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& s
           .slot_steps = slice_steps,
           .buffer_bytes = buffer_bytes,
           .input_row_bytes = row_bytes}};
+  if (source.taps == 1 && !source.reads_planes)
+    mainloop.empty_rows += real(source.loaded_rows) * empty_share(g_.pixels(), source.pixels);
   mainloop.count_slow_rows(source.reads_planes ? step_rows : mainloop.tma_rows, row_bytes, channel_bytes);
   return mainloop;
 }

@@ -21,6 +21,12 @@ struct WgmmaConstants {
   double multicast_l2_factor = 0.8;
   /// Cycles for the blocks of a cluster with multicast to meet at their start and end.
   double multicast_start_cycles = 400;
+  /// Fraction by which a step is slower where the blocks of a cluster wait for each other.
+  double multicast_step_penalty = 0.09;
+  /// Bytes a cycle that SMs get from one slice of the L2 cache, where many ask for the same lines.
+  double l2_slice_bytes_per_cycle = 330;
+  /// Neighbouring bytes that lie in the same slice.
+  double l2_slice_run_bytes = 3100;
   /// Bytes of L2 bandwidth that a row of a TMA load costs beyond its own.
   double l2_overhead_bytes_per_row = 9.73;
   /// Bytes a cycle of shared memory, for the loads that fill it and the wgmma that read it.
@@ -43,7 +49,7 @@ struct WgmmaConstants {
   double tma_cycles_per_row = 1.81;
   /// Cycles of the TMA unit for each row that it loads in a weight gradient.
   double weight_gradient_tma_cycles_per_row = 1.17;
-  /// Extra cycles of the TMA unit for a row of weights that lies past the last output channel.
+  /// Extra cycles of the TMA unit for a row that lies past the last output channel or pixel.
   double tma_cycles_per_empty_row = 7.05;
   /// Extra cycles of the TMA unit for a row that ends past the tensor's last channel.
   double tma_cycles_per_clipped_row = 1.63;
@@ -57,6 +63,8 @@ struct WgmmaConstants {
   double stage_bytes_per_cycle = 86.4;
   /// Cycles that one block needs for a step, however small the step is.
   double least_step_cycles = 256;
+  /// The same in a weight gradient.
+  double weight_gradient_least_step_cycles = 110;
   /// Fraction by which a step is slower with four consumer warpgroups.
   double four_warpgroups_penalty = 0.0718;
 
@@ -86,6 +94,8 @@ struct WgmmaConstants {
   double transposing_step_cycles = 147;
   /// Cycles for each result of a tile whose rows are channels, where it is stored without TMA.
   double cycles_per_transposed_store = 0.11;
+  /// Cycles for each 64 x 64 results of such a tile, or fewer at its end.
+  double cycles_per_relayed_piece = 610;
   /// Cycles of one warpgroup for each result, in an epilogue that no mainloop overlaps.
   double exposed_cycles_per_result = 0.0338;
   /// Cycles of one warpgroup for each result, in an epilogue that no mainloop overlaps, where the tile's rows
@@ -112,8 +122,14 @@ struct WgmmaConstants {
   double filter_fill_cycles_per_row = 0.532;
   /// Fraction by which a kept filter's row loads more slowly if it lies past the last output channel.
   double empty_filter_row_penalty = 0.755;
+  /// Cycles for each byte of a kept filter that the first tile's products do not hide.
+  double exposed_cycles_per_filter_byte = 0.0069;
+  /// Fraction by which a kernel after a copy is slower if an SM has room for more blocks than its share.
+  double uneven_start_penalty = 0.15;
   /// Cycles for each result of an SM's last tiles, which leave after every load has ended.
   double tail_cycles_per_result = 0.218;
+  /// The same in a weight gradient.
+  double weight_gradient_tail_cycles_per_result = 0.36;
   /// Extra cycles for each result of an SM's last tiles and each costly activation.
   double tail_cycles_per_activation = 0.0848;
   /// Extra cycles for each result of an SM's last tiles, where rows are channels and TMA does not store them.
@@ -141,8 +157,20 @@ struct WgmmaConstants {
   double short_row_penalty = 0.28;
   /// Fraction by which memory is slower for each doubling of the tiles across a pixel's output channels.
   double narrow_store_penalty = 0.0492;
+  /// Fraction by which memory is slower where threads store results from their registers.
+  double direct_store_penalty = 0.3;
+  /// What a tile's run of a channel's pixels costs beyond its own bytes, where planes end inside sectors.
+  double ragged_run_bytes = 68;
   /// The time of a kernel that does nothing.
   double launch_microseconds = 1.11;
+  /// What layout copies add to a plan, over their own estimate.
+  double copy_factor = 1.35;
+  /// The launch that adds a weight gradient's parts.
+  double adding_microseconds = 1.0;
+  /// The rate of those parts' way through the L2 cache.
+  double part_bytes_per_microsecond = 1600000.0;
+  /// What a weight gradient in parts loses with more than one consumer.
+  double several_consumers_microseconds = 0.97;
 };
 
 /// For the fit alone: replaces the constants in this process. No other thread may be planning.

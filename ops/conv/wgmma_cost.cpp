@@ -43,15 +43,18 @@ class Model {
 
   double microseconds() const {
     // The last tiles' results leave after every load has ended.
-    const double tail =
-        together_ * results_ *
-        (fitted.tail_cycles_per_result + fitted.tail_cycles_per_activation * smooth_activations(g_) +
-         (mainloop_.staged_output ? 0
-          : mainloop_.is_swapped  ? fitted.tail_cycles_per_transposed_store
-          : scatters()            ? fitted.tail_cycles_per_scattered_store
-                                  : 0));
-    return mainloop_.other_microseconds + fitted.launch_microseconds + tail / fitted.cycles_per_microsecond +
-           soft_max<3>({busiest_sm_cycles() / fitted.cycles_per_microsecond, memory_microseconds()});
+    const double tail = together_ * results_ *
+                        ((mainloop_.is_weight_gradient ? fitted.weight_gradient_tail_cycles_per_result
+                                                       : fitted.tail_cycles_per_result) +
+                         fitted.tail_cycles_per_activation * smooth_activations(g_) +
+                         (mainloop_.staged_output ? 0
+                          : mainloop_.is_swapped  ? fitted.tail_cycles_per_transposed_store
+                          : scatters()            ? fitted.tail_cycles_per_scattered_store
+                                                  : 0));
+    return mainloop_.other_microseconds * fitted.copy_factor + fitted.launch_microseconds +
+           tail / fitted.cycles_per_microsecond +
+           soft_max<2>({busiest_sm_cycles() / fitted.cycles_per_microsecond, memory_microseconds(),
+                        filter_cycles() / fitted.cycles_per_microsecond});
   }
 
  private:
@@ -121,12 +124,14 @@ class Model {
           real(own->waits) * fitted.stacked_wait_cycles;
     }
 
-    double cycles = soft_max<8>({products, shared,
-                                 tma_load_cycles() * (mainloop_.cluster.blocks() > 1 ? issued_share() : 1),
+    const double least =
+        mainloop_.is_weight_gradient ? fitted.weight_gradient_least_step_cycles : fitted.least_step_cycles;
+    double cycles = soft_max<5>({products, shared, tma_load_cycles() * issued_share(),
                                  loaded_ / fitted.sm_load_bytes_per_cycle, l2_cycles(), latency / together_,
-                                 std::max(fitted.least_step_cycles, issuing) / together_});
+                                 std::max(least, issuing) / together_});
     if (mainloop_.transposed_bytes > 0) cycles += fitted.transposing_step_cycles / together_;
     if (gathers) cycles += fitted.register_operand_drain_cycles / together_;
+    if (mainloop_.cluster.blocks() > 1) cycles *= 1 + fitted.multicast_step_penalty;
     return t_.warpgroups() > 3 ? cycles * (1 + fitted.four_warpgroups_penalty) : cycles;
   }
 
@@ -143,7 +148,7 @@ class Model {
     const double filling = ((kept + loaded_ * real(mainloop_.steps)) / fitted.filter_fill_bytes_per_cycle +
                             rows * fitted.filter_fill_cycles_per_row) *
                            together_;
-    return waiting + std::max(0.0, filling - reduction);
+    return waiting + kept * fitted.exposed_cycles_per_filter_byte + std::max(0.0, filling - reduction);
   }
 
   /// Whether results that are stored straight from registers fill only parts of 32-byte sectors.
@@ -154,7 +159,8 @@ class Model {
   double per_store() const {
     if (mainloop_.staged_output) return 0;
     if (mainloop_.is_swapped)
-      return fitted.cycles_per_transposed_store * std::min(1.0, real(g_.out_channels) / real(t_.block_m));
+      return fitted.cycles_per_transposed_store * std::min(1.0, real(g_.out_channels) / real(t_.block_m)) +
+             fitted.cycles_per_relayed_piece * real(ceil_div(t_.block_n, 64)) / real(64 * t_.block_n);
     return (scatters() ? fitted.cycles_per_scattered_store : 0) +
            (mainloop_.passes > 1 && has_pixels_innermost(g_.output) ? fitted.cycles_per_phase_store : 0) +
            real(std::ssize(g_.pixel_operands())) * fitted.cycles_per_direct_residual;
@@ -190,7 +196,21 @@ class Model {
     if (mainloop_.cluster.blocks() > 1) cycles += fitted.multicast_start_cycles;
     // Whether so many large clusters fit at once differs from chip to chip.
     if (t_.split_k > 2 && blocks_ * 6 > target_.sm_count * 5) cycles *= 1 + fitted.crowded_clusters_penalty;
+    // Blocks that start as a copy's blocks end may share an SM while others stay idle.
+    if (t_.blocks_per_sm > busiest_ && mainloop_.other_microseconds > 0)
+      cycles *= 1 + fitted.uneven_start_penalty;
     return cycles;
+  }
+
+  /// A small filter lies in few slices of the L2 cache, at which all tiles that load it then queue.
+  double filter_cycles() const {
+    if (mainloop_.is_weight_gradient || (mainloop_.sliced && mainloop_.sliced->keeps_filter)) return 0;
+    constexpr double slices = 96;
+    const double bytes = real(g_.out_channels * g_.group_in()) * real(g_.taps() * g_.element_bytes());
+    const double loads =
+        real(mainloop_.tiles) / real(ceil_div(g_.out_channels, tile_channels()) * mainloop_.cluster.n);
+    return loads * bytes / fitted.l2_slice_bytes_per_cycle /
+           std::min(slices, 1 + bytes / fitted.l2_slice_run_bytes);
   }
 
   double memory_microseconds() const {
@@ -201,6 +221,11 @@ class Model {
     if ((mainloop_.sliced ? mainloop_.sliced->input_row_bytes : mainloop_.reduction_bytes) < 128)
       time *= 1 + fitted.short_row_penalty * 64 / real(mainloop_.is_swapped ? t_.block_n : t_.block_m);
     if (mainloop_.is_weight_gradient) return time;
+    if (!mainloop_.staged_output && !mainloop_.is_swapped) time *= 1 + fitted.direct_store_penalty;
+    if (has_pixels_innermost(g_.output) && volume(g_.out) * g_.output.element_bytes % 32 != 0) {
+      time *= 1 + fitted.ragged_run_bytes /
+                      real((mainloop_.is_swapped ? t_.block_n : t_.block_m) * g_.output.element_bytes);
+    }
     const double across = real(g_.out_channels) / real(tile_channels());
     return time * (1 + fitted.narrow_store_penalty * std::log2(std::max(1.0, across)));
   }
@@ -218,6 +243,11 @@ class Model {
 };
 
 }  // namespace
+
+double adding_microseconds(const WgmmaTile& t, double part_bytes) {
+  return fitted.adding_microseconds + part_bytes / fitted.part_bytes_per_microsecond +
+         (t.consumers > 1 ? fitted.several_consumers_microseconds : 0);
+}
 
 void set_wgmma_constants(const WgmmaConstants& replacement) { fitted = replacement; }
 

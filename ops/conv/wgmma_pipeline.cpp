@@ -17,13 +17,14 @@ bool parts_reuse_stages(const WgmmaTile& t) { return t.gathered_results() * 4 > 
 
 }  // namespace
 
-void WgmmaMainloop::count_slow_rows(i64 rows, i64 row_bytes, i64 pixel_bytes) {
+void WgmmaMainloop::count_slow_rows(i64 rows, i64 row_bytes, i64 pixel_bytes, bool last_is_whole) {
   constexpr i64 line_bytes = 128;
   const i64 pitch = round_up(pixel_bytes, 16);
-  if (pitch > row_bytes && pitch % row_bytes != 0)
-    clipped_rows += real(rows) / real(ceil_div(pitch, row_bytes));
   straddling_rows +=
       real(rows * std::max<i64>(0, std::min(row_bytes, pitch) - lowest_bit(pitch))) / line_bytes;
+  if (last_is_whole) return;
+  if (pitch > row_bytes && pitch % row_bytes != 0)
+    clipped_rows += real(rows) / real(ceil_div(pitch, row_bytes));
   unloaded_bytes += real(rows * row_bytes) * empty_share(pitch, row_bytes);
 }
 

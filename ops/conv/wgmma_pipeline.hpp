@@ -72,7 +72,7 @@ struct WgmmaMainloop {
   i64 loaded_bytes = 0;
   i64 tma_rows = 0;
   i64 im2col_pixels = 0;
-  double empty_rows = 0;     ///< Weight rows past the last channel, on average.
+  double empty_rows = 0;     ///< Rows past the last channel or pixel, on average.
   i64 common_bytes = 0;      ///< Loaded bytes that the next block loads too.
   i64 transposed_bytes = 0;  ///< Loaded bytes that the consumers transpose into one of two buffers.
   bool operand_in_registers = false;
@@ -111,12 +111,15 @@ struct WgmmaMainloop {
 
   i64 extra_bytes = 0;  ///< EXTRA_BYTES of a mainloop that is not `sliced`.
 
-  /// Adds the slow loads among `rows` rows of `row_bytes`, which are cut from pixels of `pixel_bytes`.
-  void count_slow_rows(i64 rows, i64 row_bytes, i64 pixel_bytes);
+  /// Adds the slow loads among `rows` rows of `row_bytes`, which are cut from pixels of `pixel_bytes`. With
+  /// `last_is_whole`, a pixel's last row overlaps the one before.
+  void count_slow_rows(i64 rows, i64 row_bytes, i64 pixel_bytes, bool last_is_whole = false);
 };
 
 /// The share of whole tiles that lies past the last of `count`.
-inline double empty_share(i64 count, i64 tile) { return 1 - real(count) / real(round_up(count, tile)); }
+inline double empty_share(i64 count, i64 tile) {
+  return count == 0 ? 0 : 1 - real(count) / real(round_up(count, tile));
+}
 
 inline constexpr std::string_view wgmma_cost_model = "wgmma";
 
@@ -146,6 +149,9 @@ double fit_wgmma_tile(const Geometry& geometry, const Target& target, TileValues
 /// Estimated microseconds of a tile that fits.
 double wgmma_cost(const Geometry& geometry, const Target& target, const WgmmaTile& tile,
                   const WgmmaMainloop& mainloop);
+
+/// What it adds to a weight gradient's time to go through the workspace in parts of so many bytes in all.
+double adding_microseconds(const WgmmaTile& tile, double part_bytes);
 
 /// Adds the pipeline's constants beyond the tile's to the kernel, and returns the launch with no `bind` yet.
 Launch wgmma_launch(jit::KernelSpec kernel, const WgmmaTile& tile, const WgmmaMainloop& mainloop);

@@ -223,8 +223,8 @@ Recipe Lowering::complete(Recipe inner) const {
 }
 
 double Lowering::microseconds() const {
-  constexpr double launch = 2;
-  constexpr double bytes_per_microsecond = 2.5e6;
+  constexpr double launch = 1.5;
+  constexpr double bytes_per_microsecond = 4.5e6;
   const Geometry& g = gradient_;
   const double written = real(g.batch) * real_volume(g.in) * real(g.in_channels * g.input.element_bytes);
   const double moved = real(static_cast<i64>(prepared_bytes_ + workspace_bytes_)) + (scatters_ ? written : 0);

@@ -9,10 +9,6 @@ namespace {
 
 constexpr std::size_t parts_axis = 8;
 constexpr i64 least_pixels_of_a_block = 256;
-// Of the parts' way through the L2 cache, and of the launch that adds them.
-constexpr double part_bytes_per_microsecond = 1.56e6;
-constexpr double adding_microseconds = 0.733;
-constexpr double several_consumers_microseconds = 1.32;  // Measured, and only where there are parts.
 
 TileCluster cluster_of(const TileValues& values) { return {values[parts_axis + 1], values[parts_axis + 2]}; }
 
@@ -81,8 +77,7 @@ double WeightPipeline::fit(TileValues& values, Rejection reject) const {
   const double products = fit_wgmma_tile(g_, target_, values, mainloop_of(values), reject);
   if (!goes_to_parts(most_parts)) return products + scattering_microseconds(g_);
   const double part_bytes = real(parts_of(g_.pixels(), most_parts, t.split_k)) * real(weight_count(g_)) * 4;
-  return products + adding_microseconds + part_bytes / part_bytes_per_microsecond +
-         (t.consumers > 1 ? several_consumers_microseconds : 0);
+  return products + adding_microseconds(t, part_bytes);
 }
 
 void WeightPipeline::add_launches(Recipe& recipe, Geometry read, const TileValues& values,

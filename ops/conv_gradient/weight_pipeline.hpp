@@ -19,6 +19,8 @@ class WeightPipeline : public Strategy {
 
   /// The values of BLOCK_N that cover so many columns in whole panels, with little waste.
   static std::vector<int> column_widths(i64 columns, i64 panel);
+  /// `box_start` of the template: whether the last box of so many channels steps back to end with them.
+  static bool steps_back(i64 channels, i64 box) { return channels > box && channels % 8 == 0; }
   /// The tile axes, with these values of BLOCK_N and BLOCK_K.
   std::vector<TileAxis> axes_with(std::vector<int> widths, std::vector<int> depths) const;
   /// `Strategy::cost`, after a strategy's own checks.

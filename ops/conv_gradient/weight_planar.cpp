@@ -59,8 +59,12 @@ class WeightPlanar final : public WeightPipeline {
   WgmmaMainloop loads_of(const WgmmaTile& t) const override {
     const i64 rows = std::min(t.block_m, g_.out_channels) + std::min(t.block_n, g_.in_channels);
     WgmmaMainloop mainloop{.steps = g_.batch * ceil_div(volume(g_.out), t.block_k), .tma_rows = rows};
-    for (const auto& [channels, lines] : {std::pair(g_.out_channels, t.block_m), {g_.in_channels, t.block_n}})
-      mainloop.empty_rows += channels > lines ? real(lines) * empty_share(channels, lines) : 0;
+    // Each block has one tile, so the last and emptiest sets the time.
+    for (const auto& [channels, lines] :
+         {std::pair(g_.out_channels, t.block_m), {g_.in_channels, t.block_n}}) {
+      if (channels > lines && !steps_back(channels, lines))
+        mainloop.empty_rows += real(round_up(channels, lines) - channels);
+    }
     mainloop.count_slow_rows(rows, t.block_k * g_.element_bytes(), volume(g_.out) * g_.element_bytes());
     return mainloop;
   }

@@ -114,10 +114,14 @@ class WeightWgmma final : public WeightPipeline {
         .steps = ceil_div(g_.pixels(), t.block_k),
         .tma_rows = gradient_rows + input_rows,
         .im2col_pixels = g_.maps_pixels_one_to_one() ? 0 : input_rows,
-        .empty_rows = real(gradient_rows) * empty_share(round_up(g_.out_channels, 64), t.block_m),
+        .empty_rows = steps_back(g_.out_channels, t.block_m)
+                          ? 0
+                          : real(gradient_rows) * empty_share(round_up(g_.out_channels, 64), t.block_m),
         .transposed_bytes = is_tf32() ? t.block_n * t.block_k * size : 0};
-    mainloop.count_slow_rows(gradient_rows, 128, size * g_.out_channels);
-    mainloop.count_slow_rows(input_rows, size * panel_of(t), size * channels_);
+    mainloop.count_slow_rows(gradient_rows, 128, size * g_.out_channels,
+                             steps_back(g_.out_channels, t.block_m));
+    mainloop.count_slow_rows(input_rows, size * panel_of(t), size * channels_,
+                             steps_back(channels_, panel_of(t)));
     return mainloop;
   }
 

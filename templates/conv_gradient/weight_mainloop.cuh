@@ -15,11 +15,26 @@ constexpr int TAP_PANELS = ceil_div(IN_CHANNELS, PANEL);
 constexpr int ALL_PANELS = TAPS * TAP_PANELS;
 constexpr int CHANNEL_TILES = ceil_div(OUT_CHANNELS, BLOCK_M);
 
+// Where a box of SIZE channels starts that would start at `channel`. TMA is slow to fill in what a tensor of
+// CHANNELS lacks, so the last box steps back to end with it. What two boxes then hold is computed twice.
+template <int CHANNELS, int SIZE>
+__device__ constexpr int box_start(int channel) {
+  return CHANNELS > SIZE && CHANNELS % SIZE != 0 && CHANNELS % 8 == 0 ? smaller(channel, CHANNELS - SIZE)
+                                                                      : channel;
+}
+
+__device__ constexpr int first_out_channel(u32 row_tile) {
+  return box_start<OUT_CHANNELS, BLOCK_M>(row_tile % CHANNEL_TILES * BLOCK_M);
+}
+
 // The gradient, or the parts.
 __device__ __forceinline__ void* destination(const Conv& conv) {
   return const_cast<void*>(conv.params.weight);
 }
 
+// The input is loaded in boxes of BOX channels, which are one panel or, with one tap, a whole tile. Of what
+// is computed twice, the earlier tile stores its results.
+template <int BOX>
 struct GradientOutput {
   static constexpr int BUFFER_BYTES = 0;
   struct Shared {
@@ -40,19 +55,21 @@ struct GradientOutput {
 #pragma unroll
     for (int panel = 0; panel < BLOCK_N / PANEL; ++panel) {
       const u32 index = column / PANEL + panel;
-      if (ALL_PANELS % (BLOCK_N / PANEL) != 0 && index >= ALL_PANELS) break;
-      const int first_channel = index % TAP_PANELS * PANEL;
+      if (BOX == PANEL && ALL_PANELS % (BLOCK_N / PANEL) != 0 && index >= ALL_PANELS) break;
+      const int own_channel = BOX == PANEL ? index % TAP_PANELS * PANEL : column;
+      const int first_channel = box_start<IN_CHANNELS, BOX>(own_channel) + panel * PANEL % BOX;
 #pragma unroll
       for (int half = 0; half < 2 * SLABS; ++half) {
         const int out_channel = rows.first + wgmma_row(half);
-        const bool holds_row = OUT_CHANNELS % BLOCK_M == 0 || out_channel < OUT_CHANNELS;
+        const bool holds_row =
+            OUT_CHANNELS % BLOCK_M == 0 || (out_channel >= rows.own && out_channel < OUT_CHANNELS);
         const f32* row = &acc[half / 2][panel * PANEL / 2 + half % 2 * 2];
-        const u32 tap = index / TAP_PANELS;
+        const u32 tap = TAPS == 1 ? 0 : index / TAP_PANELS;
         T* weights = static_cast<T*>(destination(conv)) + weight_offset(out_channel, tap_at(tap), 0);
         f32* part = static_cast<f32*>(destination(conv)) + rows.part * WEIGHT_COUNT +
                     (i64{out_channel} * TAPS + tap) * IN_CHANNELS;
         const auto holds = [&](int channel) {
-          return holds_row && (IN_CHANNELS % PANEL == 0 || channel < IN_CHANNELS);
+          return holds_row && (IN_CHANNELS % BOX == 0 || (channel >= own_channel && channel < IN_CHANNELS));
         };
 #pragma unroll
         for (int group = 0; group < PANEL / 8; group += WHOLE_GROUPS ? 4 : 1) {
@@ -83,9 +100,9 @@ struct GradientOutput {
 };
 
 // `Steps::of(conv)` counts the steps of the whole reduction.
-template <class Steps>
+template <class Steps, int BOX>
 struct WeightMainloop : ConvMainloop {
-  using Output = GradientOutput;
+  using Output = GradientOutput<BOX>;
   static constexpr int COLUMN_TILES = ceil_div(ALL_PANELS, BLOCK_N / PANEL);
   static constexpr bool MAY_HAVE_NO_STEPS = true;
   using Cluster = TileCluster<CLUSTER_M, CLUSTER_N>;
@@ -106,9 +123,12 @@ struct WeightMainloop : ConvMainloop {
 
   struct Rows {
     int first;
+    int own;  // The first output channel that no earlier tile has.
     u32 part;
 
     __device__ Rows(const Conv&, const WorkTile& work, int first_row)
-        : first(work.row_tile % CHANNEL_TILES * BLOCK_M + first_row), part(work.row_tile / CHANNEL_TILES) {}
+        : first(first_out_channel(work.row_tile) + first_row),
+          own(work.row_tile % CHANNEL_TILES * BLOCK_M),
+          part(work.row_tile / CHANNEL_TILES) {}
   };
 };

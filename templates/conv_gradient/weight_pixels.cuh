@@ -10,7 +10,7 @@ struct PixelSteps {
   static __device__ u32 of(const Conv& conv) { return ceil_div(static_cast<u32>(conv.pixels()), BLOCK_K); }
 };
 
-struct PixelMainloop : WeightMainloop<PixelSteps> {
+struct PixelMainloop : WeightMainloop<PixelSteps, PANEL> {
   static constexpr int GRADIENT_PANEL = 128 / sizeof(T);
   using Gradients = MnMajor<BLOCK_M, GRADIENT_PANEL>;
   using Inputs = MnMajor<BLOCK_N, PANEL>;
@@ -31,7 +31,7 @@ struct PixelMainloop : WeightMainloop<PixelSteps> {
     __device__ Loader(const Conv& problem, const Maps& all_maps, const WorkTile& work, u32 first_step)
         : conv(problem),
           maps(all_maps),
-          out_channel(work.row_tile % CHANNEL_TILES * BLOCK_M),
+          out_channel(first_out_channel(work.row_tile)),
           pixel((first_step_of(conv, work.row_tile / CHANNEL_TILES) + first_step) * BLOCK_K),
           panels(ALL_PANELS % Inputs::PANELS == 0
                      ? Inputs::PANELS
@@ -40,7 +40,7 @@ struct PixelMainloop : WeightMainloop<PixelSteps> {
       for (int panel = 0; panel < Inputs::PANELS; ++panel) {
         const u32 index = work.column / PANEL + panel;
         const Tap tap = tap_at(index / TAP_PANELS);
-        channels[panel] = index % TAP_PANELS * PANEL;
+        channels[panel] = box_start<IN_CHANNELS, PANEL>(index % TAP_PANELS * PANEL);
         offsets[panel] = {tap.d * DILATION_D, tap.h * DILATION_H, tap.w * DILATION_W};
       }
     }

@@ -15,7 +15,7 @@ struct PlaneSteps {
   static __device__ u32 of(const Conv& conv) { return conv.params.batch * IMAGE_STEPS; }
 };
 
-struct PlaneMainloop : WeightMainloop<PlaneSteps> {
+struct PlaneMainloop : WeightMainloop<PlaneSteps, BLOCK_N> {
   using Gradients = KMajor<BLOCK_M>;
   using Mma = SharedMma<Gradients, KMajor<BLOCK_N>>;
   static constexpr int STAGE_BYTES = ceil_div(Mma::BYTES, 1024) * 1024;
@@ -28,8 +28,8 @@ struct PlaneMainloop : WeightMainloop<PlaneSteps> {
 
     __device__ Loader(const Conv& conv, const Maps& all_maps, const WorkTile& work, u32 first_step)
         : maps(all_maps),
-          out_channel(work.row_tile % CHANNEL_TILES * BLOCK_M),
-          in_channel(work.column),
+          out_channel(first_out_channel(work.row_tile)),
+          in_channel(box_start<IN_CHANNELS, BLOCK_N>(work.column)),
           step(first_step_of(conv, work.row_tile / CHANNEL_TILES) + first_step) {}
 
     __device__ __forceinline__ void issue_next(u8* stage, Mbarrier* full) {

@@ -111,6 +111,30 @@ HOPPER_TEST("the weight gradient on wgmma is right in parts, in clusters, and fo
   for (const Plan& plan : plans) CHECK(plan.precision_guarantee().bit_stable);
 }
 
+HOPPER_TEST("the weight gradient on wgmma is right where its last tiles and panels step back") {
+  std::vector<Problem> problems;
+  for (const DType dtype : {DType::bf16, DType::f32}) {
+    for (const auto& [kernel, layout] : {std::pair<i64, Layout>{1, Layout::channels_first},
+                                         {1, Layout::channels_last},
+                                         {2, Layout::channels_last}}) {
+      for (const i64 parts : {1, 2}) {
+        problems.emplace_back(
+            weight_gradient({.dtype = dtype,
+                             .layout = layout,
+                             .batch = backend.pick(3, 30),
+                             .in_channels = kernel == 1 ? 168 : 120,
+                             .out_channels = 152,
+                             .input = {12, 20},
+                             .kernel = {kernel},
+                             .math = dtype == DType::f32 ? Math::tf32 : Math::exact,
+                             .strategy = layout == Layout::channels_first ? "planar_wgmma" : "gemm_tma_wgmma",
+                             .tile = {{"BLOCK_M", 64 * parts}, {"BLOCK_N", 128}, {"PARTS", parts}}}));
+      }
+    }
+  }
+  check_passes(backend.runtime(), problems, Tiles::first_choice);
+}
+
 HOPPER_TEST("a channels-first 1x1 weight gradient reads its operands in place") {
   Random random(3);
   std::vector<Problem> problems;
