@@ -139,6 +139,7 @@ class FewRows final : public Strategy {
     constexpr double memory_latency = 900;  // Each of these in cycles.
     constexpr double shuffle_latency = 25;
     constexpr double addition_latency = 4;
+    constexpr double warp_start = 200;
     constexpr double l2_bytes_per_cycle = 50;
     constexpr double l1_bytes_per_cycle = 128;
 
@@ -153,8 +154,10 @@ class FewRows final : public Strategy {
         std::max(blocks / real(resident), 1.0) * std::ceil(steps / real(t.unroll(vectors())));
 
     const double shuffles = std::log2(real(std::min<i64>(t.lanes, 32)));
+    // As measured, a thread's time grows faster than its results.
+    const double for_results = real(t.results() * (6 * t.results() + (t.lanes > 32 ? 40 : 0)));
     const double chain =
-        steps * real(width_) * addition_latency + (shuffles + (t.lanes > 32 ? 3 : 0)) * shuffle_latency;
+        for_results + steps * real(width_) * addition_latency + (shuffles + (t.lanes > 32 ? 3 : 0)) * shuffle_latency;
 
     const i64 per_step = loads * (2 + (g_.element_bytes() == 2 ? width_ : 0)) + t.results() * width_;
     const double instructions = steps * real(per_step) + real(t.results()) * (2 * shuffles + 2) + 60;
@@ -165,7 +168,7 @@ class FewRows final : public Strategy {
                   real(32 * t.warps * loads * load_bytes) * steps / l1_bytes_per_cycle,
                   real(lines * g_.in_channels * g_.element_bytes()) / l2_bytes_per_cycle});
     return launch_microseconds +
-           (trips * memory_latency + chain + blocks * per_block) / cycles_per_microsecond;
+           (trips * memory_latency + chain + blocks * (per_block + real(t.warps) / 4 * warp_start)) / cycles_per_microsecond;
   }
 
   Geometry g_;

@@ -1,8 +1,10 @@
 // The host side of templates/conv/stem.cu.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
+#include "ops/conv/pixel_runs.hpp"
 #include "ops/conv/strategies.hpp"
 #include "ops/conv/wgmma_pipeline.hpp"
 
@@ -229,6 +231,14 @@ class Stem final : public Strategy {
            std::max(4 * burst(reading), for_results) + for_strides + 28;
   }
 
+  /// Planes that end inside sectors are written in parts of sectors. Those merge in the L2 cache the less, the
+  /// more channels an SM writes at once and the shorter their runs are.
+  double ragged_factor(const StemTile& t) const {
+    if (!has_pixels_innermost(g_.output) || volume(g_.out) * g_.output.element_bytes % 32 == 0) return 1;
+    const double doublings = std::log2(std::max(1.0, real(t.block_n) / 32));
+    return 1.5 + 0.45 * doublings + 0.25 * std::log2(real(t.blocks_per_sm)) + 16 / real(t.block_ow);
+  }
+
   /// After the filter and the first patch, the slowest of memory, an SM's busiest unit, and one block's
   /// chain.
   double microseconds(const Reading& reading, const StemTile& t, const Footprint& footprint) const {
@@ -255,7 +265,7 @@ class Stem final : public Strategy {
         tiles_per_sm * (real(t.turns() * t.warpgroups) * std::max({tensor, shared, issue}) + patch);
     const double tile_chain = real(t.turns()) * (150 + tensor + 2 * issue) + 3 * patch / real(t.warpgroups);
     const double chain = real(ceil_div(count, blocks)) * std::max(tile_chain, latency / real(t.stages - 1));
-    const double memory = g_.least_bytes() * real(batch) / real(std::max<i64>(g_.batch, 1)) /
+    const double memory = g_.least_bytes() * ragged_factor(t) * real(batch) / real(std::max<i64>(g_.batch, 1)) /
                           target_.sm_count / memory_bytes_per_cycle;
     const double start =
         latency +
