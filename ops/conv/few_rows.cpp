@@ -39,9 +39,8 @@ class FewRows final : public Strategy {
       g_ = with_weight_transposed(std::move(g_));
       run_ = lowest_bit(g_.weight.vector_width(outer_axis) | g_.out_channels);
     }
-    // A gradient's weight changes between calls, and a small one is read sooner than it is copied.
-    const bool is_small = is_flipped_ && g_.in_channels * g_.out_channels <= 1 << 17;
-    repack_.weight = run_ == 1 && g_.in_channels > 32 && g_.weight.stride[channel_axis] > 1 && !is_small;
+    repack_.weight =
+        run_ == 1 && g_.in_channels > 32 && g_.weight.stride[channel_axis] > 1 && !is_small_gradient();
     const i64 of_weight = repack_.weight ? 16 / g_.element_bytes() : run_ > 1 ? 1 : g_.weight.vector_width();
     width_ = lowest_bit(g_.input.vector_width() | of_weight | g_.in_channels);
   }
@@ -60,10 +59,9 @@ class FewRows final : public Strategy {
   /// sooner than the others, which cannot spread so few rows over all SMs.
   bool recommended() const override {
     if (volume(g_.out) > 1 && g_.pixels() > 8) return false;
-    // They read a 16-bit data gradient's weights in place too, if both operands are aligned.
-    const bool is_aligned = run_ == 8 && g_.input.vector_width() == 8;
-    if (is_flipped_ && g_.element_bytes() == 2 && (is_aligned || repack_.weight) &&
-        wgmma_refusal(g_, target_).empty())
+    // They read a 16-bit data gradient's weights in place too, but copy an operand that is not aligned.
+    const bool spares_a_copy = is_small_gradient() && (run_ < 8 || g_.input.vector_width() < 8);
+    if (is_flipped_ && g_.element_bytes() == 2 && !spares_a_copy && wgmma_refusal(g_, target_).empty())
       return false;
     const i64 patience = wgmma_refusal(g_, target_).empty() ? 1 : 4;
     return g_.pixels() <= 4 * patience || g_.operations() <= real(patience << 23);
@@ -130,6 +128,8 @@ class FewRows final : public Strategy {
   }
 
  private:
+  /// Its weight changes between calls, and is read in place sooner than it is copied.
+  bool is_small_gradient() const { return is_flipped_ && g_.in_channels * g_.out_channels <= 1 << 17; }
   i64 vectors() const { return g_.in_channels / width_; }
 
   /// The busiest SM's trips to memory, then one thread's chain of additions, then the SM's throughput.
