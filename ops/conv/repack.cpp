@@ -64,6 +64,16 @@ void pad_groups(Geometry& g, Repack which) {
     g.output.extent[channel_axis] = g.out_channels = g.groups * round_up(g.group_out(), vector_of(g.output));
 }
 
+/// Of the largest call.
+double copied_bytes(const Geometry& g, Repack which) {
+  const double input =
+      which.fold_width ? real(g.in[0] * g.in[1]) * real(g.out[2] * g.kernel[2]) : real(volume(g.in));
+  const double elements = (which.input ? real(g.batch) * input * real(g.in_channels) : 0) +
+                          (which.output ? real(g.pixels()) * real(g.out_channels) : 0) +
+                          (which.weight ? real(g.out_channels) * real(g.taps() * g.group_in()) : 0);
+  return elements * real(g.element_bytes());
+}
+
 /// The copies of one launch, each with the offset that it writes to.
 struct Copies {
   std::optional<TileCopy> input{}, output{}, weight{};
@@ -74,9 +84,11 @@ Launch repack_launch(const Geometry& g, Repack which, const Copies& copies) {
   Launch launch{{jit::Template::builtin("conv/repack.cu"), "conv_repack", g.constants()},
                 {.block = {TileCopy::threads}, .overlap_prior = true},
                 {}};
+  const bool is_staged = gains_from_staging(copied_bytes(g, which));
   const auto stamp = [&](std::string name, const std::optional<TileCopy>& copy) {
     launch.kernel.constants.push_back({std::move(name), copy ? copy->shape() : jit::TypeName{"void"}});
-    if (copy) launch.shape.shared_bytes = std::max(launch.shape.shared_bytes, copy->shared_bytes());
+    if (copy && is_staged)
+      launch.shape.shared_bytes = std::max(launch.shape.shared_bytes, copy->shared_bytes());
   };
   stamp("INPUT_COPY", copies.input);
   stamp("OUTPUT_COPY", copies.output);
@@ -86,7 +98,7 @@ Launch repack_launch(const Geometry& g, Repack which, const Copies& copies) {
                                   {"PAD_GROUPS", which.pad_groups},
                                   {"FILTERS_ADJOIN", filters_adjoin(g.weight)}});
   launch.stage = !which.weight ? Stage::run : which.input || which.output ? Stage::both : Stage::prepare;
-  launch.bind = [g, which, copies](const Call& call, Binding& binding) {
+  launch.bind = [g, which, copies, is_staged](const Call& call, Binding& binding) {
     const ConvParams params = g.params(call);
     const auto blocks = [&](const std::optional<TileCopy>& copy, Stage stage, i64 pixels) {
       return copy && overlap(call.stage, stage) ? copy->blocks(pixels) : 0;
@@ -102,6 +114,7 @@ Launch repack_launch(const Geometry& g, Repack which, const Copies& copies) {
     binding.pass(call.prepared + copies.weight_at);
     binding.pass(static_cast<std::uint32_t>(input_end));
     binding.pass(static_cast<std::uint32_t>(output_end));
+    binding.pass(std::uint32_t{is_staged});
   };
   return launch;
 }
@@ -142,13 +155,10 @@ std::size_t room_for(const Operand& dense) {
 }
 
 double repack_microseconds(const Geometry& g, Repack which) {
-  constexpr double launch_microseconds = 0.8;
-  constexpr double bytes_per_microsecond = 2.3e6;
+  constexpr double launch_microseconds = 1.2;
+  constexpr double bytes_per_microsecond = 2.2e6;
   if (!which.input && !which.weight && !which.output) return 0;
-  const double elements = (which.input ? real(g.batch) * real(volume(g.in)) * real(g.in_channels) : 0) +
-                          (which.output ? real(g.pixels()) * real(g.out_channels) : 0) +
-                          (which.weight ? real(g.out_channels) * real(g.taps() * g.group_in()) : 0);
-  return launch_microseconds + elements * real(g.element_bytes()) / bytes_per_microsecond;
+  return launch_microseconds + copied_bytes(g, which) / bytes_per_microsecond;
 }
 
 Geometry add_repack(Recipe& recipe, const Geometry& geometry, Repack which) {

@@ -1,6 +1,7 @@
 #include "ops/conv/tile_copy.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/text.hpp"
 
@@ -23,10 +24,20 @@ i64 vectors_across(const CopySource& source) {
 }  // namespace
 
 TileCopy::TileCopy(const CopySource& source)
-    : source_(source), across_(vectors_across(source)), along_(threads / across_), turns_(most_turns) {
+    : source_(source),
+      across_(vectors_across(source)),
+      along_(threads / across_),
+      turns_(most_turns),
+      lanes_(across_) {
   source_.run = source.transposes ? std::min(source.run, most_turns) : 1;
   source_.transposes = source.transposes && across_ * source_.run > 1;
-  if (source_.transposes) along_ -= along_ % 8;
+  if (source_.transposes) {
+    along_ -= along_ % 8;
+    // The rest of a warp goes along the pixels, and should read a whole sector of a channel.
+    const i64 bytes = source_.run * source.element_bytes >= 4 ? 64 : 32;
+    const i64 lanes = std::gcd(across_, bytes / (source.width * source.element_bytes));
+    if (lanes > 1) lanes_ = lanes;
+  }
   if (source.pixels && *source.pixels * source.vectors < vectors_to_fill_a_gpu) turns_ = source_.run;
 }
 
@@ -36,8 +47,8 @@ std::uint32_t TileCopy::shared_bytes() const {
 }
 
 jit::TypeName TileCopy::shape() const {
-  return {text("CopyShape<{}, {}, {}, {}, {}, {}>", source_.width, across_, along_, turns_, source_.run,
-               source_.transposes)};
+  return {text("CopyShape<{}, {}, {}, {}, {}, {}, {}>", source_.width, across_, along_, turns_, source_.run,
+               lanes_, source_.transposes)};
 }
 
 }  // namespace kstamp::detail::conv

@@ -16,6 +16,10 @@ struct CopySource {
   std::optional<i64> pixels{};
 };
 
+/// Whether a launch that copies so many bytes should stage them. Blocks that need shared memory cannot start
+/// beside those of a GEMM before them, so a few would crowd onto the SMs that it leaves free.
+inline bool gains_from_staging(double bytes) { return bytes >= 8e6; }
+
 class TileCopy {
  public:
   static constexpr std::uint32_t threads = 256;
@@ -25,13 +29,14 @@ class TileCopy {
   i64 blocks(i64 pixels) const {
     return ceil_div(pixels, along_ * turns_) * ceil_div(source_.vectors, across_);
   }
+  /// What a staged copy needs.
   std::uint32_t shared_bytes() const;
   /// The `CopyShape`.
   jit::TypeName shape() const;
 
  private:
   CopySource source_;
-  i64 across_, along_, turns_;
+  i64 across_, along_, turns_, lanes_;
 };
 
 }  // namespace kstamp::detail::conv

@@ -162,8 +162,11 @@ Launch Lowering::filter_launch() const {
                        .transposes = true,
                        .run = taps_adjoin ? 1 : lowest_bit(weight.vector_width() | gradient_.group_in()),
                        .pixels = lines});
+  const bool is_staged = gains_from_staging(real(lines * pitch * f.element_bytes()));
   Launch launch{kernel("flip_filter"),
-                {.block = {TileCopy::threads}, .shared_bytes = copy.shared_bytes(), .overlap_prior = true},
+                {.block = {TileCopy::threads},
+                 .shared_bytes = is_staged ? copy.shared_bytes() : 0,
+                 .overlap_prior = true},
                 {},
                 Stage::prepare};
   launch.kernel.constants.insert(
@@ -171,6 +174,7 @@ Launch Lowering::filter_launch() const {
       {{"TAPS_INNERMOST", taps_innermost},
        {"TAPS_ADJOIN", taps_adjoin},
        {"COPY", copy.shape()},
+       {"IS_STAGED", is_staged},
        {"BIAS_STRIDE", copies_bias_ ? gradient_.operands[0].stride[channel_axis] : 0},
        {"COPIES_BIAS", copies_bias_}});
   const i64 blocks = copy.blocks(lines);

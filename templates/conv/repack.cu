@@ -108,25 +108,24 @@ struct WeightSource {
 };
 
 template <class Shape, class Source>
-__device__ __forceinline__ void copy_operand(u32 block, const Conv& conv, T* to) {
-  if constexpr (!is_same<Shape, void>) copy_tile<Shape>(block, Source{conv}, to);
+__device__ __forceinline__ void copy_operand(u32 block, const Conv& conv, T* to, bool is_staged) {
+  if constexpr (!is_same<Shape, void>) copy_tile<Shape>(block, Source{conv}, to, is_staged);
 }
 
 // The input's blocks are those below `input_end`, and the output's the rest of those below `output_end`.
 extern "C" __global__ void __launch_bounds__(COPY_THREADS)
     conv_repack(const __grid_constant__ ConvParams params, T* packed_input, T* packed_output,
-                T* packed_weight, u32 input_end, u32 output_end) {
+                T* packed_weight, u32 input_end, u32 output_end, u32 is_staged) {
   const Conv conv{params};
-  // Backwards, since the L2 cache holds the end of what the kernel before wrote, and should hold the start of
-  // what the next one reads.
-  const u32 block = gridDim.x - 1 - blockIdx.x;
+  const u32 block = blockIdx.x;
   wait_for_prior_kernel();
   release_next_kernel();
   if (block < input_end) {
-    copy_operand<INPUT_COPY, Choose<FOLD_WIDTH, FoldedSource, ImageSource<false>>>(block, conv, packed_input);
+    copy_operand<INPUT_COPY, Choose<FOLD_WIDTH, FoldedSource, ImageSource<false>>>(block, conv, packed_input,
+                                                                                   is_staged);
   } else if (block < output_end) {
-    copy_operand<OUTPUT_COPY, ImageSource<true>>(block - input_end, conv, packed_output);
+    copy_operand<OUTPUT_COPY, ImageSource<true>>(block - input_end, conv, packed_output, is_staged);
   } else {
-    copy_operand<WEIGHT_COPY, WeightSource>(block - output_end, conv, packed_weight);
+    copy_operand<WEIGHT_COPY, WeightSource>(block - output_end, conv, packed_weight, is_staged);
   }
 }

@@ -9,17 +9,19 @@
 constexpr int COPY_THREADS = 256;
 
 // A tile is ACROSS vectors of WIDTH channels, by ALONG x TURNS pixels; a thread moves TURNS vectors. One load
-// is RUN neighbouring pixels of a channel. With TRANSPOSES a warp loads along the pixels and stores across
-// the channels, and the vectors change hands in shared memory between the two.
-template <int WIDTH_, int ACROSS_, int ALONG_, int TURNS_, int RUN_, bool TRANSPOSES_>
+// is RUN neighbouring pixels of a channel, and LANES neighbouring threads take neighbouring vectors. A copy
+// that TRANSPOSES may instead be staged: a whole warp then loads along the pixels and stores across the
+// channels, and the vectors change hands in shared memory between the two.
+template <int WIDTH_, int ACROSS_, int ALONG_, int TURNS_, int RUN_, int LANES_, bool TRANSPOSES_>
 struct CopyShape {
   static constexpr int WIDTH = WIDTH_;
   static constexpr int ACROSS = ACROSS_;
   static constexpr int ALONG = ALONG_;
   static constexpr int TURNS = TURNS_;
   static constexpr int RUN = RUN_;
+  static constexpr int LANES = LANES_;
   static constexpr bool TRANSPOSES = TRANSPOSES_;
-  static_assert(ACROSS * ALONG <= COPY_THREADS && TURNS % RUN == 0 && (TRANSPOSES || RUN == 1));
+  static_assert(ACROSS * ALONG <= COPY_THREADS && TURNS % RUN == 0 && ACROSS % LANES == 0);
 
   // The pixel of the tile that a thread loads.
   static __device__ u32 pixel(u32 along, u32 turn) { return (turn / RUN * ALONG + along) * RUN + turn % RUN; }
@@ -68,7 +70,7 @@ struct StridedChannels {
 //                       channel i further on at `address(i)`
 // Every thread of the block calls this.
 template <class Shape, class Source, class Element>
-__device__ __forceinline__ void copy_tile(u32 block, const Source& source, Element* matrix) {
+__device__ __forceinline__ void copy_tile(u32 block, const Source& source, Element* matrix, bool may_stage) {
   constexpr int WIDTH = Shape::WIDTH, ACROSS = Shape::ACROSS, ALONG = Shape::ALONG, TURNS = Shape::TURNS;
   constexpr int RUN = Shape::RUN;
   constexpr int DEPTH = RUN > 1 ? 1 : smaller(Source::DEPTH, WIDTH);
@@ -92,8 +94,11 @@ __device__ __forceinline__ void copy_tile(u32 block, const Source& source, Eleme
     }
   };
 
-  const u32 across = Shape::TRANSPOSES ? threadIdx.x / ALONG : threadIdx.x % ACROSS;
-  const u32 along = Shape::TRANSPOSES ? threadIdx.x % ALONG : threadIdx.x / ACROSS;
+  constexpr u32 LANES = Shape::LANES;
+  const bool is_staged = Shape::TRANSPOSES && may_stage;
+  const u32 across =
+      is_staged ? threadIdx.x / ALONG : threadIdx.x / (LANES * ALONG) * LANES + threadIdx.x % LANES;
+  const u32 along = (is_staged ? threadIdx.x : threadIdx.x / LANES) % ALONG;
   // The loads have a branch to themselves, or ptxas would wait for the first before it starts the last.
   Loaded loads[TURNS / RUN][WIDTH / DEPTH] = {};
   if (has_vector(across) && Shape::pixel(along, 0) < pixels) {
@@ -118,13 +123,13 @@ __device__ __forceinline__ void copy_tile(u32 block, const Source& source, Eleme
 #pragma unroll
     for (int j = 0; j < WIDTH; ++j)
       insert_element<sizeof(Element)>(words, j, loads[i / RUN][j / DEPTH], i % RUN + j % DEPTH);
-    if constexpr (Shape::TRANSPOSES) {
+    if (is_staged) {
       reinterpret_cast<Stored*>(dynamic_shared())[Shape::slot(along, i, across)] = words;
     } else {
       store(Shape::pixel(along, i), across, words);
     }
   }
-  if constexpr (Shape::TRANSPOSES) {
+  if (is_staged) {
     __syncthreads();
     if (!has_vector(threadIdx.x % ACROSS)) return;
     Stored vectors[TURNS];

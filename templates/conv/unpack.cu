@@ -1,5 +1,5 @@
 // Copies results from a dense channels-last tensor, whose pixels are filled up to whole 16 bytes, to an
-// output whose pixels are neighbours. It is `copy_tile` the other way round.
+// output whose pixels are neighbours. It is a staged `copy_tile` the other way round.
 //
 // Constants: those of conv/geometry.cuh, and COPY, a `CopyShape`.
 #include <conv/tile_copy.cuh>
@@ -17,10 +17,8 @@ using Run = Words<COPY::RUN * sizeof(OUTPUT_T)>;
 extern "C" __global__ void __launch_bounds__(COPY_THREADS)
     conv_unpack(const __grid_constant__ ConvParams params, const Channels* packed) {
   const Conv conv{params};
-  // Backwards, since the L2 cache holds the end of what the kernel before wrote.
-  const u32 block = gridDim.x - 1 - blockIdx.x;
-  const u32 first_pixel = block / COLUMNS * (ALONG * COPY::TURNS);
-  const u32 first_vector = block % COLUMNS * ACROSS;
+  const u32 first_pixel = blockIdx.x / COLUMNS * (ALONG * COPY::TURNS);
+  const u32 first_vector = blockIdx.x % COLUMNS * ACROSS;
   const u32 pixels = conv.pixels();
   const bool takes_part = ACROSS * ALONG == COPY_THREADS || threadIdx.x < ACROSS * ALONG;
   Channels* const tile = reinterpret_cast<Channels*>(dynamic_shared());

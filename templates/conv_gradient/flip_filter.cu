@@ -6,6 +6,7 @@
 //   TAPS_INNERMOST  the order within a row
 //   TAPS_ADJOIN     whether the weight's taps lie closer together than its input channels
 //   COPY            the `CopyShape`
+//   IS_STAGED       whether the copy goes through shared memory
 //   COPIES_BIAS     whether each row gets its channel's bias too
 //   BIAS_STRIDE     from one channel's bias to the next
 #include <conv/tile_copy.cuh>
@@ -90,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(COPY_THREADS)
     conv_flip_filter(const T* weight, const T* bias, T* filter, T* row_bias) {
   wait_for_prior_kernel();
   release_next_kernel();
-  copy_tile<COPY>(blockIdx.x, FilterSource{weight}, filter);
+  copy_tile<COPY>(blockIdx.x, FilterSource{weight}, filter, IS_STAGED);
   if constexpr (COPIES_BIAS) {
     for (u64 row = u64{blockIdx.x} * COPY_THREADS + threadIdx.x; row < ROWS;
          row += u64{gridDim.x} * COPY_THREADS)

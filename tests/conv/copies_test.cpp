@@ -3,6 +3,7 @@
 #include "plan/select.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
+#include "tune/trial/trial.hpp"
 
 namespace kstamp::test {
 namespace {
@@ -40,6 +41,23 @@ KERNEL_TEST("planes are copied right in runs of 1, 2 and 4 pixels, with whole an
     problems.emplace_back(grouped);
   }
   check_passes(backend.runtime("a100"), problems, Tiles::first_choice);
+}
+
+KERNEL_TEST("a plan for a large batch stages its copies, and is right for a small one") {
+  const Runtime runtime = backend.runtime("a100");
+  for (ConvDescriptor d : {planes(DType::f16, 85, 8, {7, 7}, "gemm_async_mma"),
+                           planes(DType::bf16, 6, 8, {10, 9}, "gemm_async_mma"),
+                           planes(DType::f16, 40, 8, {6, 14}, "gemm_async_mma")}) {
+    const auto first_launch = [&] { return Plan::select(runtime, d).kernels().at(0); };
+    CHECK(first_launch().shared_bytes == 0);
+    d.batch = 8192;
+    CHECK(first_launch().shared_bytes > 0);
+    const Plan plan = Plan::select(runtime, d);
+    detail::Sizes sizes = detail::Access::op(plan.problem()).signature().bounds();
+    sizes[0] = 5;
+    const CheckResult result = detail::Checker(plan, {.sizes = sizes}).check(plan);
+    CHECK_MESSAGE(result.passed, result.message);
+  }
 }
 
 KERNEL_TEST("filters are flipped right from either layout into either") {
