@@ -130,8 +130,13 @@ class WeightGrouped final : public SplitStrategy {
     return {};
   }
 
-  /// With one tap, there is nothing to read twice.
-  bool recommended() const override { return g_.taps() > 1; }
+  /// With one tap there is nothing to read twice. gemm_mma starts sooner, and reads any layout of TF32 in
+  /// place.
+  bool recommended() const override {
+    constexpr double least_operations = 6e7;
+    const bool copies = grouping_.repack.input || grouping_.repack.output;
+    return g_.taps() > 1 && g_.operations() >= least_operations && !(copies && g_.dtype == DType::f32);
+  }
 
   std::vector<TileAxis> axes() const override {
     const i64 span = grouping_.span_groups;
@@ -152,7 +157,7 @@ class WeightGrouped final : public SplitStrategy {
       for (const i64 columns : widths) heights.push_back(even_part(height, ceil_div(pixels, columns)));
     }
     return {{"PARTS", {0, 1}},
-            {"SM_BLOCKS", {1, 2}},
+            {"SM_BLOCKS", {1, 2, 4, 8}},
             {"BLOCK_GROUPS", distinct(groups)},
             {"BLOCK_M", blocks(grouping_.out_pitch)},
             {"BLOCK_N", blocks(grouping_.in_pitch)},
@@ -165,6 +170,8 @@ class WeightGrouped final : public SplitStrategy {
 
   bool worth_trying(const TileValues& values) const override {
     const GroupedTile t = tile_of(values);
+    // More than two blocks an SM only even out the waves of many tiles.
+    if (values[sm_blocks_axis] > 2 && 2 * tiles(values) < target_.sm_count) return false;
     return t.warps() >= 4 && t.warps_k <= t.slices() && t.block_oh * t.block_ow <= 320 &&
            SplitStrategy::worth_trying(values);
   }
@@ -174,7 +181,8 @@ class WeightGrouped final : public SplitStrategy {
     if (check(t, reject) == Rejection::impossible) return Rejection::impossible;
     int& stages = values[GroupedTile::stages_axis];
     if (stages == 0) {
-      const i64 room = target_.shared_per_sm / values[sm_blocks_axis] - 1280;
+      const i64 blocks = std::clamp<i64>(blocks_per_sm(grid_of(values)), 1, values[sm_blocks_axis]);
+      const i64 room = target_.shared_per_sm / blocks - 1280;
       stages = static_cast<int>(std::clamp<i64>(room / t.stage_bytes(), 2, 4));
     }
     if (stages < 2 || stages > 16) return reject("STAGES must be 2 to 16");
@@ -258,7 +266,8 @@ class WeightGrouped final : public SplitStrategy {
     const double math = std::max(real(t.warps()) * slices * reads + bytes / 128,
                                  real(ceil_div(t.warps(), 4)) * slices * products);
     const double loads = bytes / cache_bytes_per_cycle;
-    const double busy = std::max(math, loads) + 0.25 * std::min(math, loads);
+    // Each warp also works out the addresses of a stage.
+    const double busy = std::max(math, loads) + 0.25 * std::min(math, loads) + 40 * real(t.warps());
 
     const double alone = slices * (100 + reads + products) + bytes / real(t.warps()) / 16;
     const double latency = std::max(alone, load_latency / (values[GroupedTile::stages_axis] - 1));
