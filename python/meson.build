@@ -44,6 +44,7 @@ bindings_library = static_library(
   'extension/networks.cpp',
   'extension/parts.cpp',
   'extension/plans.cpp',
+  'extension/torch_backward.cpp',
   'extension/torch_calls.cpp',
   'extension/torch_lists.cpp',
   'extension/tuning.cpp',

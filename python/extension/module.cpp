@@ -179,6 +179,7 @@ NB_MODULE(_core, module) {
   bind_plans(module);
   bind_networks(module);
   bind_torch_calls(module);
+  bind_torch_backward(module);
   bind_torch_lists(module);
   bind_graph(module);
   bind_parts(module);

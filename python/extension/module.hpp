@@ -26,6 +26,7 @@ void bind_graph(nb::module_& module);
 void bind_networks(nb::module_& module);
 void bind_parts(nb::module_& module);
 void bind_plans(nb::module_& module);
+void bind_torch_backward(nb::module_& module);
 void bind_torch_calls(nb::module_& module);
 void bind_torch_lists(nb::module_& module);
 void bind_tuning(nb::module_& module);

@@ -11,13 +11,13 @@ from kstamp.torch._conv_ops import (
     CONV,
     CONV_DATA,
     CONV_WEIGHT,
-    backward_setting,
+    backward_getters,
     bare_gradients,
     has_channels_last_output,
 )
 from kstamp.torch._epilogue import sum_by_channel
 from kstamp.torch._launch import TORCH
-from kstamp.torch._op import Tensors, is_eager, is_transforming
+from kstamp.torch._op import MODES, Tensors, is_eager, is_transforming
 
 
 class BareConv:
@@ -30,8 +30,8 @@ class BareConv:
         self.problem = (*options[:5], has_channels_last_output(*tensors[:2]))
         self.output_strides = output.stride()
         self.launcher = launcher
-        self.backwards = _core.CallTable(TORCH, [False] * 3)
-        """The launchers of the two gradients, by the kind of backward pass."""
+        self.dtype = output.dtype
+        self.passes = _core.ConvBackward(TORCH, (*MODES, *backward_getters(self.dtype)))
 
     def __call__(self, input: Tensor, weight: Tensor, bias: Tensor | None, *absent: None) -> Tensor:
         """For an eager call that needs a gradient."""
@@ -41,46 +41,43 @@ class BareConv:
 
     def learn_backward(self, gradient: Tensor, input: Tensor, weight: Tensor, needed: Sequence[bool]) -> None:
         """After such a backward pass has run."""
-        if gradient.stride() != self.output_strides:
+        if gradient.stride() != self.output_strides or gradient.dtype != self.dtype:
             return
-        launchers = (
-            CONV_DATA.launcher(gradient, weight, None, list(input.shape[2:]), *self.problem),
-            CONV_WEIGHT.launcher(input, gradient, list(weight.shape[2:]), *self.problem),
+        data = (gradient, weight, None, list(input.shape[2:]), *self.problem)
+        for_input = CONV_DATA.launcher(*data) if needed[0] else None
+        for_weight = (
+            CONV_WEIGHT.launcher(input, gradient, list(weight.shape[2:]), *self.problem)
+            if needed[1]
+            else None
         )
-        if all(launcher or not is_needed for launcher, is_needed in zip(launchers, needed, strict=False)):
-            self.backwards.remember(launchers, gradient, input, weight, needed, backward_setting())
+        if (for_input is not None, for_weight is not None) == needed[:2]:
+            self.passes.learn(for_input, for_weight, gradient, (input, weight), needed)
+
+
+def _backward(ctx: Any, gradient: Tensor | None, saved: Sequence[Tensor]) -> Tensors:
+    if gradient is None:
+        return None, None, None, None
+    call, (input, weight), needed = ctx.call, saved, ctx.needs_input_grad
+    gradients = bare_gradients(input, weight, gradient, call.problem, needed)
+    if is_eager() and not (is_grad_enabled() or is_transforming()):
+        call.learn_backward(gradient, input, weight, needed)
+    return *gradients, sum_by_channel(gradient) if needed[2] else None, None
 
 
 class KstampConvolution(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None, call: BareConv) -> Tensor:
-        ctx.call = call
+        ctx.call, ctx.passes = call, call.passes
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(input, weight)
         return call.launcher.call(input, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor | None) -> Tensors:
-        if gradient is None:
-            return None, None, None, None
-        call, (input, weight), needed = ctx.call, ctx.saved_tensors, ctx.needs_input_grad
-        for_bias = sum_by_channel(gradient) if needed[2] else None
-        is_unseen = is_eager() and not (is_grad_enabled() or is_transforming())
-        if is_unseen and (
-            known := call.backwards.recall(gradient, input, weight, needed, backward_setting())
-        ):
-            return (
-                known[0].call(gradient, weight) if needed[0] else None,
-                known[1].call(input, gradient) if needed[1] else None,
-                for_bias,
-                None,
-            )
-        gradients = bare_gradients(input, weight, gradient, call.problem, needed)
-        if is_unseen:
-            call.learn_backward(gradient, input, weight, needed)
-        return *gradients, for_bias, None
+        return _backward(ctx, gradient, ctx.saved_tensors)
 
 
-# `Function.apply` adds only the handling of `torch.func`, and the node's `apply` only the choice of `vjp`.
+# `Function.apply` adds only Python's handling of `torch.func`.
 _record = super(torch.autograd.Function, KstampConvolution).apply
-KstampConvolution._backward_cls.apply = KstampConvolution.backward
+# Autograd calls this. Only its compiler reads `backward`.
+KstampConvolution._backward_cls.apply = _core.conv_backward_method(_backward, sum_by_channel)

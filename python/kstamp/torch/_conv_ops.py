@@ -40,6 +40,11 @@ def has_channels_last_output(input: Tensor, weight: Tensor) -> bool:
     return any(looks_channels_last(operand.shape, operand.stride()) for operand in operands)
 
 
+def backward_getters(dtype: torch.dtype) -> tuple[Callable[[], object], ...]:
+    """Those parts of `backward_setting` that matter to operands of this type."""
+    return wants_determinism, _cudnn_wants_determinism, *([f32_precision] if dtype == torch.float32 else [])
+
+
 def backward_setting() -> tuple[object, bool]:
     return f32_precision(), wants_determinism() or _cudnn_wants_determinism()
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -32,6 +33,16 @@ _TAGS = (getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_
 def is_eager() -> bool:
     """Whether nothing but autograd and autocast follows a call."""
     return not (_is_compiling() or _dispatch_modes() or _is_tracing() or forward_ad._current_level >= 0)
+
+
+MODES: tuple[Callable[[], object], ...] = (
+    torch.is_grad_enabled,
+    _dispatch_modes,
+    _is_tracing,
+    is_transforming,
+    partial(getattr, forward_ad, "_current_level"),
+)
+"""Together they tell what follows a call that runs, and is not being compiled."""
 
 
 def is_plain() -> bool:
