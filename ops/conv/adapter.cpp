@@ -19,7 +19,7 @@ class Adapted final : public Strategy {
   bool worth_trying(const TileValues& tile) const override { return inner_->worth_trying(tile); }
 
   double cost(TileValues& tile, Rejection reject) const override {
-    return inner_->cost(tile, reject) + adapter_->microseconds();
+    return real(adapter_->repeats()) * inner_->cost(tile, reject) + adapter_->microseconds();
   }
 
   Recipe recipe(const TileValues& tile) const override { return adapter_->complete(inner_->recipe(tile)); }

@@ -24,6 +24,8 @@ class Adapter : public std::enable_shared_from_this<Adapter> {
   virtual Recipe complete(Recipe inner) const = 0;
   /// What that adds to the time.
   virtual double microseconds() const = 0;
+  /// How many times it runs the inner launches.
+  virtual i64 repeats() const { return 1; }
 
  protected:
   /// The call as the inner problem sees it: its tensors, and its share of the memory.
@@ -45,6 +47,14 @@ std::shared_ptr<const Adapter> as_it_is(const Geometry& geometry);
 /// Copies the pixels under each filter window to a row of a matrix, and so leaves a 1x1 convolution. It
 /// serves the weight gradient too.
 std::shared_ptr<const Adapter> unfolded(const Geometry& geometry);
+
+/// From about here, a launch of `wgmma` for each group beats one of `mma.sync` for all.
+inline constexpr double least_group_operations = 2.5e9;
+
+/// Adds those of the families that run on `wgmma`, for one group after another as a convolution of its own.
+/// That pays where a group has at least `least_operations`. Nothing is added for one group, or for very many.
+void add_per_group(Strategies& strategies, const Geometry& geometry, const Target& target,
+                   double least_operations, Strategies (*families)(const Geometry&, const Target&));
 
 /// Gives the inner problem a channels-last input and output, by copies. With `is_data_gradient`, the geometry
 /// is the forward problem's, whose `input` is written.

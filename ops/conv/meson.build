@@ -21,6 +21,7 @@ library_sources += files(
   'mean.cpp',
   'patch_wgmma.cpp',
   'patches.cpp',
+  'per_group.cpp',
   'planar_wgmma.cpp',
   'prologue_copy.cpp',
   'prologue_wgmma.cpp',

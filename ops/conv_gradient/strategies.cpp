@@ -80,6 +80,7 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
   if (geometry.dtype == DType::f32 && geometry.groups == 1)
     add_swapped_wgmma(strategies, flipped, target, Filter::flipped);
   if (!reads_filter_in_place) as_forward(with_filter(add_sliced_wgmma, Filter::plain));
+  add_per_group(strategies, geometry, target, least_group_operations, data_gradient_strategies);
   as_forward(add_gemm_mma);
   // It adds terms in the filter's order, which should be the order in which they lie in `grad_output`.
   as_forward(add_direct_tiled, nearest_layout(geometry.output));
@@ -92,6 +93,8 @@ Strategies weight_gradient_strategies(const Geometry& geometry, const Target& ta
   add_weight_planar(strategies, geometry, target);
   add_weight_wgmma(strategies, geometry, target);
   add_adapted(strategies, unfolded(geometry), target, add_weight_wgmma);
+  // Each group also pays for a launch that adds its parts.
+  add_per_group(strategies, geometry, target, 2 * least_group_operations, weight_gradient_strategies);
   add_weight_depthwise(strategies, geometry, target);
   add_weight_grouped(strategies, geometry, target);
   add_weight_gemm(strategies, geometry, target);

@@ -114,6 +114,14 @@ HOPPER_TEST("TMA reads prepared weights") {
   CHECK(conv.check_stages({"conv_repack"}, {"conv_gemm_tma_wgmma"}).workspace_size() == 0);
 }
 
+HOPPER_TEST("each group that runs on its own has its own prepared weights") {
+  ConvDescriptor descriptor = with_planar_weight("per_group_gemm_tma_wgmma");
+  descriptor.groups = 2;
+  descriptor.in_channels *= 2;
+  const PreparedCase conv(backend.runtime(), descriptor);
+  conv.check_stages({"conv_repack", "conv_repack"}, {"conv_gemm_tma_wgmma", "conv_gemm_tma_wgmma"});
+}
+
 KERNEL_TEST("a launch that copies the input and the weight is split between the stages") {
   ConvDescriptor descriptor = with_planar_weight();
   descriptor.tensors["input"] = {.align = 2};

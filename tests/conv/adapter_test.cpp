@@ -66,6 +66,39 @@ HOPPER_TEST("a channels-first problem is right through channels-last copies") {
   check_passes(backend.runtime(), served(backend.pick(6, 45), draw), Tiles::random);
 }
 
+HOPPER_TEST("groups are right one after another, on random problems with random tiles") {
+  Random random(3);
+  const ConvFamily family = family_of(backend, {DType::f16, DType::bf16, DType::f32},
+                                      {Layout::channels_last, Layout::channels_first});
+  const auto draw = [&](std::size_t number) -> Problem {
+    ConvDescriptor d = random_conv(random, family);
+    d.groups = random.between(2, 3);
+    d.in_channels = d.groups * random.among<i64>({8, 13, 24});
+    d.out_channels = d.groups * random.among<i64>({1, 11, 16, 40});
+    d.strategy = random.among<std::string>({"per_group_gemm_tma_wgmma", "per_group_swapped_wgmma"});
+    randomise_epilogue_and_views(random, d);
+    if (number % 4 == 3) randomise_expression(random, d);
+    if (number % 2 == 1) return d;
+    d.strategy = "per_group_gemm_tma_wgmma";
+    return number % 4 == 0 ? Problem(random_data_gradient(random, d)) : random_weight_gradient(random, d);
+  };
+  check_passes(backend.runtime(), served(backend.pick(12, 60), draw), Tiles::random);
+}
+
+TEST_CASE("large groups that no tile divides run one after another") {
+  ConvDescriptor layer{.batch = 48,
+                       .in_channels = 3 * 232,
+                       .out_channels = 3 * 232,
+                       .input = {16, 16},
+                       .kernel = {3},
+                       .padding = {1},
+                       .groups = 3};
+  for (const Problem& pass : {Problem(layer), Problem(data_gradient(layer)), Problem(weight_gradient(layer))})
+    CHECK(chosen_for(pass).starts_with("per_group_"));
+  layer.batch = 1;
+  CHECK(chosen_for(layer) == "gemm_async_mma");
+}
+
 TEST_CASE("patch embeddings are unfolded, and channels-first groups and strides are copied") {
   for (const Layout layout : {Layout::channels_last, Layout::channels_first}) {
     const ConvDescriptor patches{.layout = layout,
