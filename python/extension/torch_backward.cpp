@@ -31,11 +31,12 @@ class ConvBackward {
     Operands views;
     Key key;
     if (!read(gradient, saved, needed, views, key)) return std::nullopt;
-    const auto found =
-        std::ranges::find_if(passes_, [&](const auto& pass) { return pass->key == key.bytes(); });
-    if (found == passes_.end()) return std::nullopt;
-    // Another thread may clear the list during a launch.
-    const std::shared_ptr<const Pass> pass = *found;
+    // A copy, since another thread may clear the list during a launch.
+    std::shared_ptr<const Pass> pass;
+    for (const auto& each : passes_) {
+      if (each->key == key.bytes()) pass = each;
+    }
+    if (!pass) return std::nullopt;
     return std::array{
         pass->for_input ? pass->for_input->launch(gradient, std::span(views).last(2)) : nb::none(),
         pass->for_weight ? pass->for_weight->launch(saved[0], std::span(views).first(2)) : nb::none()};
