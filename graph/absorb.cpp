@@ -9,24 +9,6 @@
 namespace kstamp::graph {
 namespace {
 
-/// Calls `absorb` with each kernel that has a producer and the kernel that makes that one's first input, and
-/// drops the kernel that it returns, if any.
-template <class Absorb>
-void for_each_pair(const Graph& graph, const Fusion& fusion, Placement& placement, const Absorb& absorb) {
-  std::map<const Group*, Kernel*> kernel_of;
-  std::set<const Group*> dropped;
-  for (Kernel& kernel : placement.kernels) {
-    if (kernel.group == nullptr) continue;
-    kernel_of[kernel.group] = &kernel;
-    const std::optional<Id> producer = kernel.group->producer;
-    if (!producer || graph[*producer].is_constant) continue;
-    const auto before = kernel_of.find(fusion.ending_at(graph[*producer].inputs[0]));
-    if (before == kernel_of.end()) continue;
-    if (const Kernel* gone = absorb(*before->second, kernel, graph[*producer])) dropped.insert(gone->group);
-  }
-  std::erase_if(placement.kernels, [&](const Kernel& kernel) { return dropped.contains(kernel.group); });
-}
-
 /// The axis along which a layer with no padding multiplies single pixels by a matrix.
 std::optional<std::size_t> channels_of_product(const Node& layer) {
   if (layer.as<Linear>() != nullptr) return layer.shape.size() - 1;
@@ -114,56 +96,63 @@ bool prologue_pays(const Graph& graph, const Group& steps, i64 out_channels) {
   return ceil_div(out_channels, tile_channels) * instructions <= instructions_of_a_copy;
 }
 
-/// Whether the `depthwise` strategy, which keeps a filter in registers, serves the node.
-bool is_small_depthwise(const Graph& graph, const Node& layer) {
+/// Whether the `depthwise` strategy, which keeps a filter in registers, serves the group.
+bool is_small_depthwise(const Graph& graph, const Group& group) {
   constexpr i64 most_taps = 49;
+  if (!group.producer) return false;
+  const Node& layer = graph[*group.producer];
   const auto* conv = layer.as<Conv>();
-  return conv != nullptr && conv->groups > 1 && conv->groups == layer.shape[1] &&
+  return conv != nullptr && layer.dtype != DType::f64 && conv->groups > 1 && conv->groups == layer.shape[1] &&
          conv->groups == graph[layer.inputs[0]].shape[1] &&
          detail::element_count(conv->window.kernel) <= most_taps;
 }
 
-}  // namespace
-
-void absorb_prologues(const Graph& graph, const Fusion& fusion, Placement& placement) {
-  for_each_pair(
-      graph, fusion, placement,
-      [&](const Kernel& before, Kernel& kernel, const Node& layer) -> const Kernel* {
-        const Group& steps = *before.group;
-        const std::optional<std::size_t> channels = channels_of_product(layer);
-        if (!channels || steps.producer || fusion.reads[steps.result()] > 1 || size_of(layer.dtype) != 2)
-          return nullptr;
-        const Id x = start_of(graph, steps);
-        std::set<Id> tensors = tensors_read(graph, steps);
-        tensors.erase(x);
-        const View& input = placement.views[x].value();
-        if (only_casts(graph, steps) || graph[x].is_constant || input.dtype != layer.dtype ||
-            input.shape != before.result.shape || !has_aligned_rows(placement, input, *channels) ||
-            !suit_a_prologue(placement, tensors, input, *channels) ||
-            tensors.size() + tensors_read(graph, *kernel.group).size() > max_epilogue_operands ||
-            !prologue_pays(graph, steps, layer.shape[*channels]))
-          return nullptr;
-        kernel.prologue = &steps;
-        return &before;
-      });
+bool can_be_prologue(const Graph& graph, const Placement& placement, const Group& steps,
+                     const Group& reader) {
+  const Node& layer = graph[reader.producer.value()];
+  const std::optional<std::size_t> channels = channels_of_product(layer);
+  if (!channels || size_of(layer.dtype) != 2 || steps.producer || only_casts(graph, steps)) return false;
+  const Id x = start_of(graph, steps);
+  const View& input = placement.views[x].value();
+  std::set<Id> tensors = tensors_read(graph, steps);
+  tensors.erase(x);
+  return !graph[x].is_constant && input.dtype == layer.dtype && input.shape == graph[steps.result()].shape &&
+         has_aligned_rows(placement, input, *channels) &&
+         suit_a_prologue(placement, tensors, input, *channels) &&
+         tensors.size() + tensors_read(graph, reader).size() <= max_epilogue_operands &&
+         prologue_pays(graph, steps, layer.shape[*channels]);
 }
 
-void absorb_means(const Graph& graph, const Fusion& fusion, Placement& placement) {
-  for_each_pair(graph, fusion, placement,
-                [&](Kernel& before, const Kernel& kernel, const Node& node) -> const Kernel* {
-                  const auto* mean = node.as<Reduce>();
-                  if (mean == nullptr || mean->reduction != Reduction::mean || !before.group->producer ||
-                      before.mean != nullptr)
-                    return nullptr;
-                  const Node& layer = graph[*before.group->producer];
-                  const bool is_spatial =
-                      mean->axes.size() + 2 == layer.shape.size() && std::ranges::min(mean->axes) == 2;
-                  if (!is_spatial || !only_casts(graph, *kernel.group) || !is_small_depthwise(graph, layer) ||
-                      layer.dtype == DType::f64 || kernel.result.dtype == DType::f64)
-                    return nullptr;
-                  before.mean = kernel.group;
-                  return &kernel;
-                });
+bool is_spatial_mean(const Graph& graph, const Group& group) {
+  const Node& node = graph[group.producer.value()];
+  const auto* op = node.as<Reduce>();
+  return op != nullptr && op->reduction == Reduction::mean && op->axes.size() + 2 == node.shape.size() &&
+         std::ranges::min(op->axes) == 2 && only_casts(graph, group) &&
+         graph[group.result()].dtype != DType::f64;
+}
+
+}  // namespace
+
+void absorb_neighbours(const Graph& graph, const Fusion& fusion, Placement& placement) {
+  std::map<const Group*, Kernel*> kernel_of;
+  std::set<const Group*> absorbed;
+  for (Kernel& kernel : placement.kernels) {
+    const Group* group = kernel.group;
+    if (group == nullptr) continue;
+    kernel_of[group] = &kernel;
+    if (!group->producer || graph[*group->producer].is_constant) continue;
+    const Id input = graph[*group->producer].inputs[0];
+    const Group* before = fusion.ending_at(input);
+    if (before == nullptr) continue;
+    Kernel& earlier = *kernel_of.at(before);
+    if (fusion.reads[input] == 1 && can_be_prologue(graph, placement, *before, *group)) {
+      absorbed.insert(kernel.prologue = before);
+    } else if (earlier.mean == nullptr && is_small_depthwise(graph, *before) &&
+               is_spatial_mean(graph, *group)) {
+      absorbed.insert(earlier.mean = group);
+    }
+  }
+  std::erase_if(placement.kernels, [&](const Kernel& kernel) { return absorbed.contains(kernel.group); });
 }
 
 }  // namespace kstamp::graph

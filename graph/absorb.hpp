@@ -6,10 +6,7 @@
 namespace kstamp::graph {
 
 /// Makes a pointwise kernel the prologue of the 1x1 convolution or the linear layer that alone reads it,
-/// where that pays.
-void absorb_prologues(const Graph& graph, const Fusion& fusion, Placement& placement);
-
-/// Lets a depthwise convolution write the spatial mean of its result.
-void absorb_means(const Graph& graph, const Fusion& fusion, Placement& placement);
+/// where that pays. Lets a depthwise convolution write the spatial mean of its result.
+void absorb_neighbours(const Graph& graph, const Fusion& fusion, Placement& placement);
 
 }  // namespace kstamp::graph

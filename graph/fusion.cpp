@@ -84,16 +84,28 @@ class Fuser {
     });
   }
 
-  /// For each node, the producer in whose epilogue it could run: that of its first input that has one.
+  /// Of two layers whose results meet, the one at the end of the longer branch takes the epilogue. The other,
+  /// a shortcut, can then run early and release its input.
+  bool is_better_source(Id source, Id other) const {
+    return has_filter(graph_[source]) && has_filter(graph_[other]) && depths_[source] > depths_[other];
+  }
+
+  /// For each node, the producer in whose epilogue it could run: that of its first input that has one, unless
+  /// a later one is better.
   void find_sources() {
     sources_.resize(graph_.size());
     in_registers_.resize(graph_.size());
+    depths_.resize(graph_.size());
     for (Id id = 0; id < graph_.size(); ++id) {
+      for (const Id input : graph_[id].inputs)
+        depths_[id] = std::max(depths_[id], depths_[input] + (has_filter(graph_[id]) ? 1 : 0));
       in_registers_[id] = (is_step(id) || takes_epilogue(id)) && can_stay_in_registers(id);
       if (takes_epilogue(id)) sources_[id] = id;
       if (!is_step(id)) continue;
       for (const Id input : graph_[id].inputs) {
-        if (in_registers_[input] && !sources_[id]) sources_[id] = sources_[input];
+        const std::optional<Id> own = sources_[id];
+        const std::optional<Id> offered = in_registers_[input] ? sources_[input] : std::nullopt;
+        if (offered && (!own || is_better_source(*offered, *own))) sources_[id] = offered;
       }
     }
   }
@@ -127,6 +139,7 @@ class Fuser {
   std::vector<bool> is_output_;
   std::vector<bool> in_registers_;
   std::vector<std::optional<Id>> sources_;
+  std::vector<std::size_t> depths_;     ///< The most layers on a path to each node.
   std::vector<std::set<Id>> operands_;  ///< By group.
   Fusion fusion_;
 };

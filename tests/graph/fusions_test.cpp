@@ -44,12 +44,14 @@ Network dense_block(std::int64_t width, std::int64_t kernel) {
 }
 
 /// A residual block that halves its channels, between two convolutions of few.
-Network narrowing_block() {
+Network narrowing_block(bool shortcut_first = false) {
   Builder net;
   const Name x = net.conv(net.input({2, 8, 8, 8}), 64);
   Name y = net.conv(net.silu(net.group_norm(x, 4)), 32, 3);
   y = net.conv(net.silu(net.group_norm(y, 4)), 32, 3);
-  net.network.output(net.conv(net.add("Add", {y, net.conv(x, 32)}), 8));
+  const Name shortcut = net.conv(x, 32);
+  net.network.output(
+      net.conv(net.add("Add", shortcut_first ? std::vector{shortcut, y} : std::vector{y, shortcut}), 8));
   return std::move(net.network);
 }
 
@@ -87,7 +89,8 @@ TEST_CASE("a norm and an activation are the prologue of a 1x1 convolution of few
 
 TEST_CASE("a norm overwrites its input, once a narrower reader of that has run") {
   constexpr std::size_t channel_bytes = std::size_t{2} * 8 * 8 * 2;
-  CHECK(schedule(narrowing_block(), half).live_bytes == channel_bytes * (64 + 32 + 32));
+  for (const bool shortcut_first : {false, true})
+    CHECK(schedule(narrowing_block(shortcut_first), half).live_bytes == channel_bytes * (64 + 32 + 32));
 }
 
 KERNEL_TEST("networks with moved means, prologues and work in place match their unfused references") {
