@@ -211,6 +211,26 @@ def test_autocast_costs_one_launch_for_all_weights_and_none_for_the_norms(x):
     assert ops == ["conv"] * 3 + ["group_norm", "max_pool", "pack", "pointwise", "pointwise"]
 
 
+def test_gates_and_means_around_a_convolution_join_its_kernel():
+    def forward(self, x):
+        x = self.stem(x)
+        y = self.norm(self.widen(F.relu(x)))
+        y = F.silu(self.spatial(y * self.first(y.mean((2, 3), keepdim=True)).sigmoid()))
+        return self.narrow(y * self.second(F.adaptive_avg_pool2d(y, 1)).sigmoid()) + x
+
+    layers = {"stem": nn.Conv2d(8, 8, 1), "widen": nn.Conv2d(8, 32, 1), "narrow": nn.Conv2d(32, 8, 1)}
+    layers |= {"first": nn.Conv2d(32, 32, 1), "second": nn.Conv2d(32, 32, 1)}
+    model = build(forward, norm=nn.BatchNorm2d(32), spatial=nn.Conv2d(32, 32, 3, 1, 1, groups=32), **layers)
+    x = channels_last(torch.randn(3, 8, 6, 6, device=DEVICE))
+    with torch.no_grad(), launches() as rows:
+        wanted = model(x)
+        got = kt.optimize(model.half())(x.half())
+    assert_close(got.float(), wanted, 1e-2)
+    assert [row["prologue"] for row in rows if "prologue" in row] == [["gate"]]
+    assert sum("mean_dtype" in row for row in rows) == 1
+    assert sum("gate" in row.get("epilogue", []) for row in rows) == 1
+
+
 def test_the_tf32_settings_are_read_in_each_call(x):
     model = build(lambda self, x: self.fc(self.a(x)), fc=nn.Linear(5, 3))
     optimized = kt.optimize(model)
