@@ -12,7 +12,7 @@ i64 partial_tile(const Geometry& g) {
 std::string SlicedStrategy::sliced_refusal() const {
   if (std::string reason = wgmma_refusal(g_, target_); !reason.empty() || filter_ == Filter::plain)
     return reason;
-  if (g_.stride != Triple{1, 1, 1}) return "takes a 16-bit data gradient only at a stride of 1";
+  if (g_.stride != Triple{1, 1, 1}) return "takes a data gradient only at a stride of 1";
   return {};
 }
 
@@ -33,7 +33,8 @@ WgmmaMainloop SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& s
   const i64 step_rows = source.keeps_filter ? 0 : source.step_taps * weight_rows(t);
   const i64 channel_bytes = g_.group_in() * g_.element_bytes();
   WgmmaMainloop mainloop{
-      .tiles = source.tiles * channel_tiles(t),
+      .tiles = round_up(source.tiles, source.cluster.n) * channel_tiles(t),
+      .cluster = source.cluster,
       .memory_bytes = g_.least_bytes(),
       .other_microseconds = source.reads_planes ? 0 : repack_microseconds_,
       .steps = source.slices * ceil_div(g_.group_in(), t.block_k) * slice_steps,
@@ -43,6 +44,7 @@ WgmmaMainloop SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& s
       .im2col_pixels = source.is_im2col ? source.loaded_rows : 0,
       .empty_rows = real(step_rows) * empty_share(g_.out_channels, weight_rows(t)),
       .common_bytes = (channel_tiles(t) > 1 ? source.loaded_rows / slice_steps : step_rows) * row_bytes,
+      .operand_in_registers = gathers_filter(),
       .staged_output = staged_output_,
       .channel_lanes = g_.channel_lanes(),
       .product_share = real(round_up(channel_bytes, 32)) / real(round_up(channel_bytes, row_bytes)),
@@ -84,11 +86,12 @@ Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSourc
 
   const Box input_box = channel_rows(g, t.block_n, t.block_k);
   const Box output_box{t.block_n, partial_ > 0 ? partial_ : output_panel(t), 2 * output_panel(t)};
-  const i64 flipped_panel = std::min<i64>(lowest_bit(channels(t)), 64);
+  const i64 flipped_panel = std::min<i64>(lowest_bit(channels(t)), 128 / g.element_bytes());
   const jit::TensorMapSpec weight =
-      is_flipped ? weight_map(reversed(g), {t.block_k, flipped_panel, 2 * flipped_panel})
+      is_flipped ? weight_map(reversed(g), {t.block_k, flipped_panel, flipped_panel * g.element_bytes()})
                  : weight_map(g, channel_rows(g, weight_rows(t), t.block_k));
   const bool stores = staged_output_;
+  const TileCluster cluster = source.cluster;
   const i64 across = channel_tiles(t);
   const i64 multiple = source.keeps_filter ? across : 1;
   recipe.launches.back().bind = [=, g = std::move(g), maps = std::move(maps), sm_count = target_.sm_count](
@@ -99,7 +102,8 @@ Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSourc
           ? binding.pass_map(maps.output(g, *operand, params, output_box), operand->address(call))
           : binding.pass(jit::TensorMap{});
     };
-    binding.set_grid(t.blocks(maps.tiles(params) * across, sm_count) / multiple * multiple);
+    binding.set_grid(t.blocks(round_up(maps.tiles(params), cluster.n) * across, sm_count, cluster) /
+                     multiple * multiple);
     binding.pass_map(maps.input(g, params, input_box), params.input);
     binding.pass_map(weight, params.weight);
     pass_staged(g.staged_operand());

@@ -13,6 +13,7 @@ struct SlicedSource {
   i64 pixels = 0;  ///< Output pixels of one tile.
   i64 slices = 0;  ///< Slices for each BLOCK_K channels.
   i64 step_taps = 1;
+  TileCluster cluster{};  ///< Along BLOCK_N lie the tiles of pixels.
   // Of one slice.
   i64 taps = 1;
   i64 loaded_rows = 0;
@@ -56,6 +57,8 @@ class SlicedStrategy : public Strategy {
   /// `loads_of`, and what the kernel makes of them.
   virtual WgmmaMainloop mainloop_of(const WgmmaTile& tile, const SlicedSource& source) const = 0;
 
+  /// wgmma cannot transpose TF32, so a flipped filter of that type passes through registers.
+  bool gathers_filter() const { return filter_ == Filter::flipped && g_.dtype == DType::f32; }
   /// `wgmma_refusal`, and what a flipped filter rules out.
   std::string sliced_refusal() const;
   i64 filter_bytes(const WgmmaTile& tile) const;
