@@ -44,15 +44,15 @@ std::set<Id> tensors_read(const Graph& graph, const Group& group) {
 }
 
 /// Whether `prologue_wgmma` takes these tensors beside an input like `x`: any of a channel, and one gate.
-bool suit_a_prologue(const Placement& placement, const std::set<Id>& tensors, const View& x,
-                     std::size_t channels) {
+bool suit_a_prologue(const Graph& graph, const Placement& placement, const std::set<Id>& tensors,
+                     const View& x, std::size_t channels) {
   int gates = 0;
   for (const Id id : tensors) {
     const View& view = placement.views[id].value();
     for (std::size_t axis = 1; axis < view.shape.size(); ++axis) {
       if (axis != channels && view.shape[axis] > 1) return false;
     }
-    if (view.shape.empty() || view.shape[0] == 1) continue;
+    if (!is_gate(graph[id], x.shape)) continue;
     if (++gates > 1 || x.shape.size() == 2 || view.dtype != x.dtype || view.shape[channels] == 1 ||
         !has_aligned_rows(placement, view, channels))
       return false;
@@ -87,13 +87,24 @@ bool only_casts(const Graph& graph, const Group& group) {
       group.epilogue, [&](Id id) { return graph[id].as<Pointwise>()->function == Function::identity; });
 }
 
-/// A kernel repeats its prologue for each tile of output channels, which must take less than a copy would.
-bool prologue_pays(const Graph& graph, const Group& steps, i64 out_channels) {
+/// A kernel repeats its prologue for each tile of output channels, and each step of its reduction waits for
+/// it. Both must cost less than the copy that is saved. The constants are those of an H200.
+bool prologue_pays(const Graph& graph, const Group& steps, i64 in_channels, i64 out_channels) {
   constexpr i64 tile_channels = 128;
-  constexpr i64 instructions_of_a_copy = 20;
-  i64 instructions = 3;  // To load an input, widen it and round it.
+  constexpr i64 step_channels = 64;
+  constexpr i64 instructions_of_a_copy = 18;
+  constexpr double launch_microseconds = 1.2;
+  constexpr double copied_elements_per_microsecond = 1e6;
+  const Node& result = graph[steps.result()];
+  const bool is_only_gate =
+      steps.epilogue.size() == 1 && result.as<Pointwise>()->function == Function::mul &&
+      std::ranges::all_of(result.inputs, [&](Id id) { return is_gate(graph[id], result.shape); });
+  i64 instructions = is_only_gate ? 1 : 3;  // To load an input, and to widen and round it.
   for (const Id id : steps.epilogue) instructions += instructions_of(graph[id].as<Pointwise>()->function);
-  return ceil_div(out_channels, tile_channels) * instructions <= instructions_of_a_copy;
+  const double waiting = real(ceil_div(in_channels, step_channels)) * (is_only_gate ? 0.05 : 0.2);
+  const double copying =
+      launch_microseconds + real(detail::element_count(result.shape)) / copied_elements_per_microsecond;
+  return ceil_div(out_channels, tile_channels) * instructions <= instructions_of_a_copy && waiting < copying;
 }
 
 /// Whether the `depthwise` strategy, which keeps a filter in registers, serves the group.
@@ -118,9 +129,9 @@ bool can_be_prologue(const Graph& graph, const Placement& placement, const Group
   tensors.erase(x);
   return !graph[x].is_constant && input.dtype == layer.dtype && input.shape == graph[steps.result()].shape &&
          has_aligned_rows(placement, input, *channels) &&
-         suit_a_prologue(placement, tensors, input, *channels) &&
+         suit_a_prologue(graph, placement, tensors, input, *channels) &&
          tensors.size() + tensors_read(graph, reader).size() <= max_epilogue_operands &&
-         prologue_pays(graph, steps, layer.shape[*channels]);
+         prologue_pays(graph, steps, input.shape[*channels], layer.shape[*channels]);
 }
 
 bool is_spatial_mean(const Graph& graph, const Group& group) {
@@ -132,6 +143,10 @@ bool is_spatial_mean(const Graph& graph, const Group& group) {
 }
 
 }  // namespace
+
+bool is_gate(const Node& tensor, const Dims& input) {
+  return !tensor.shape.empty() && tensor.shape[0] == input[0] && (input[0] > 1 || !tensor.is_constant);
+}
 
 void absorb_neighbours(const Graph& graph, const Fusion& fusion, Placement& placement) {
   std::map<const Group*, Kernel*> kernel_of;

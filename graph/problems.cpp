@@ -4,6 +4,7 @@
 #include <bit>
 #include <set>
 
+#include "graph/absorb.hpp"
 #include "graph/epilogue.hpp"
 #include "kstamp/conv.hpp"
 #include "kstamp/conv_transpose.hpp"
@@ -317,7 +318,10 @@ class StepMaker {
   template <class Descriptor>
   void add_prologue(Descriptor& descriptor) {
     if (kernel_.prologue == nullptr) return;
-    const auto broadcast = [&](Id id) { return broadcast_of(in_order(spread(id, in(0)))); };
+    const auto broadcast = [&](Id id) {
+      return is_gate(graph_[id], in(0).shape) ? Broadcast::image_channel
+                                              : broadcast_of(in_order(spread(id, in(0))));
+    };
     GroupEpilogue prologue = make_epilogue(graph_, kernel_.prologue->epilogue,
                                            start_of(graph_, *kernel_.prologue), descriptor.dtype, broadcast);
     for (const auto& [id, name] : prologue.tensors)

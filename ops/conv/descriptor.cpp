@@ -322,6 +322,7 @@ Geometry make_geometry(const ConvDescriptor& d, Pass pass, Signature& signature,
              .dilation = to_triple(d.dilation, 1),
              .epilogue = epilogue.expression(),
              .prologue = prologue.expression(),
+             .prologue_is_gate = d.prologue.size() == 1 && d.prologue[0].name == gate.name,
              .mean_dtype = d.mean_dtype};
   for (std::size_t axis = 0; axis < 3; ++axis) {
     g.out[axis] = !output.empty()            ? to_triple(output, 1)[axis]

@@ -92,6 +92,7 @@ struct Geometry {
   /// What the input goes through first. Only the strategies of prologue.hpp are given one.
   Expression prologue{};
   std::vector<Operand> prologue_operands{};
+  bool prologue_is_gate = false;  ///< Its one step is the product with a tensor.
   /// Set where `mean` is to get the output's spatial mean. Only the strategies of mean.hpp are given one.
   std::optional<DType> mean_dtype{};
   Operand mean{};

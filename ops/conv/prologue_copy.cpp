@@ -33,8 +33,12 @@ class AfterPrologue final : public Adapter {
     const i64 channel_blocks = ceil_div(vectors(), most_across);
     const i64 across = channel_blocks == 0 ? 1 : ceil_div(vectors(), channel_blocks);
     const i64 down = 256 / across;
+    const i64 table_bytes =
+        copy_.channel_values() * across * width() * static_cast<i64>(size_of(accumulator_of(copy_.dtype)));
     Launch launch{{jit::Template::builtin("conv/prologue_copy.cu"), "conv_prologue_copy", copy_.constants()},
-                  {.block = {static_cast<std::uint32_t>(across * down)}, .overlap_prior = true},
+                  {.block = {static_cast<std::uint32_t>(across * down)},
+                   .shared_bytes = static_cast<std::uint32_t>(table_bytes),
+                   .overlap_prior = true},
                   [g = copy_, channel_blocks, down](const Call& call, Binding& binding) {
                     const ConvParams params = g.params(call);
                     binding.set_grid(ceil_div(pixels_of(params), down * thread_pixels) * channel_blocks);

@@ -8,6 +8,9 @@
 namespace kstamp::detail::conv {
 namespace {
 
+/// The larger, raised where the other comes close to it.
+double slower_of(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
+
 class PrologueWgmma final : public Strategy {
  public:
   PrologueWgmma(const Geometry& geometry, const Target& target)
@@ -47,7 +50,7 @@ class PrologueWgmma final : public Strategy {
     if (!fits_a_swizzle(g_, t, reject)) return Rejection::impossible;
     const WgmmaMainloop mainloop = mainloop_of(t);
     const double plain = fit_wgmma_tile(g_, target_, values, mainloop, reject);
-    return std::cbrt(std::pow(plain, 3) + std::pow(prologue_microseconds(t, mainloop), 3));
+    return slower_of(plain, consumer_microseconds(t, mainloop));
   }
 
   Recipe recipe(const TileValues& values) const override {
@@ -60,6 +63,7 @@ class PrologueWgmma final : public Strategy {
     stamp_tile(values, kernel);
     kernel.constants.push_back({"POINTWISE", is_pointwise(g)});
     kernel.constants.push_back(int_constant("IMAGES", images(t)));
+    kernel.constants.push_back({"ONLY_GATE", has_only_gate()});
     recipe.launches.push_back(wgmma_launch(std::move(kernel), t, mainloop_of(t)));
     recipe.launches.back().bind = binder(std::move(g), t);
     return recipe;
@@ -67,6 +71,7 @@ class PrologueWgmma final : public Strategy {
 
  private:
   bool has_gate() const { return g_.prologue.pixel_operands() > 0; }
+  bool has_only_gate() const { return has_gate() && g_.prologue_is_gate; }
   const Operand& gate() const { return g_.prologue_operands.back(); }
   i64 table_operands() const { return static_cast<i64>(g_.prologue.channel_value_count()); }
 
@@ -98,14 +103,26 @@ class PrologueWgmma final : public Strategy {
     return mainloop;
   }
 
-  /// What the busiest SM takes to issue the prologue's instructions.
-  double prologue_microseconds(const WgmmaTile& t, const WgmmaMainloop& mainloop) const {
+  /// What the consumers of the busiest SM take. A warpgroup hardly overlaps its prologue with its own
+  /// products, and others share the bandwidth of shared memory with both. The constants are fitted to an
+  /// H200.
+  double consumer_microseconds(const WgmmaTile& t, const WgmmaMainloop& mainloop) const {
+    constexpr double start_microseconds = 0.6;
     constexpr double cycles_per_microsecond = 1700;
-    const double per_input =
-        2.5 + real(g_.prologue.node_count()) + (has_gate() ? 1 : 0) + 6 * g_.prologue.transcendental_cost();
+    constexpr double step_latency_cycles = 260;
+    const double per_input = has_only_gate() ? 1.5
+                                             : 2.5 + real(g_.prologue.node_count()) + (has_gate() ? 1 : 0) +
+                                                   6 * g_.prologue.transcendental_cost();
+    const double slabs = real(t.block_m) / 64;
+    const double instructions = slabs * real(t.block_k) / 2 * per_input;
+    const double products = slabs * real(t.block_k * t.block_n) / 32;
     const i64 tiles = ceil_div(mainloop.tiles * t.split_k, t.usable_sms(target_.sm_count));
-    const i64 inputs = tiles * ceil_div(mainloop.steps, t.split_k) * t.block_m * t.block_k;
-    return real(inputs) / 128 * per_input / cycles_per_microsecond;
+    const double one_warpgroup =
+        step_latency_cycles + (1.3 * instructions + 0.86 * products) / real(t.consumers);
+    const double step = slower_of(one_warpgroup / real(std::clamp<i64>(tiles, 1, t.blocks_per_sm)),
+                                  1.6 * instructions + products);
+    return start_microseconds +
+           real(tiles * ceil_div(mainloop.steps, t.split_k)) * step / cycles_per_microsecond;
   }
 
   std::function<void(const Call&, Binding&)> binder(Geometry geometry, const WgmmaTile& t) const {

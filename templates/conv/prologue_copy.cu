@@ -9,18 +9,41 @@
 #include "ptx/block.cuh"
 
 constexpr int DOWN = THREADS / ACROSS;
-constexpr u32 CHANNEL_BLOCKS = ceil_div(OUT_CHANNELS, ACROSS* WIDTH);
+constexpr int BLOCK_CHANNELS = ACROSS * WIDTH;
+constexpr u32 CHANNEL_BLOCKS = ceil_div(OUT_CHANNELS, BLOCK_CHANNELS);
 constexpr int LOAD_WIDTH = ACCESS_WIDTH<INPUT, WIDTH>;
+static_assert(BLOCK_CHANNELS <= THREADS);
+
+// Through shared memory, so that a warp's loads are neighbours. The whole block calls this.
+__device__ __forceinline__ void share_channel_values(const Conv& conv, int block_channel,
+                                                     ChannelValues (&per_channel)[WIDTH]) {
+  if constexpr (ChannelValues::COUNT > 0) {
+    Acc* const table = reinterpret_cast<Acc*>(dynamic_shared());
+    if (threadIdx.x < BLOCK_CHANNELS) {
+      const ChannelValues own = load_channel_values(conv, block_channel + threadIdx.x);
+#pragma unroll
+      for (int i = 0; i < ChannelValues::COUNT; ++i)
+        table[i * BLOCK_CHANNELS + threadIdx.x] = own.lanes[ChannelValues::FIRST + i];
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < ChannelValues::COUNT; ++i) {
+      const auto values = load_widened<WIDTH>(table + i * BLOCK_CHANNELS + threadIdx.x % ACROSS * WIDTH);
+#pragma unroll
+      for (int c = 0; c < WIDTH; ++c) per_channel[c].lanes[ChannelValues::FIRST + i] = values.at[c];
+    }
+  }
+}
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     conv_prologue_copy(const __grid_constant__ ConvParams params) {
   const Conv conv{params};
-  const int channel = (blockIdx.x % CHANNEL_BLOCKS * ACROSS + threadIdx.x % ACROSS) * WIDTH;
+  const int block_channel = blockIdx.x % CHANNEL_BLOCKS * BLOCK_CHANNELS;
+  const int channel = block_channel + threadIdx.x % ACROSS * WIDTH;
   const i64 first =
       static_cast<i64>(blockIdx.x / CHANNEL_BLOCKS) * DOWN * THREAD_PIXELS + threadIdx.x / ACROSS;
   wait_for_prior_kernel();
   release_next_kernel();
-  if (channel >= OUT_CHANNELS) return;
 
   Pixel pixels[THREAD_PIXELS];
   Acc values[THREAD_PIXELS][WIDTH];
@@ -38,8 +61,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     }
   }
   ChannelValues per_channel[WIDTH];
-#pragma unroll
-  for (int c = 0; c < WIDTH; ++c) per_channel[c] = load_channel_values(conv, channel + c);
+  share_channel_values(conv, block_channel, per_channel);
 #pragma unroll
   for (int i = 0; i < THREAD_PIXELS; ++i) {
     if (first + i * DOWN < conv.pixels())

@@ -5,8 +5,9 @@
 // The prologue's channel operands lie in a table after the stages. Its one operand of an image and channel,
 // the gate, comes with each stage: a row for each of the IMAGES that a tile can meet.
 //
-// Constants: IMAGES, which is 0 with no gate; PROLOGUE and PROLOGUE_*, as EPILOGUE; and those of
-// conv/geometry.cuh, conv/tma_loads.cuh and conv/wgmma_mainloop.cuh.
+// Constants: IMAGES, which is 0 with no gate; ONLY_GATE, where the prologue is the product with it; PROLOGUE
+// and PROLOGUE_*, as EPILOGUE; and those of conv/geometry.cuh, conv/tma_loads.cuh and
+// conv/wgmma_mainloop.cuh.
 #include <conv/vocabulary.cuh>
 
 #include "conv/channel_rows.cuh"
@@ -152,6 +153,7 @@ struct PrologueMainloop : ConvMainloop {
     }
 
     static __device__ __forceinline__ u32 apply(u32 pair, const InputValues* values, u32 gates) {
+      if constexpr (ONLY_GATE) return multiply_pairs<T>(pair, gates);
       const Vector<f32, 2> x = widen_pair<T>(pair);
       const auto gate = Gate::from_pair(0, widen_pair<T>(gates));
       return narrow_pair<T>(expression::evaluate<PROLOGUE, true>(x.at[0], values[0], gate, 0),

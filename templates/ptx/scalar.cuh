@@ -36,6 +36,18 @@ __device__ __forceinline__ u32 f32_pair_to_bf16(f32 low, f32 high) {
 #endif
 }
 
+// The products of two pairs of f16 or bf16, each rounded once to nearest even. bf16 needs sm_90.
+template <class T>
+__device__ __forceinline__ u32 multiply_pairs(u32 a, u32 b) {
+  u32 products;
+  if constexpr (is_same<T, f16>) {
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(products) : "r"(a), "r"(b));
+  } else {
+    asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(products) : "r"(a), "r"(b));
+  }
+  return products;
+}
+
 // To the nearest TF32 value, ties away from zero. Needs sm_80.
 __device__ __forceinline__ u32 round_to_tf32(f32 value) {
   u32 bits;

@@ -51,6 +51,11 @@ HOPPER_TEST("prologue_wgmma is right for random problems and tiles") {
   std::vector<ConvDescriptor> problems;
   for (int i = 0; i < backend.pick(12, 64); ++i)
     problems.push_back(random_product(random, backend.pick(3, 300)));
+  for (const DType dtype : {DType::f16, DType::bf16}) {
+    ConvDescriptor& gated = problems.emplace_back(random_product(random, 3));
+    gated.dtype = dtype;
+    gated.prologue = {gate};
+  }
   check_convs(backend.runtime(), problems, Tiles::random);
 }
 

@@ -24,9 +24,9 @@ Network gated_block(std::int64_t narrow, std::int64_t kernel, bool activates = f
   return std::move(net.network);
 }
 
-Network inverted_block(std::int64_t side) {
+Network inverted_block(std::int64_t side, std::int64_t batch = 3) {
   Builder net;
-  const Name x = net.input({3, 16, side, side});
+  const Name x = net.input({batch, 16, side, side});
   const Name y = net.silu(net.conv(net.silu(net.conv(x, 72)), 72, 3, 1, 72));
   net.network.output(net.add("Add", {net.conv(excite(net, y), 16), x}));
   return std::move(net.network);
@@ -95,8 +95,9 @@ TEST_CASE("a norm overwrites its input, once a narrower reader of that has run")
 
 KERNEL_TEST("networks with moved means, prologues and work in place match their unfused references") {
   const Runtime runtime = backend.runtime();
-  for (const Network& network : {gated_block(16, 1), inverted_block(7), inverted_block(backend.pick(9, 40)),
-                                 dense_block(32, 1), narrowing_block(), token_mean()}) {
+  for (const Network& network :
+       {gated_block(16, 1), inverted_block(7, 1), inverted_block(backend.pick(9, 40)), dense_block(32, 1),
+        narrowing_block(), token_mean()}) {
     const CheckResult result = check(NetworkPlan::select(runtime, network, half));
     CHECK_MESSAGE(result.passed, result.message);
   }

@@ -17,6 +17,16 @@ inline u32 f32_pair_to_bf16(f32 low, f32 high) {
   return nearest(low) | nearest(high) << 16;
 }
 
+template <class T>
+inline u32 multiply_pairs(u32 a, u32 b) {
+  if constexpr (is_same<T, f16>) {
+    return f32_pair_to_f16(f16_to_f32(a) * f16_to_f32(b), f16_to_f32(a >> 16) * f16_to_f32(b >> 16));
+  } else {
+    return f32_pair_to_bf16(__uint_as_float(a << 16) * __uint_as_float(b << 16),
+                            __uint_as_float(a & 0xffff0000) * __uint_as_float(b & 0xffff0000));
+  }
+}
+
 inline u32 round_to_tf32(f32 value) {
   return (value != value ? 0x7fffffffu : __float_as_uint(value) + 0x1000u) & ~0x1fffu;
 }
