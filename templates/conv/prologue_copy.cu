@@ -45,17 +45,16 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   wait_for_prior_kernel();
   release_next_kernel();
 
-  Pixel pixels[THREAD_PIXELS];
   Acc values[THREAD_PIXELS][WIDTH];
 #pragma unroll
   for (int i = 0; i < THREAD_PIXELS; ++i) {
     const u64 index = smaller(first + i * DOWN, conv.pixels() - 1);
-    pixels[i] = conv.pixels() >> 32 == 0 ? conv.pixel(static_cast<u32>(index)) : conv.pixel(index);
+    const T* const pixel = conv.input() + (INPUT::PIXEL > 0 ? static_cast<i64>(index) * INPUT::PIXEL
+                                                            : conv.input_offset(conv.pixel(index)));
 #pragma unroll
     for (int c = 0; c < WIDTH; c += LOAD_WIDTH) {
       const int own = smaller(channel + c, OUT_CHANNELS - LOAD_WIDTH);
-      const auto loaded = load_widened<LOAD_WIDTH>(conv.input() + conv.input_offset(pixels[i]) +
-                                                   own * conv.input_channel_stride());
+      const auto loaded = load_widened<LOAD_WIDTH>(pixel + own * conv.input_channel_stride());
 #pragma unroll
       for (int j = 0; j < LOAD_WIDTH; ++j) values[i][c + j] = loaded.at[j];
     }
@@ -65,6 +64,6 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
   for (int i = 0; i < THREAD_PIXELS; ++i) {
     if (first + i * DOWN < conv.pixels())
-      store_channels<WIDTH>(conv, conv.offsets(pixels[i]), channel, values[i], per_channel);
+      store_channels<WIDTH>(conv, conv.offsets_at<u64>(first + i * DOWN), channel, values[i], per_channel);
   }
 }
