@@ -26,8 +26,8 @@ struct SwappedOutput {
 
   using Half = Choose<sizeof(OUTPUT_T) == 2, OUTPUT_T, f16>;
 
-  // The most that a tile's columns meet.
   static constexpr u32 IMAGE_COLUMNS = HAS_IMAGE_OPERAND ? Columns::IMAGE_COLUMNS : BLOCK_N;
+  // The most images that one tile's columns meet.
   static constexpr int IMAGES = IMAGE_COLUMNS % BLOCK_N == 0 ? 1 : ceil_div(BLOCK_N - 1, IMAGE_COLUMNS) + 1;
 
   struct Shared {

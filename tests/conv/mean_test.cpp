@@ -77,6 +77,36 @@ KERNEL_TEST("the mean is that of the results after the epilogue") {
   CHECK(means[1].value == 0.5);
 }
 
+KERNEL_TEST("neither output may be the memory of a prologue's tensor, nor of the other") {
+  using namespace detail::conv;
+  ConvDescriptor d = depthwise({7, 7});
+  d.epilogue = {};
+  d.prologue = {gate};
+  const ConvPlan plan = ConvPlan::select(backend.runtime(), d);
+  const detail::Op& op = detail::Access::op(plan.problem());
+  const detail::TensorTools tools(detail::Access::state(plan));
+  const std::vector<detail::Buffer> buffers = tools.make_arguments(op, op.signature().bounds(), {}, false);
+  const detail::Buffer memory = tools.make_workspace(plan.workspace_size());
+  const ConvArguments arguments{.input = buffers[input_slot].tensor,
+                                .weight = buffers[weight_slot].tensor,
+                                .output = buffers[output_slot].tensor,
+                                .operands = {buffers[first_operand_slot].tensor},
+                                .output_mean = buffers[mean_slot].tensor};
+  const auto refuses = [&](std::string_view part, const auto& change) {
+    ConvArguments wrong = arguments;
+    change(wrong);
+    return throws(ErrorKind::invalid_problem, part,
+                  [&] { plan.run(nullptr, memory.as_workspace(plan.workspace_size()), wrong); });
+  };
+  CHECK(refuses("output is the same memory as input_gate",
+                [](auto& a) { a.operands[0].data = a.output.data; }));
+  CHECK(refuses("output_mean is the same memory as input_gate",
+                [](auto& a) { a.output_mean = a.operands[0]; }));
+  CHECK(refuses("output_mean is the same memory as output",
+                [](auto& a) { a.output_mean.data = a.output.data; }));
+  CHECK(refuses("output_mean is missing", [](auto& a) { a.output_mean = {}; }));
+}
+
 TEST_CASE("a depthwise kernel whose blocks have whole images needs no other launch for the mean") {
   ConvDescriptor d = depthwise({7, 7});
   d.batch = 256;

@@ -87,6 +87,14 @@ TEST_CASE("a norm and an activation are the prologue of a 1x1 convolution of few
     CHECK(launches_of(network, half)[1] == "pointwise+scale_shift+relu");
 }
 
+TEST_CASE("a small, deep layer takes no prologue") {
+  for (const std::int64_t batch : {1, 256}) {
+    Builder net;
+    net.network.output(net.conv(net.add("Relu", {net.batch_norm(net.input({batch, 1024, 5, 5}))}), 64));
+    CHECK(launches_of(net.network, half).size() == (batch == 1 ? 2 : 1));
+  }
+}
+
 TEST_CASE("a norm overwrites its input, once a narrower reader of that has run") {
   constexpr std::size_t channel_bytes = std::size_t{2} * 8 * 8 * 2;
   for (const bool shortcut_first : {false, true})
