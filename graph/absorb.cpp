@@ -9,24 +9,6 @@
 namespace kstamp::graph {
 namespace {
 
-/// Calls `absorb` with each kernel that has a producer and the kernel that makes that one's first input, and
-/// drops the kernel that it returns, if any.
-template <class Absorb>
-void for_each_pair(const Graph& graph, const Fusion& fusion, Placement& placement, const Absorb& absorb) {
-  std::map<const Group*, Kernel*> kernel_of;
-  std::set<const Group*> dropped;
-  for (Kernel& kernel : placement.kernels) {
-    if (kernel.group == nullptr) continue;
-    kernel_of[kernel.group] = &kernel;
-    const std::optional<Id> producer = kernel.group->producer;
-    if (!producer || graph[*producer].is_constant) continue;
-    const auto before = kernel_of.find(fusion.ending_at(graph[*producer].inputs[0]));
-    if (before == kernel_of.end()) continue;
-    if (const Kernel* gone = absorb(*before->second, kernel, graph[*producer])) dropped.insert(gone->group);
-  }
-  std::erase_if(placement.kernels, [&](const Kernel& kernel) { return dropped.contains(kernel.group); });
-}
-
 /// The axis along which a layer with no padding multiplies single pixels by a matrix.
 std::optional<std::size_t> channels_of_product(const Node& layer) {
   if (layer.as<Linear>() != nullptr) return layer.shape.size() - 1;
@@ -62,15 +44,15 @@ std::set<Id> tensors_read(const Graph& graph, const Group& group) {
 }
 
 /// Whether `prologue_wgmma` takes these tensors beside an input like `x`: any of a channel, and one gate.
-bool suit_a_prologue(const Placement& placement, const std::set<Id>& tensors, const View& x,
-                     std::size_t channels) {
+bool suit_a_prologue(const Graph& graph, const Placement& placement, const std::set<Id>& tensors,
+                     const View& x, std::size_t channels) {
   int gates = 0;
   for (const Id id : tensors) {
     const View& view = placement.views[id].value();
     for (std::size_t axis = 1; axis < view.shape.size(); ++axis) {
       if (axis != channels && view.shape[axis] > 1) return false;
     }
-    if (view.shape.empty() || view.shape[0] == 1) continue;
+    if (!is_gate(graph[id], x.shape)) continue;
     if (++gates > 1 || x.shape.size() == 2 || view.dtype != x.dtype || view.shape[channels] == 1 ||
         !has_aligned_rows(placement, view, channels))
       return false;
@@ -105,65 +87,87 @@ bool only_casts(const Graph& graph, const Group& group) {
       group.epilogue, [&](Id id) { return graph[id].as<Pointwise>()->function == Function::identity; });
 }
 
-/// A kernel repeats its prologue for each tile of output channels, which must take less than a copy would.
-bool prologue_pays(const Graph& graph, const Group& steps, i64 out_channels) {
+/// A kernel repeats its prologue for each tile of output channels, and each step of its reduction waits for
+/// it. Both must cost less than the copy that is saved. The constants are those of an H200.
+bool prologue_pays(const Graph& graph, const Group& steps, i64 in_channels, i64 out_channels) {
   constexpr i64 tile_channels = 128;
-  constexpr i64 instructions_of_a_copy = 20;
-  i64 instructions = 3;  // To load an input, widen it and round it.
+  constexpr i64 step_channels = 64;
+  constexpr i64 instructions_of_a_copy = 18;
+  constexpr double launch_microseconds = 1.2;
+  constexpr double copied_elements_per_microsecond = 1e6;
+  const Node& result = graph[steps.result()];
+  const bool is_only_gate =
+      steps.epilogue.size() == 1 && result.as<Pointwise>()->function == Function::mul &&
+      std::ranges::all_of(result.inputs, [&](Id id) { return is_gate(graph[id], result.shape); });
+  i64 instructions = is_only_gate ? 1 : 3;  // To load an input, and to widen and round it.
   for (const Id id : steps.epilogue) instructions += instructions_of(graph[id].as<Pointwise>()->function);
-  return ceil_div(out_channels, tile_channels) * instructions <= instructions_of_a_copy;
+  const double waiting = real(ceil_div(in_channels, step_channels)) * (is_only_gate ? 0.05 : 0.2);
+  const double copying =
+      launch_microseconds + real(detail::element_count(result.shape)) / copied_elements_per_microsecond;
+  return ceil_div(out_channels, tile_channels) * instructions <= instructions_of_a_copy && waiting < copying;
 }
 
-/// Whether the `depthwise` strategy, which keeps a filter in registers, serves the node.
-bool is_small_depthwise(const Graph& graph, const Node& layer) {
+/// Whether the `depthwise` strategy, which keeps a filter in registers, serves the group.
+bool is_small_depthwise(const Graph& graph, const Group& group) {
   constexpr i64 most_taps = 49;
+  if (!group.producer) return false;
+  const Node& layer = graph[*group.producer];
   const auto* conv = layer.as<Conv>();
-  return conv != nullptr && conv->groups > 1 && conv->groups == layer.shape[1] &&
+  return conv != nullptr && layer.dtype != DType::f64 && conv->groups > 1 && conv->groups == layer.shape[1] &&
          conv->groups == graph[layer.inputs[0]].shape[1] &&
          detail::element_count(conv->window.kernel) <= most_taps;
 }
 
-}  // namespace
-
-void absorb_prologues(const Graph& graph, const Fusion& fusion, Placement& placement) {
-  for_each_pair(
-      graph, fusion, placement,
-      [&](const Kernel& before, Kernel& kernel, const Node& layer) -> const Kernel* {
-        const Group& steps = *before.group;
-        const std::optional<std::size_t> channels = channels_of_product(layer);
-        if (!channels || steps.producer || fusion.reads[steps.result()] > 1 || size_of(layer.dtype) != 2)
-          return nullptr;
-        const Id x = start_of(graph, steps);
-        std::set<Id> tensors = tensors_read(graph, steps);
-        tensors.erase(x);
-        const View& input = placement.views[x].value();
-        if (only_casts(graph, steps) || graph[x].is_constant || input.dtype != layer.dtype ||
-            input.shape != before.result.shape || !has_aligned_rows(placement, input, *channels) ||
-            !suit_a_prologue(placement, tensors, input, *channels) ||
-            tensors.size() + tensors_read(graph, *kernel.group).size() > max_epilogue_operands ||
-            !prologue_pays(graph, steps, layer.shape[*channels]))
-          return nullptr;
-        kernel.prologue = &steps;
-        return &before;
-      });
+bool can_be_prologue(const Graph& graph, const Placement& placement, const Group& steps,
+                     const Group& reader) {
+  const Node& layer = graph[reader.producer.value()];
+  const std::optional<std::size_t> channels = channels_of_product(layer);
+  if (!channels || size_of(layer.dtype) != 2 || steps.producer || only_casts(graph, steps)) return false;
+  const Id x = start_of(graph, steps);
+  const View& input = placement.views[x].value();
+  std::set<Id> tensors = tensors_read(graph, steps);
+  tensors.erase(x);
+  return !graph[x].is_constant && input.dtype == layer.dtype && input.shape == graph[steps.result()].shape &&
+         has_aligned_rows(placement, input, *channels) &&
+         suit_a_prologue(graph, placement, tensors, input, *channels) &&
+         tensors.size() + tensors_read(graph, reader).size() <= max_epilogue_operands &&
+         prologue_pays(graph, steps, input.shape[*channels], layer.shape[*channels]);
 }
 
-void absorb_means(const Graph& graph, const Fusion& fusion, Placement& placement) {
-  for_each_pair(graph, fusion, placement,
-                [&](Kernel& before, const Kernel& kernel, const Node& node) -> const Kernel* {
-                  const auto* mean = node.as<Reduce>();
-                  if (mean == nullptr || mean->reduction != Reduction::mean || !before.group->producer ||
-                      before.mean != nullptr)
-                    return nullptr;
-                  const Node& layer = graph[*before.group->producer];
-                  const bool is_spatial =
-                      mean->axes.size() + 2 == layer.shape.size() && std::ranges::min(mean->axes) == 2;
-                  if (!is_spatial || !only_casts(graph, *kernel.group) || !is_small_depthwise(graph, layer) ||
-                      layer.dtype == DType::f64 || kernel.result.dtype == DType::f64)
-                    return nullptr;
-                  before.mean = kernel.group;
-                  return &kernel;
-                });
+bool is_spatial_mean(const Graph& graph, const Group& group) {
+  const Node& node = graph[group.producer.value()];
+  const auto* op = node.as<Reduce>();
+  return op != nullptr && op->reduction == Reduction::mean && op->axes.size() + 2 == node.shape.size() &&
+         std::ranges::min(op->axes) == 2 && only_casts(graph, group) &&
+         graph[group.result()].dtype != DType::f64;
+}
+
+}  // namespace
+
+bool is_gate(const Node& tensor, const Dims& input) {
+  return !tensor.shape.empty() && tensor.shape[0] == input[0] && (input[0] > 1 || !tensor.is_constant);
+}
+
+void absorb_neighbours(const Graph& graph, const Fusion& fusion, Placement& placement) {
+  std::map<const Group*, Kernel*> kernel_of;
+  std::set<const Group*> absorbed;
+  for (Kernel& kernel : placement.kernels) {
+    const Group* group = kernel.group;
+    if (group == nullptr) continue;
+    kernel_of[group] = &kernel;
+    if (!group->producer || graph[*group->producer].is_constant) continue;
+    const Id input = graph[*group->producer].inputs[0];
+    const Group* before = fusion.ending_at(input);
+    if (before == nullptr) continue;
+    Kernel& earlier = *kernel_of.at(before);
+    if (fusion.reads[input] == 1 && can_be_prologue(graph, placement, *before, *group)) {
+      absorbed.insert(kernel.prologue = before);
+    } else if (earlier.mean == nullptr && is_small_depthwise(graph, *before) &&
+               is_spatial_mean(graph, *group)) {
+      absorbed.insert(earlier.mean = group);
+    }
+  }
+  std::erase_if(placement.kernels, [&](const Kernel& kernel) { return absorbed.contains(kernel.group); });
 }
 
 }  // namespace kstamp::graph

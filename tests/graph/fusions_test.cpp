@@ -24,9 +24,9 @@ Network gated_block(std::int64_t narrow, std::int64_t kernel, bool activates = f
   return std::move(net.network);
 }
 
-Network inverted_block(std::int64_t side) {
+Network inverted_block(std::int64_t side, std::int64_t batch = 3) {
   Builder net;
-  const Name x = net.input({3, 16, side, side});
+  const Name x = net.input({batch, 16, side, side});
   const Name y = net.silu(net.conv(net.silu(net.conv(x, 72)), 72, 3, 1, 72));
   net.network.output(net.add("Add", {net.conv(excite(net, y), 16), x}));
   return std::move(net.network);
@@ -44,12 +44,14 @@ Network dense_block(std::int64_t width, std::int64_t kernel) {
 }
 
 /// A residual block that halves its channels, between two convolutions of few.
-Network narrowing_block() {
+Network narrowing_block(bool shortcut_first = false) {
   Builder net;
   const Name x = net.conv(net.input({2, 8, 8, 8}), 64);
   Name y = net.conv(net.silu(net.group_norm(x, 4)), 32, 3);
   y = net.conv(net.silu(net.group_norm(y, 4)), 32, 3);
-  net.network.output(net.conv(net.add("Add", {y, net.conv(x, 32)}), 8));
+  const Name shortcut = net.conv(x, 32);
+  net.network.output(
+      net.conv(net.add("Add", shortcut_first ? std::vector{shortcut, y} : std::vector{y, shortcut}), 8));
   return std::move(net.network);
 }
 
@@ -85,15 +87,25 @@ TEST_CASE("a norm and an activation are the prologue of a 1x1 convolution of few
     CHECK(launches_of(network, half)[1] == "pointwise+scale_shift+relu");
 }
 
+TEST_CASE("a small, deep layer takes no prologue") {
+  for (const std::int64_t batch : {1, 256}) {
+    Builder net;
+    net.network.output(net.conv(net.add("Relu", {net.batch_norm(net.input({batch, 1024, 5, 5}))}), 64));
+    CHECK(launches_of(net.network, half).size() == (batch == 1 ? 2 : 1));
+  }
+}
+
 TEST_CASE("a norm overwrites its input, once a narrower reader of that has run") {
   constexpr std::size_t channel_bytes = std::size_t{2} * 8 * 8 * 2;
-  CHECK(schedule(narrowing_block(), half).live_bytes == channel_bytes * (64 + 32 + 32));
+  for (const bool shortcut_first : {false, true})
+    CHECK(schedule(narrowing_block(shortcut_first), half).live_bytes == channel_bytes * (64 + 32 + 32));
 }
 
 KERNEL_TEST("networks with moved means, prologues and work in place match their unfused references") {
   const Runtime runtime = backend.runtime();
-  for (const Network& network : {gated_block(16, 1), inverted_block(7), inverted_block(backend.pick(9, 40)),
-                                 dense_block(32, 1), narrowing_block(), token_mean()}) {
+  for (const Network& network :
+       {gated_block(16, 1), inverted_block(7, 1), inverted_block(backend.pick(9, 40)), dense_block(32, 1),
+        narrowing_block(), token_mean()}) {
     const CheckResult result = check(NetworkPlan::select(runtime, network, half));
     CHECK_MESSAGE(result.passed, result.message);
   }
