@@ -62,6 +62,10 @@ WgmmaMainloop SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& s
   if (source.taps == 1 && !source.reads_planes)
     mainloop.empty_rows += real(source.loaded_rows) * empty_share(g_.pixels(), source.pixels);
   mainloop.count_slow_rows(source.reads_planes ? step_rows : mainloop.tma_rows, row_bytes, channel_bytes);
+  if (source.reads_planes) {
+    const i64 plane_bytes = volume(g_.out) * g_.element_bytes();
+    mainloop.straddling_rows += real(source.loaded_rows * row_bytes) / 128 * (1 - real(std::min<i64>(lowest_bit(plane_bytes), 128)) / 128);
+  }
   return mainloop;
 }
 
@@ -90,7 +94,7 @@ Recipe SlicedStrategy::sliced_recipe(const TileValues& values, const SlicedSourc
   const Box output_box{t.block_n, partial_ > 0 ? partial_ : output_panel(t), 2 * output_panel(t)};
   const i64 flipped_panel = std::min<i64>(lowest_bit(channels(t)), 128 / g.element_bytes());
   const jit::TensorMapSpec weight =
-      is_flipped ? weight_map(reversed(g), {t.block_k, flipped_panel, flipped_panel * g.element_bytes()})
+      is_flipped ? weight_map(reversed(g), panel_box(g, t.block_k, flipped_panel, g.out_channels))
                  : weight_map(g, channel_rows(g, weight_rows(t), t.block_k));
   const bool stores = staged_output_;
   const TileCluster cluster = source.cluster;

@@ -49,6 +49,8 @@ struct WgmmaConstants {
   double tma_cycles_per_row = 1.69;
   /// Cycles of the TMA unit for each row that it loads in a weight gradient.
   double weight_gradient_tma_cycles_per_row = 1.22;
+  /// Cycles of the TMA unit for each row that patch_wgmma loads.
+  double tma_cycles_per_patch_row = 2.3;
   /// Extra cycles of the TMA unit for a row that lies past the last output channel or pixel.
   double tma_cycles_per_empty_row = 7.79;
   /// Extra cycles of the TMA unit for a row that ends past the tensor's last channel.
@@ -67,6 +69,10 @@ struct WgmmaConstants {
   double weight_gradient_least_step_cycles = 92.8;
   /// Fraction by which a step is slower with four consumer warpgroups.
   double four_warpgroups_penalty = 0.0851;
+  /// Fraction by which a step is slower where a warpgroup has more than 64 rows.
+  double several_slabs_penalty = 0.03;
+  /// The time of the products over their nominal cycles, since the clock falls under their load.
+  double product_factor = 1.25;
 
   // The epilogue of one tile. A result is one element of the output.
 
@@ -109,6 +115,8 @@ struct WgmmaConstants {
   double residual_latency_cycles = 1170;
   /// Cycles for the blocks of a SPLIT_K cluster to meet.
   double split_k_latency_cycles = 1230;
+  /// The same in a weight gradient.
+  double weight_gradient_split_k_cycles = 2400;
   /// Cycles for each partial sum that a block gets from the others of its SPLIT_K cluster.
   double split_k_cycles_per_partial_sum = 0.222;
 
@@ -159,6 +167,8 @@ struct WgmmaConstants {
   double narrow_store_penalty = 0.066;
   /// Fraction by which memory is slower where threads store results from their registers.
   double direct_store_penalty = 0.28;
+  /// Fraction by which memory is slower where a tile's phases interleave in the planes of a channel.
+  double phase_columns_penalty = 2.3;
   /// What a tile's run of a channel's pixels costs beyond its own bytes, where planes end inside sectors.
   double ragged_run_bytes = 70.3;
   /// The time of a kernel that does nothing.

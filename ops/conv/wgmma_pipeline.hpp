@@ -79,6 +79,7 @@ struct WgmmaMainloop {
   bool staged_output = false;
   i64 channel_lanes = 3;  ///< `Expression::channel_lanes` of the epilogue.
 
+  bool columns_are_phases = false;  ///< Whether a tile writes pixels that lie a stride apart.
   bool is_swapped = false;   ///< Whether a tile's rows are channels.
   double product_share = 1;  ///< The share of its wgmma that a step really issues.
 

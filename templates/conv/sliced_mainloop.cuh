@@ -26,7 +26,9 @@
 template <class Source, int CHANNELS, bool BY_COLUMNS = false>
 struct SlicedMainloop : ConvMainloop {
   static constexpr int FLIPPED_PANEL = smaller<int>(CHANNELS & -CHANNELS, 128 / sizeof(T));
-  using Weights = Choose<FLIPPED_FILTER, MnMajor<CHANNELS, FLIPPED_PANEL>, KMajor<WEIGHT_ROWS>>;
+  static constexpr int LOADED_PANELS = ceil_div(smaller(CHANNELS, OUT_CHANNELS), FLIPPED_PANEL);
+  using Panels = MnMajor<CHANNELS, FLIPPED_PANEL>;
+  using Weights = Choose<FLIPPED_FILTER, Panels, KMajor<WEIGHT_ROWS>>;
   static constexpr int COLUMN_STEP = PARTIAL_TILES ? WEIGHT_ROWS : CHANNELS;
   static constexpr int COLUMN_TILES = ceil_div(OUT_CHANNELS, COLUMN_STEP);
 
@@ -38,7 +40,7 @@ struct SlicedMainloop : ConvMainloop {
   static constexpr int SLICE_BYTES = ceil_div(Source::BYTES, 1024) * 1024;
   static constexpr int STEP_BYTES = STEP_TAPS * Weights::BYTES;
   static constexpr int LOADED_STEP_BYTES =
-      FLIPPED_FILTER ? STEP_BYTES : STEP_TAPS * WEIGHT_ROWS * LOADED_ROW_BYTES;
+      STEP_TAPS * (FLIPPED_FILTER ? LOADED_PANELS * Panels::loaded_bytes(OUT_CHANNELS) : WEIGHT_ROWS * LOADED_ROW_BYTES);
   static constexpr int SLOTS = ceil_div(STAGES - 1, SLICE_STEPS) + 1;
   static constexpr int STAGE_BYTES = KEEPS_FILTER ? SLICE_BYTES : ceil_div(STEP_BYTES, 1024) * 1024;
   static constexpr int EXTRA_BYTES = ceil_div((KEEPS_FILTER ? SLICES * STEP_BYTES : SLOTS * SLICE_BYTES) +
@@ -108,7 +110,7 @@ struct SlicedMainloop : ConvMainloop {
     __device__ __forceinline__ void load_weights(u8* to, Mbarrier* full, int tap, int channel) const {
       if constexpr (FLIPPED_FILTER) {
 #pragma unroll
-        for (int line = 0; line < CHANNELS; line += FLIPPED_PANEL)
+        for (int line = 0; line < LOADED_PANELS * FLIPPED_PANEL; line += FLIPPED_PANEL)
           Cluster::load_for_column(step + line / FLIPPED_PANEL, to + Weights::offset(line, 0), maps.weight,
                                    full, work.column + line, TAPS - 1 - tap, channel);
       } else {
