@@ -124,33 +124,52 @@ class WarpProducts {
   f32 acc_[TAPS][WARP_M / 16][2][4] = {};
 };
 
-// Adds the warps' shares, and stores the sums in the order in which they lie at their destination.
+// Adds the warps' shares, and stores the sums in the order in which they lie at their destination. A thread
+// keeps its place in a row from one row to the next, and reads BATCH rows before it stores one.
 __device__ __forceinline__ void store(const f32* sums, const Part& part, u32 first_group, u32 first_row,
                                       u32 first_column) {
   constexpr bool TAPS_INNERMOST = PARTS == 1 && WEIGHT::C != 1;
   constexpr int WIDTH = TAPS_INNERMOST ? 1 : common_divisor(4, GROUP_IN);
   constexpr u32 VECTORS = smaller(BLOCK_N, GROUP_IN) / WIDTH;
-  constexpr u32 ROWS = smaller(BLOCK_M, GROUP_OUT);
-#pragma unroll 4
-  for (u32 i = threadIdx.x; i < BLOCK_GROUPS * ROWS * TAPS * VECTORS; i += THREADS) {
+  constexpr u32 GROUP_ROWS = smaller(BLOCK_M, GROUP_OUT);
+  constexpr u32 ROWS = BLOCK_GROUPS * GROUP_ROWS;
+  constexpr u32 PLACES = TAPS * VECTORS;
+  constexpr u32 BATCH = smaller<u32>(WIDTH == 1 ? 8 : 4, ceil_div(ROWS * PLACES, THREADS));
+  using Sum = Vector<f32, WIDTH>;
+#pragma unroll 1
+  for (u32 i = threadIdx.x; i < ceil_div(ROWS, BATCH) * PLACES; i += THREADS) {
     const u32 tap = (TAPS_INNERMOST ? i : i / VECTORS) % TAPS;
     const u32 column = (TAPS_INNERMOST ? i / TAPS : i) % VECTORS * WIDTH;
-    const u32 row = i / (TAPS * VECTORS) % ROWS;
-    const u32 group = i / (TAPS * VECTORS * ROWS);
-    const u32 in_span = group % SPAN_GROUPS;
-    const f32* const first = sums + (group / SPAN_GROUPS * BLOCK_M + in_span * OUT_PITCH + row) * ROW_PITCH +
-                             tap * TAP_PITCH + in_span * IN_PITCH + column;
-    Vector<f32, WIDTH> sum = *reinterpret_cast<const Vector<f32, WIDTH>*>(first);
+    if (GROUP_IN % (VECTORS * WIDTH) != 0 && first_column + column >= GROUP_IN) continue;
+    const u32 first = i / PLACES * BATCH;
+    // Where a batch lies within one group, the compiler then sees that its rows are evenly spaced.
+    const auto group_of = [&](u32 j) { return (GROUP_ROWS % BATCH == 0 ? first : first + j) / GROUP_ROWS; };
+    const auto row_of = [&](u32 j) { return first + j - group_of(j) * GROUP_ROWS; };
+    const auto exists = [&](u32 j) {
+      return (ROWS % BATCH == 0 || first + j < ROWS) &&
+             (GROUPS % BLOCK_GROUPS == 0 || first_group + group_of(j) < GROUPS) &&
+             (GROUP_OUT % GROUP_ROWS == 0 || first_row + row_of(j) < GROUP_OUT);
+    };
+
+    Sum totals[BATCH] = {};
 #pragma unroll
-    for (int share = 1; share < WARPS_K; ++share) {
-      const auto more = *reinterpret_cast<const Vector<f32, WIDTH>*>(first + share * SUMS);
+    for (u32 j = 0; j < BATCH; ++j) {
+      if (ROWS % BATCH != 0 && first + j >= ROWS) continue;
+      const u32 in_span = group_of(j) % SPAN_GROUPS;
+      const int row = group_of(j) / SPAN_GROUPS * BLOCK_M + in_span * OUT_PITCH + row_of(j);
+      const f32* const from = sums + (tap * TAP_PITCH + in_span * IN_PITCH + column) + row * ROW_PITCH;
 #pragma unroll
-      for (int j = 0; j < WIDTH; ++j) sum.at[j] += more.at[j];
+      for (int share = 0; share < WARPS_K; ++share) {
+        const Sum more = *reinterpret_cast<const Sum*>(from + share * SUMS);
+#pragma unroll
+        for (int k = 0; k < WIDTH; ++k) totals[j].at[k] += more.at[k];
+      }
     }
-    if ((GROUPS % BLOCK_GROUPS == 0 || first_group + group < GROUPS) &&
-        (GROUP_OUT % ROWS == 0 || first_row + row < GROUP_OUT) &&
-        (GROUP_IN % (VECTORS * WIDTH) == 0 || first_column + column < GROUP_IN))
-      part.store((first_group + group) * GROUP_OUT + first_row + row, tap, first_column + column, sum);
+#pragma unroll
+    for (u32 j = 0; j < BATCH; ++j) {
+      const int out_channel = (first_group + group_of(j)) * GROUP_OUT + first_row + row_of(j);
+      if (exists(j)) part.store(out_channel, tap, first_column + column, totals[j]);
+    }
   }
 }
 
