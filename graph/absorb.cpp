@@ -101,7 +101,7 @@ bool prologue_pays(const Graph& graph, const Group& steps, i64 in_channels, i64 
       std::ranges::all_of(result.inputs, [&](Id id) { return is_gate(graph[id], result.shape); });
   i64 instructions = is_only_gate ? 1 : 3;  // To load an input, and to widen and round it.
   for (const Id id : steps.epilogue) instructions += instructions_of(graph[id].as<Pointwise>()->function);
-  const double waiting = real(ceil_div(in_channels, step_channels)) * (is_only_gate ? 0.05 : 0.2);
+  const double waiting = real(ceil_div(in_channels, step_channels)) * (is_only_gate ? 0.05 : 0.3);
   const double copying =
       launch_microseconds + real(detail::element_count(result.shape)) / copied_elements_per_microsecond;
   return ceil_div(out_channels, tile_channels) * instructions <= instructions_of_a_copy && waiting < copying;

@@ -52,7 +52,8 @@ class Depthwise final : public StripStrategy {
   static constexpr std::size_t thread_ow_axis = first_own_axis + 1;
 
   i64 registers(i64 channels, i64 columns) const {
-    const i64 values = g_.taps() + open_rows() * columns + lines() * columns_.inputs(columns);
+    const i64 sums = g_.mean_dtype ? 1 : 0;
+    const i64 values = g_.taps() + open_rows() * columns + lines() * columns_.inputs(columns) + sums;
     return values * channels * (g_.dtype == DType::f64 ? 2 : 1) + common_registers(channels);
   }
 
