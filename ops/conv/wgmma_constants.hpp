@@ -12,175 +12,175 @@ struct WgmmaConstants {
   // One step of the mainloop: loading BLOCK_K channels into a stage, and multiplying them.
 
   /// Bytes a cycle that one SM can take in from the L2 cache.
-  double sm_load_bytes_per_cycle = 223;
+  double sm_load_bytes_per_cycle = 217;
   /// One SM's share of the L2 cache's bandwidth, for data that the next block does not load too.
-  double l2_bytes_per_cycle = 49;
+  double l2_bytes_per_cycle = 43.7;
   /// One SM's share of the L2 cache's bandwidth in a weight gradient with no SPLIT_K.
-  double weight_gradient_l2_bytes_per_cycle = 36.7;
+  double weight_gradient_l2_bytes_per_cycle = 32.2;
   /// L2 traffic with multicast, over the bytes that a block asks for.
-  double multicast_l2_factor = 0.895;
+  double multicast_l2_factor = 0.942;
   /// Cycles for the blocks of a cluster with multicast to meet at their start and end.
-  double multicast_start_cycles = 1060;
+  double multicast_start_cycles = 703;
   /// Fraction by which a step is slower where the blocks of a cluster wait for each other.
-  double multicast_step_penalty = 0.075;
+  double multicast_step_penalty = 0.109;
   /// Bytes a cycle that SMs get from one slice of the L2 cache, where many ask for the same lines.
-  double l2_slice_bytes_per_cycle = 336;
+  double l2_slice_bytes_per_cycle = 315;
   /// Neighbouring bytes that lie in the same slice.
-  double l2_slice_run_bytes = 3240;
+  double l2_slice_run_bytes = 2980;
   /// Bytes of L2 bandwidth that a row of a TMA load costs beyond its own.
-  double l2_overhead_bytes_per_row = 9.55;
+  double l2_overhead_bytes_per_row = 8.53;
   /// Bytes a cycle of shared memory, for the loads that fill it and the wgmma that read it.
-  double shared_bytes_per_cycle = 181;
+  double shared_bytes_per_cycle = 167;
   /// Shared-memory traffic of an A operand that is gathered into registers, over that of one read in place.
-  double register_operand_traffic_factor = 2.93;
+  double register_operand_traffic_factor = 3.59;
   /// Cycles that a warpgroup waits to gather the A operand of one wgmma into registers.
-  double register_operand_cycles = 78.6;
+  double register_operand_cycles = 84.6;
   /// Cycles of a step spent waiting for its wgmma to end, where the A operand is in registers.
-  double register_operand_drain_cycles = 45.9;
+  double register_operand_drain_cycles = 41.1;
   /// Shared-memory traffic of stacked_wgmma's input rows, over their size.
-  double stacked_traffic_factor = 1.01;
+  double stacked_traffic_factor = 1.06;
   /// Cycles of each wait for wgmma within a step of stacked_wgmma.
-  double stacked_wait_cycles = 26.3;
+  double stacked_wait_cycles = 26.5;
   /// Cycles for stacked_wgmma to add one tap's partial sum to one result.
-  double stacked_cycles_per_partial_sum = 0.0657;
+  double stacked_cycles_per_partial_sum = 0.0707;
   /// Cycles of the TMA unit for each byte that it loads.
-  double tma_cycles_per_byte = 0.000916;
+  double tma_cycles_per_byte = 0.000969;
   /// Cycles of the TMA unit for each row that it loads.
-  double tma_cycles_per_row = 1.69;
+  double tma_cycles_per_row = 1.97;
   /// Cycles of the TMA unit for each row that it loads in a weight gradient.
-  double weight_gradient_tma_cycles_per_row = 1.22;
+  double weight_gradient_tma_cycles_per_row = 1.32;
   /// Cycles of the TMA unit for each row that patch_wgmma loads.
-  double tma_cycles_per_patch_row = 2.3;
+  double tma_cycles_per_patch_row = 2.7;
   /// Extra cycles of the TMA unit for a row that lies past the last output channel or pixel.
-  double tma_cycles_per_empty_row = 7.79;
+  double tma_cycles_per_empty_row = 9.24;
   /// Extra cycles of the TMA unit for a row that ends past the tensor's last channel.
-  double tma_cycles_per_clipped_row = 1.79;
+  double tma_cycles_per_clipped_row = 1.58;
   /// Extra cycles of the TMA unit for a row that lies in two cache lines.
-  double tma_cycles_per_straddling_row = 2.19;
+  double tma_cycles_per_straddling_row = 2.33;
   /// Extra cycles of the TMA unit for each pixel of an im2col load.
-  double tma_cycles_per_im2col_pixel = 0.435;
+  double tma_cycles_per_im2col_pixel = 0.622;
   /// Cycles from the issue of a stage's loads to their first byte. More stages hide it.
-  double load_latency_cycles = 1440;
+  double load_latency_cycles = 1760;
   /// Bytes a cycle at which one stage's loads arrive, after their latency.
-  double stage_bytes_per_cycle = 63.1;
+  double stage_bytes_per_cycle = 69.8;
   /// Cycles that one block needs for a step, however small the step is.
-  double least_step_cycles = 266;
+  double least_step_cycles = 304;
   /// The same in a weight gradient.
-  double weight_gradient_least_step_cycles = 92.8;
+  double weight_gradient_least_step_cycles = 105;
   /// Fraction by which a step is slower with four consumer warpgroups.
-  double four_warpgroups_penalty = 0.0851;
+  double four_warpgroups_penalty = 0.0978;
   /// Fraction by which a step is slower where a warpgroup has more than 64 rows.
-  double several_slabs_penalty = 0.03;
+  double several_slabs_penalty = 0.0217;
   /// The time of the products over their nominal cycles, since the clock falls under their load.
-  double product_factor = 1.25;
+  double product_factor = 1.2;
 
   // The epilogue of one tile. A result is one element of the output.
 
   /// Cycles that an epilogue takes, however small the tile is.
-  double epilogue_latency_cycles = 530;
+  double epilogue_latency_cycles = 559;
   /// Cycles of the TMA unit to begin storing a tile.
-  double tma_cycles_per_stored_tile = 342;
+  double tma_cycles_per_stored_tile = 445;
   /// Cycles of the TMA unit for each row that it stores.
-  double tma_cycles_per_stored_row = 0.854;
+  double tma_cycles_per_stored_row = 0.931;
   /// Fraction by which a stored row is slower where pixels do not end on 32 bytes.
-  double unaligned_store_penalty = 2.71;
+  double unaligned_store_penalty = 2.81;
   /// Fraction of a tile's TMA load time that does not overlap its TMA stores.
-  double load_share_beside_stores = 0.901;
+  double load_share_beside_stores = 0.848;
   /// Cycles for each result and each activation as costly as a sigmoid.
-  double cycles_per_activation = 0.0617;
+  double cycles_per_activation = 0.0449;
   /// Cycles for each result whose residual is loaded without TMA.
-  double cycles_per_direct_residual = 0.0975;
+  double cycles_per_direct_residual = 0.0999;
   /// Cycles for each result that is stored from registers into partly filled sectors.
-  double cycles_per_scattered_store = 0.383;
+  double cycles_per_scattered_store = 0.195;
   /// Extra cycles for each result of one phase of a stride, whose neighbours in a plane are of other phases.
-  double cycles_per_phase_store = 1.03;
+  double cycles_per_phase_store = 1.24;
   /// Bytes of shared-memory traffic for each byte that the consumers transpose.
-  double transposing_traffic_factor = 3.13;
+  double transposing_traffic_factor = 3.83;
   /// Cycles for which such a step leaves the tensor cores idle, at its barrier.
-  double transposing_step_cycles = 217;
+  double transposing_step_cycles = 237;
   /// Cycles for each result of a tile whose rows are channels, where it is stored without TMA.
-  double cycles_per_transposed_store = 0.0601;
+  double cycles_per_transposed_store = 0.0479;
   /// Cycles for each 64 x 64 results of such a tile, or fewer at its end.
-  double cycles_per_relayed_piece = 487;
+  double cycles_per_relayed_piece = 391;
   /// Cycles of one warpgroup for each result, in an epilogue that no mainloop overlaps.
-  double exposed_cycles_per_result = 0.0267;
+  double exposed_cycles_per_result = 0.0252;
   /// Cycles of one warpgroup for each result, in an epilogue that no mainloop overlaps, where the tile's rows
   /// are channels.
-  double exposed_cycles_per_swapped_result = 0.00446;
+  double exposed_cycles_per_swapped_result = 0.0045;
   /// Cycles of one warpgroup for each result and costly activation, in an epilogue that no mainloop overlaps.
-  double exposed_cycles_per_activation = 0.0524;
+  double exposed_cycles_per_activation = 0.0577;
   /// Factor on the cost of stores without TMA, in an epilogue that no mainloop overlaps.
-  double exposed_store_factor = 1.4;
+  double exposed_store_factor = 1.8;
   /// Cycles that a tile waits for its residual, where the mainloop is too short to hide that.
-  double residual_latency_cycles = 1170;
+  double residual_latency_cycles = 1320;
   /// Cycles for the blocks of a SPLIT_K cluster to meet.
-  double split_k_latency_cycles = 1230;
+  double split_k_latency_cycles = 1270;
   /// The same in a weight gradient.
-  double weight_gradient_split_k_cycles = 2400;
+  double weight_gradient_split_k_cycles = 2260;
   /// Cycles for each partial sum that a block gets from the others of its SPLIT_K cluster.
-  double split_k_cycles_per_partial_sum = 0.222;
+  double split_k_cycles_per_partial_sum = 0.232;
 
   // The start and the end of one block.
 
   /// Bytes a cycle at which an SM's first stage arrives.
-  double first_load_bytes_per_cycle = 47.1;
+  double first_load_bytes_per_cycle = 42.1;
   /// Bytes a cycle at which a block loads a filter that it keeps in shared memory.
-  double filter_fill_bytes_per_cycle = 76.5;
+  double filter_fill_bytes_per_cycle = 62.4;
   /// Cycles for each TMA row while a block loads a filter that it keeps in shared memory.
-  double filter_fill_cycles_per_row = 0.682;
+  double filter_fill_cycles_per_row = 0.738;
   /// Fraction by which a kept filter's row loads more slowly if it lies past the last output channel.
-  double empty_filter_row_penalty = 1.2;
+  double empty_filter_row_penalty = 0.995;
   /// Cycles for each byte of a kept filter that the first tile's products do not hide.
-  double exposed_cycles_per_filter_byte = 0.00611;
+  double exposed_cycles_per_filter_byte = 0.00584;
   /// Fraction by which a kernel after a copy is slower if an SM has room for more blocks than its share.
-  double uneven_start_penalty = 0.157;
+  double uneven_start_penalty = 0.16;
   /// Cycles for each result of an SM's last tiles, which leave after every load has ended.
-  double tail_cycles_per_result = 0.159;
+  double tail_cycles_per_result = 0.195;
   /// The same in a weight gradient.
-  double weight_gradient_tail_cycles_per_result = 0.33;
+  double weight_gradient_tail_cycles_per_result = 0.379;
   /// Extra cycles for each result of an SM's last tiles and each costly activation.
-  double tail_cycles_per_activation = 0.131;
+  double tail_cycles_per_activation = 0.148;
   /// Extra cycles for each result of an SM's last tiles, where rows are channels and TMA does not store them.
-  double tail_cycles_per_transposed_store = 0.00586;
+  double tail_cycles_per_transposed_store = 0.00642;
   /// Extra cycles for each result of an SM's last tiles that is stored into partly filled sectors.
-  double tail_cycles_per_scattered_store = 0.341;
+  double tail_cycles_per_scattered_store = 0.302;
   /// Cycles lost where shared memory has no room for a block of the next kernel to start early.
-  double no_overlap_cycles = 14.1;
+  double no_overlap_cycles = 13.9;
   /// Cycles to set up a second team of consumers, for ping-pong.
-  double ping_pong_cycles = 5.73;
+  double ping_pong_cycles = 5.75;
   /// Fraction by which a kernel is slower if clusters of over two blocks nearly fill the GPU.
-  double crowded_clusters_penalty = 0.164;
+  double crowded_clusters_penalty = 0.165;
 
   // The whole GPU.
 
   /// The clock of an SM under load.
-  double cycles_per_microsecond = 2120;
+  double cycles_per_microsecond = 2460;
   /// What kernels get of a memory whose peak is `reference_gb_per_second`. Other memories are in proportion.
-  double memory_bytes_per_microsecond = 4.75e+06;
+  double memory_bytes_per_microsecond = 4.73e+06;
   /// Memory bandwidth falls as the average SM's load over the busiest's, to this power.
-  double imbalance_exponent = 0.0672;
+  double imbalance_exponent = 0.0699;
   /// Bytes of loads in flight on each SM at which memory gives half of its bandwidth.
-  double bytes_in_flight_for_half_bandwidth = 653;
+  double bytes_in_flight_for_half_bandwidth = 641;
   /// Fraction by which memory is slower for input rows under 128 bytes, in a tile of 64 pixels.
-  double short_row_penalty = 0.161;
+  double short_row_penalty = 0.151;
   /// Fraction by which memory is slower for each doubling of the tiles across a pixel's output channels.
-  double narrow_store_penalty = 0.066;
+  double narrow_store_penalty = 0.0556;
   /// Fraction by which memory is slower where threads store results from their registers.
-  double direct_store_penalty = 0.28;
+  double direct_store_penalty = 0.245;
   /// Fraction by which memory is slower where a tile's phases interleave in the planes of a channel.
-  double phase_columns_penalty = 2.3;
+  double phase_columns_penalty = 2.34;
   /// What a tile's run of a channel's pixels costs beyond its own bytes, where planes end inside sectors.
-  double ragged_run_bytes = 70.3;
+  double ragged_run_bytes = 77.4;
   /// The time of a kernel that does nothing.
   double launch_microseconds = 1.17;
   /// What layout copies add to a plan, over their own estimate.
-  double copy_factor = 1.33;
+  double copy_factor = 1.21;
   /// The launch that adds a weight gradient's parts.
-  double adding_microseconds = 1.11;
+  double adding_microseconds = 1.57;
   /// The rate of those parts' way through the L2 cache.
-  double part_bytes_per_microsecond = 1.91e+06;
+  double part_bytes_per_microsecond = 2.24e+06;
   /// What a weight gradient in parts loses with more than one consumer.
-  double several_consumers_microseconds = 0.929;
+  double several_consumers_microseconds = 1.02;
 };
 
 /// For the fit alone: replaces the constants in this process. No other thread may be planning.
