@@ -74,7 +74,8 @@ bool SwappedStrategy::is_sound(const WgmmaTile& t) const {
                          ? 40 + t.block_m / t.consumers / 32 * std::max<i64>(g_.channel_values() - 3, 0)
                          : 64 + 4 * std::clamp<i64>(g_.channel_values() - 3, 0, 8) +
                                16 * std::max<i64>(g_.live_pixel_operands() - 1, 0);
-  if (t.spare_registers() < needed + (gathers_filter() ? t.block_m / t.consumers / 4 : 0)) return false;
+  if (t.spare_registers() < std::max(needed, gathers_filter() ? 48 + t.block_m / t.consumers / 4 : 0))
+    return false;
   if (t.split_k > 1)
     return t.teams == 1 && t.block_m == 64 * t.consumers && t.consumers <= 2 &&
            (t.block_m * t.block_n <= 64 * 64 || t.blocks_per_sm == 1);

@@ -228,9 +228,11 @@ Recipe Lowering::complete(Recipe inner) const {
 
 double Lowering::microseconds() const {
   constexpr double launch = 1.5;
-  constexpr double bytes_per_microsecond = 4.5e6;
+  constexpr double bytes_per_microsecond = 3.5e6;
   const Geometry& g = gradient_;
-  const double written = real(g.batch) * real_volume(g.in) * real(g.in_channels * g.input.element_bytes);
+  i64 result_bytes = g.input.element_bytes;
+  for (const Operand& operand : g.element_operands()) result_bytes += operand.element_bytes;
+  const double written = real(g.batch) * real_volume(g.in) * real(g.in_channels * result_bytes);
   const double moved = real(static_cast<i64>(prepared_bytes_ + workspace_bytes_)) + (scatters_ ? written : 0);
   return launch * (scatters_ ? 2 : 1) + moved / bytes_per_microsecond;
 }

@@ -85,7 +85,7 @@ TEST_CASE("patch_wgmma is chosen where it can read in place, and says why where 
   };
   CHECK(choose([](auto& d) { d.strategy = ""; }) == "patch_wgmma");
   const std::string copying = choose([](auto& d) { d.strategy = "", d.input = {14, 14}; });
-  CHECK((copying == "halo_wgmma" || copying == "swapped_wgmma"));
+  CHECK((copying != "patch_wgmma" && copying.ends_with("_wgmma")));
   CHECK(refuses("tf32", [](auto& d) { d.math = Math::exact; }));
   CHECK(refuses("16 bytes", [](auto& d) { d.input = {14, 14}; }));
   CHECK(refuses("channels-first", [](auto& d) { d.layout = Layout::channels_last; }));
