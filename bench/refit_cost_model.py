@@ -79,7 +79,7 @@ def main(arguments: list[str] | None = None) -> None:
     add("--no-fit", action="store_true", help="only measure")
     add("--write", action="store_true", help="put the fitted constants into the source")
     add("--timings", type=Path, default=ROOT / "bench/cost_model/timings", help="a folder: one file a GPU")
-    add("--spread", type=positive, default=0.2, help="how far a constant may be from the prior (0.2)")
+    add("--spread", type=positive, default=0.35, help="how far a constant may be from the prior (0.35)")
     add("--workload", type=Path, nargs="+", help="measure these files' rows in place of the usual problems")
     add("--tiles", type=int, default=12, help="tiles to time for each problem (12)")
     add("--jobs", type=int, default=min(len(os.sched_getaffinity(0)), 16), help="compiling processes")

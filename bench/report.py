@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Turns the results of `compare.py --tune --json` into Markdown tables and an SVG chart."""
+"""Turns the results of `compare.py --json` into Markdown tables and an SVG chart."""
 
 import argparse
 import json
@@ -31,7 +31,7 @@ def ratios(rows: Sequence[Row], above: Time, below: Time) -> list[float]:
     return [a / b for row in rows if (a := above(row)) and (b := below(row))]
 
 
-def tuned(rows: Sequence[Row]) -> list[float]:
+def speedups(rows: Sequence[Row]) -> list[float]:
     return ratios(rows, lambda row: row.peer_us, lambda row: row.ours_us)
 
 
@@ -51,11 +51,17 @@ def table(heading: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [heading, ["---"] * len(heading), *lines])
 
 
+def filled_table(heading: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+    """Without its empty columns, which are those of the untuned times where nothing was tuned."""
+    kept = [place for place in range(len(heading)) if any(line[place] for line in lines)]
+    return table([heading[place] for place in kept], [[line[place] for place in kept] for line in lines])
+
+
 def summary_table(suites: Suites) -> str:
     heading = [
         "workload",
         "rows",
-        "tuned",
+        "speed-up",
         "worst row",
         "untuned",
         "worst row",
@@ -64,20 +70,20 @@ def summary_table(suites: Suites) -> str:
     ]
     lines = []
     for name, rows in suites.items():
-        timed = len(tuned(rows))
+        timed = len(speedups(rows))
         lines.append(
             [
                 f"`{name}`",
                 str(timed) if timed == len(rows) else f"{timed} of {len(rows)}",
-                mean(tuned(rows)),
-                least(tuned(rows)),
+                mean(speedups(rows)),
+                least(speedups(rows)),
                 mean(untuned(rows)),
                 least(untuned(rows)),
                 mean(ratios(rows, lambda row: row.eager_us, lambda row: row.ours_us)),
                 mean(ratios(rows, lambda row: row.ours_us, lambda row: row.floor_us)),
             ]
         )
-    return table(heading, lines)
+    return filled_table(heading, lines)
 
 
 def row_table(rows: Sequence[Row]) -> str:
@@ -86,7 +92,7 @@ def row_table(rows: Sequence[Row]) -> str:
         times = [row.ours_us, row.untuned_us, row.peer_us, row.eager_us, row.floor_us]
         cells = [f"{time:.1f}" if time else "" for time in times]
         lines.append([row.name, *cells, f"{row.ratio:.2f}" if row.ratio else "failed", row.strategy or ""])
-    return table(["row", "tuned", "untuned", "peer", "eager", "floor", "peer ÷ tuned", "strategy"], lines)
+    return filled_table(["row", "kstamp", "untuned", "peer", "eager", "floor", "speed-up", "strategy"], lines)
 
 
 def grid_line(x: str, bottom: int, is_parity: bool) -> str:
@@ -102,7 +108,7 @@ def svg(parts: Sequence[str], bottom: int) -> str:
 
 def chart(suites: Suites) -> str:
     """A line for each suite on a logarithmic axis, with a dot for each row and a mark for each mean."""
-    every = [ratio for rows in suites.values() for ratio in tuned(rows) + untuned(rows)]
+    every = [ratio for rows in suites.values() for ratio in speedups(rows) + untuned(rows)]
     low, high = math.floor(math.log2(min([*every, 0.5]))), math.ceil(math.log2(max([*every, 2])))
     bottom = TOP + LINE * len(suites)
 
@@ -114,19 +120,20 @@ def chart(suites: Suites) -> str:
 
     parts = [
         label(10, 20, "Peer's time ÷ kstamp's"),
-        label(LEFT, 20, "● one row, tuned", colour=ROW),
-        label(LEFT + 150, 20, "▮ tuned mean", colour=TUNED),
-        label(LEFT + 280, 20, "▮ untuned mean", colour=UNTUNED),
+        label(LEFT, 20, "● one row", colour=ROW),
+        label(LEFT + 150, 20, "▮ mean", colour=TUNED),
     ]
+    if any(map(untuned, suites.values())):
+        parts.append(label(LEFT + 280, 20, "▮ untuned mean", colour=UNTUNED))
     for power in range(low, high + 1):
         x = x_of(2.0**power)
         parts.append(grid_line(x, bottom, is_parity=power == 0))
         parts.append(label(x, bottom + 6, f"{2.0**power:g}", "middle"))
     for number, (name, rows) in enumerate(suites.items()):
         y = TOP + LINE * number
-        parts += [label(10, y + 4, name), label(LEFT + WIDTH + 14, y + 4, mean(tuned(rows)), colour=TUNED)]
-        parts += [f'<circle cx="{x_of(r)}" cy="{y}" r="3" fill="{ROW}" opacity=".6"/>' for r in tuned(rows)]
-        for values, colour in ((untuned(rows), UNTUNED), (tuned(rows), TUNED)):
+        parts += [label(10, y + 4, name), label(LEFT + WIDTH + 14, y + 4, mean(speedups(rows)), colour=TUNED)]
+        parts += [f'<circle cx="{x_of(r)}" cy="{y}" r="3" fill="{ROW}" opacity=".6"/>' for r in speedups(rows)]
+        for values, colour in ((untuned(rows), UNTUNED), (speedups(rows), TUNED)):
             if values:
                 x = x_of(statistics.geometric_mean(values))
                 parts.append(f'<path d="M{x} {y - 9}v18" stroke="{colour}" stroke-width="3"/>')

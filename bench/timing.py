@@ -31,13 +31,22 @@ def describe_machine() -> dict[str, str | None]:
     }
 
 
-def make_cases(problem: Problem) -> list[Case]:
-    """The sets of tensors for one graph. cuDNN tries all of its engines here, outside any timing."""
+def find_engines(problem: Problem) -> Case:
+    """cuDNN tries all of its engines here, outside any timing. PyTorch remembers the fastest."""
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.benchmark_limit = 0
     torch.backends.cudnn.allow_tf32 = problem.get("math") == "tf32"
     torch.manual_seed(0)
-    first = make_case(problem, "cuda")
+    case = make_case(problem, "cuda")
+    case.peer()
+    if case.compiled:
+        case.compiled()
+    return case
+
+
+def make_cases(problem: Problem) -> list[Case]:
+    """The sets of tensors for one graph."""
+    first = find_engines(problem)
     bytes_per_call = sum(tensor.nbytes for tensor in [*first.inputs, *first.peer()])
     return [first, *(make_case(problem, "cuda") for _ in range(calls_per_graph(bytes_per_call) - 1))]
 

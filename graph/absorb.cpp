@@ -148,7 +148,7 @@ bool is_gate(const Node& tensor, const Dims& input) {
   return !tensor.shape.empty() && tensor.shape[0] == input[0] && (input[0] > 1 || !tensor.is_constant);
 }
 
-void absorb_neighbours(const Graph& graph, const Fusion& fusion, Placement& placement) {
+void absorb_neighbours(const Graph& graph, const Fusion& fusion, bool makes_prologues, Placement& placement) {
   std::map<const Group*, Kernel*> kernel_of;
   std::set<const Group*> absorbed;
   for (Kernel& kernel : placement.kernels) {
@@ -160,7 +160,7 @@ void absorb_neighbours(const Graph& graph, const Fusion& fusion, Placement& plac
     const Group* before = fusion.ending_at(input);
     if (before == nullptr) continue;
     Kernel& earlier = *kernel_of.at(before);
-    if (fusion.reads[input] == 1 && can_be_prologue(graph, placement, *before, *group)) {
+    if (makes_prologues && fusion.reads[input] == 1 && can_be_prologue(graph, placement, *before, *group)) {
       absorbed.insert(kernel.prologue = before);
     } else if (earlier.mean == nullptr && is_small_depthwise(graph, *before) &&
                is_spatial_mean(graph, *group)) {

@@ -11,6 +11,6 @@ bool is_gate(const Node& tensor, const Dims& input);
 
 /// Makes a pointwise kernel the prologue of the 1x1 convolution or the linear layer that alone reads it,
 /// where that pays. Lets a depthwise convolution write the spatial mean of its result.
-void absorb_neighbours(const Graph& graph, const Fusion& fusion, Placement& placement);
+void absorb_neighbours(const Graph& graph, const Fusion& fusion, bool makes_prologues, Placement& placement);
 
 }  // namespace kstamp::graph

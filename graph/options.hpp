@@ -12,6 +12,8 @@ struct Options {
   bool weights_change = false;
   /// Convolutions, max pools and pointwise kernels compile in no image size, at some cost in speed.
   bool shares_kernels = false;
+  /// A kernel that cannot apply its prologue itself needs a workspace as large as its input.
+  bool makes_prologues = true;
   /// Otherwise each node is a kernel with memory of its own.
   bool fuses = true;
 };

@@ -76,7 +76,7 @@ Program lower(const Graph& rewritten, const Options& options) {
 
   const Fusion fusion = fuse(graph, options.fuses);
   Placement placement = place(graph, fusion, program.batching, program.arguments, options);
-  if (options.fuses) absorb_neighbours(graph, fusion, placement);
+  if (options.fuses) absorb_neighbours(graph, fusion, options.makes_prologues, placement);
   program.steps = make_steps(graph, placement, options);
   const auto first_run_step =
       std::stable_partition(program.steps.begin(), program.steps.end(),

@@ -93,7 +93,9 @@ std::vector<Argument> replaceable_weights(const graph::Graph& graph) {
 
 CompiledNetwork compile_network(const Runtime& runtime, const graph::Graph& source,
                                 const graph::Options& options, const Preference& preference) {
-  CompiledNetwork compiled{Access::state(runtime), source, options.network, graph::compile(source, options)};
+  graph::Options limited = options;
+  if (preference.max_workspace) limited.makes_prologues = false;
+  CompiledNetwork compiled{Access::state(runtime), source, options.network, graph::compile(source, limited)};
   compiled.schedule = schedule_of(compiled.program);
   compiled.plans = select_launches(runtime, compiled.schedule.launches, preference);
   plan_network_memory(compiled);

@@ -1,6 +1,9 @@
 // A mean over pixels commutes with a 1x1 convolution or a linear layer, and with affine steps that treat all
 // pixels alike. Taken first, it lets a squeeze-excite gate be ready before the layer runs, so that the gate's
 // product joins that layer's epilogue.
+//
+// A mean that is taken first is rounded before the layer, and so errs as one pixel does, where the pixels' errors
+// would have averaged out. So it moves only if it serves nothing but a step on those pixels.
 #include <algorithm>
 
 #include "graph/passes/passes.hpp"
@@ -26,14 +29,13 @@ class MeanHoister {
  public:
   explicit MeanHoister(const Graph& old) : old_(old), reads_(count_reads(old)), step_reads_(old.size()) {
     for (Id id = 0; id < old.size(); ++id) {
-      for (const Id input : old[id].inputs)
-        step_reads_[input] += old[id].as<Pointwise>() != nullptr && old[id].shape == old[input].shape ? 1 : 0;
+      for (const Id input : old[id].inputs) step_reads_[input] += is_step_on(old[id], input) ? 1 : 0;
     }
   }
 
   Id operator()(Graph& graph, const Node& node, Id old_id) {
     const std::vector<Id> path = path_to_layer(old_[old_id]);
-    const Id result = path.empty() ? copy_node(graph, node) : hoist(graph, node, path);
+    const Id result = path.empty() || !only_gates_its_input(old_id) ? copy_node(graph, node) : hoist(graph, node, path);
     moved_.resize(old_id + 1);
     return moved_[old_id] = result;
   }
@@ -57,13 +59,30 @@ class MeanHoister {
     return is_affine && old_[x].shape == node.shape ? std::optional(x) : std::nullopt;
   }
 
+  /// Whether all that follows from the mean meets in a step on the value that it averages.
+  bool only_gates_its_input(Id mean) const {
+    const Id x = old_[mean].inputs[0];
+    std::vector<bool> follows(old_.size());
+    follows[mean] = true;
+    for (Id id = mean + 1; id < old_.size(); ++id) {
+      const Node& node = old_[id];
+      if (!is_step_on(node, x) || std::ranges::count(node.inputs, x) == 0)
+        follows[id] = std::ranges::any_of(node.inputs, [&](Id input) { return follows[input]; });
+    }
+    return std::ranges::none_of(old_.outputs, [&](const Output& output) { return follows[output.value]; });
+  }
+
+  bool is_step_on(const Node& node, Id input) const {
+    return node.as<Pointwise>() != nullptr && node.shape == old_[input].shape;
+  }
+
   /// The nodes from a mean's input back to the layer, if the mean is better taken before that.
   std::vector<Id> path_to_layer(const Node& mean) const {
     const auto* op = mean.as<Reduce>();
     if (op == nullptr || op->reduction != Reduction::mean || mean.is_constant) return {};
     std::vector<Id> path{mean.inputs[0]};
-    // The layer's result then stays in registers, or is not needed at all.
-    if (step_reads_[path[0]] > 1 || reads_[path[0]] != 1 + step_reads_[path[0]]) return {};
+    // The layer's result then stays in registers.
+    if (step_reads_[path[0]] != 1 || reads_[path[0]] != 2) return {};
     while (const std::optional<Id> x = affine_input(old_[path.back()], op->axes)) {
       if (reads_[*x] > 1) return {};
       path.push_back(*x);

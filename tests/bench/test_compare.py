@@ -79,6 +79,7 @@ def run(tmp_path, monkeypatch):
     timing = SimpleNamespace(
         describe_machine=lambda: {"gpu": "NVIDIA H100"},
         make_cases=make_cases,
+        find_engines=make_cases,
         time_calls=lambda calls: calls[0],
         waits_for_gpu=lambda call: True,
         time_kernels=lambda calls: calls[0] * 2,
@@ -153,3 +154,8 @@ def test_the_package_times_rows_in_this_process(tmp_path):
     good, bad = compare.Package().run(str(file), "direct")
     assert (good.name, good.strategy, good.error) == ("good", "direct", None) and good.ours_us > 0
     assert bad.name == "rows 2" and "BLOCK_Q" in bad.error
+
+
+def test_peers_that_are_timed_in_several_processes_come_back_to_their_rows(run):
+    files = [[result("good"), result("bad peer"), result("waits")], [result("wrong", False), result("good")]]
+    assert run(files, "--jobs", "3") == run(files)

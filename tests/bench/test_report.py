@@ -28,6 +28,12 @@ def test_means_losses_and_failures_are_reported(tmp_path, capsys):
     assert dots == [report.LEFT + report.WIDTH, report.LEFT + report.WIDTH / 5]
 
 
+def test_results_that_were_not_tuned_have_no_columns_for_that():
+    table = report.summary_table({"a": [Row("a", {}, ours_us=2, peer_us=3, floor_us=1)]}).splitlines()
+    assert table[0] == "| workload | rows | speed-up | worst row | time ÷ floor |"
+    assert table[2] == "| `a` | 1 | 1.50 | 1.50 | 2.00 |"
+
+
 def test_a_file_of_another_kind_is_refused(tmp_path, capsys):
     (tmp_path / "other.json").write_text("{}")
     with pytest.raises(SystemExit):

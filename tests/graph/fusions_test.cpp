@@ -55,9 +55,13 @@ Network narrowing_block(bool shortcut_first = false) {
   return std::move(net.network);
 }
 
-Network token_mean() {
+/// A mean after a linear layer, which is an output. With `gates` it also scales that layer's result.
+Network token_mean(bool gates) {
   Builder net;
-  net.network.output(net.mean(net.linear(net.input({2, 50, 16}), 32), {1}));
+  const Name y = net.linear(net.input({2, 50, 16}), 32);
+  const Name mean = net.mean(y, {1});
+  net.network.output(mean);
+  if (gates) net.network.output(net.add("Mul", {y, mean}));
   return std::move(net.network);
 }
 
@@ -65,7 +69,19 @@ TEST_CASE("a mean moves before a 1x1 convolution, whose epilogue then takes the 
   CHECK(launches_of(gated_block(16, 1), half) == Launches{"conv+bias+relu", "reduce", "conv+bias+scale_shift",
                                                           "conv+bias+relu", "conv+bias+sigmoid",
                                                           "conv+bias+scale_shift+gate+residual+relu"});
-  CHECK(launches_of(token_mean(), {.dtype = DType::f16}) == Launches{"reduce", "linear+bias"});
+}
+
+TEST_CASE("a mean that serves more than a gate stays after its layer, whose rounding errors it averages") {
+  for (const bool gates : {false, true})
+    CHECK(launches_of(token_mean(gates), {.dtype = DType::f16})[1] == "reduce");
+}
+
+TEST_CASE("a limit on the workspace leaves a prologue's steps to a kernel of their own") {
+  const Runtime runtime({.target = Target::named("a100")});
+  Builder net;
+  net.network.output(net.conv(net.add("Relu", {net.input({2, 16, 8, 8})}), 16));
+  const NetworkPlan whole = NetworkPlan::select(runtime, net.network, half, {.max_workspace = 0});
+  for (const Plan& plan : whole.plans()) CHECK(plan.workspace_size() == 0);
 }
 
 TEST_CASE("a mean stays after a wider filter, an activation, or a convolution of a far larger input") {
@@ -105,7 +121,7 @@ KERNEL_TEST("networks with moved means, prologues and work in place match their 
   const Runtime runtime = backend.runtime();
   for (const Network& network :
        {gated_block(16, 1), inverted_block(7, 1), inverted_block(backend.pick(9, 40)), dense_block(32, 1),
-        narrowing_block(), token_mean()}) {
+        narrowing_block()}) {
     const CheckResult result = check(NetworkPlan::select(runtime, network, half));
     CHECK_MESSAGE(result.passed, result.message);
   }
