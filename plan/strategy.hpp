@@ -20,6 +20,8 @@ using TileValues = std::array<int, 12>;
 struct TileAxis {
   std::string_view name;
   std::vector<int> values;
+  /// Whether its first value turns a feature off, as it is then for a record or pins that do not name it.
+  bool is_optional = false;
 };
 
 inline constexpr int max_tile_value = 4096;

@@ -25,6 +25,15 @@ void for_each_tile(const std::vector<TileAxis>& axes, const Visit& visit) {
   }
 }
 
+/// The axes, with the features turned off that a tile does not ask for.
+std::vector<TileAxis> axes_for(const Strategy& strategy, const Tile& tile) {
+  std::vector<TileAxis> axes = strategy.axes();
+  for (TileAxis& axis : axes) {
+    if (axis.is_optional && !tile.empty()) axis.values.resize(1);
+  }
+  return axes;
+}
+
 }  // namespace
 
 StrategyList strategies_to_try(const Op& op, const Target& target, const std::string& forced) {
@@ -39,7 +48,8 @@ StrategyList strategies_to_try(const Op& op, const Target& target, const std::st
   const std::string wanted = lower_case(forced);
   std::erase_if(strategies, [&](const auto& strategy) { return strategy->name() != wanted; });
   if (strategies.empty())
-    reject_field("strategy", "is {}, which is unknown. {}", json::excerpt(forced), suggest(forced, names));
+    reject_field("strategy", "is {}, which is unknown for this problem. {}", json::excerpt(forced),
+                 suggest(forced, names));
   return strategies;
 }
 
@@ -54,7 +64,7 @@ bool has_no_output(const Op& op) {
 }
 
 std::optional<std::vector<TileAxis>> pinned_axes(const Strategy& strategy, const Tile& pins) {
-  std::vector<TileAxis> axes = strategy.axes();
+  std::vector<TileAxis> axes = axes_for(strategy, pins);
   for (const auto& pin : pins) {
     const auto axis =
         std::find_if(axes.begin(), axes.end(), [&](const TileAxis& a) { return a.name == pin.first; });
@@ -119,7 +129,7 @@ NamedChoice named_choice(const Op& op, const Target& target, const std::string& 
   if (const std::string reason = strategy.refusal(); !reason.empty())
     return {{}, text("strategy {} {}", name, reason)};
 
-  std::vector<TileAxis> axes = strategy.axes();
+  std::vector<TileAxis> axes = axes_for(strategy, tile);
   for (const auto& pin : tile) {
     const auto axis =
         std::find_if(axes.begin(), axes.end(), [&](const TileAxis& a) { return a.name == pin.first; });

@@ -28,8 +28,8 @@ class SwappedWgmma final : public SwappedStrategy {
         g_.dynamic ? axes_with({32, 64, 128, 192})
                    : axes_with({16, 32, 56, 64, 80, 96, 104, 112, 128, 160, 192, 200, 224, 256});
     const bool is_deep = g_.groups == 1 && g_.taps() * g_.in_channels * g_.element_bytes() >= 768;
-    axes.push_back({"CLUSTER_M", is_deep && is_pointwise_ ? std::vector{1, 2} : std::vector{1}});
-    axes.push_back({"CLUSTER_N", is_deep ? std::vector{1, 2} : std::vector{1}});
+    axes.push_back({"CLUSTER_M", is_deep && is_pointwise_ ? std::vector{1, 2} : std::vector{1}, true});
+    axes.push_back({"CLUSTER_N", is_deep ? std::vector{1, 2} : std::vector{1}, true});
     return axes;
   }
 

@@ -45,8 +45,8 @@ std::vector<TileAxis> WeightPipeline::axes_with(std::vector<int> widths, std::ve
           {"BLOCKS_PER_SM", {1, 2}},
           {"STAGES", {0}},
           {"PARTS", {0, 1}},
-          {"CLUSTER_M", {1, 2}},
-          {"CLUSTER_N", {1, 2}}};
+          {"CLUSTER_M", {1, 2}, true},
+          {"CLUSTER_N", {1, 2}, true}};
 }
 
 bool WeightPipeline::worth_trying(const TileValues& values) const {

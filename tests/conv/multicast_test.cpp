@@ -1,4 +1,7 @@
 // Clusters whose blocks share their loads.
+#include "plan/access.hpp"
+#include "plan/cost_model.hpp"
+#include "plan/tiles.hpp"
 #include "tests/conv/problems.hpp"
 #include "tests/support/backends.hpp"
 
@@ -29,6 +32,18 @@ HOPPER_TEST("clusters that share their loads are right, over several rounds and 
     problems.emplace_back(weight_gradient(d));
   }
   check_passes(backend.runtime(), problems, Tiles::first_choice);
+}
+
+TEST_CASE("a record or a pin that names no cluster gets none") {
+  const Tile tile{{"BLOCK_M", 64}, {"BLOCK_N", 64}, {"CONSUMERS", 1}};
+  const Problem problem = weight_gradient(
+      {.batch = 32, .in_channels = 728, .out_channels = 728, .input = {26, 26}, .kernel = {1}, .tile = tile});
+  const detail::Op& op = detail::Access::op(problem);
+  const Target target = Target::named("h100");
+  for (const detail::Choice& choice :
+       {detail::named_choice(op, target, "gemm_tma_wgmma", tile).choice.value(),
+        detail::first_choice(op, target)})
+    CHECK(choice.tile.at("CLUSTER_M") * choice.tile.at("CLUSTER_N") == 1);
 }
 
 }  // namespace kstamp::test
