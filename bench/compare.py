@@ -31,7 +31,11 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--budget", metavar="TIME", help="with --tune, the time to tune each file for: 60s")
     parser.add_argument("--no-eager", action="store_true", help="skip eager PyTorch with the epilogue")
     parser.add_argument(
-        "--jobs", type=int, default=1, metavar="N", help="processes that find the peers' engines at once (default: 1)"
+        "--jobs",
+        type=int,
+        default=1,
+        metavar="N",
+        help="processes that find the peers' engines at once (default: 1)",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="save every figure, again after each row")
     arguments = parser.parse_args(argv)

@@ -58,7 +58,13 @@ def lock_autotuning(gpu: AbstractContextManager[Any]) -> None:
     from torch._inductor.runtime.benchmarking import benchmarker  # noqa: PLC0415
     from torch._inductor.select_algorithm import extern_kernels  # noqa: PLC0415
 
-    benchmarker.benchmark_gpu = holding(gpu, benchmarker.benchmark_gpu)
+    time_alone = holding(gpu, benchmarker.benchmark_gpu)
+
+    def benchmark(call: Callable[[], object], *args: object, **kwargs: object) -> object:
+        call()  # Its first call compiles and loads it, for which the others should not wait.
+        return time_alone(call, *args, **kwargs)
+
+    benchmarker.benchmark_gpu = benchmark
     extern_kernels.convolution = holding(gpu, extern_kernels.convolution)
 
 

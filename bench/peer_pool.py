@@ -30,7 +30,7 @@ def prepare(rows: Sequence[Row], time_peer: Callable[[Row], None], _: object) ->
 
 
 def time_peers(rows: Sequence[Row], time_peer: Callable[[Row], None], jobs: int) -> dict[str, str | None]:
-    """All processes find engines at once, and then time their rows in turn. It gives the machine's description."""
+    """All processes find engines at once, and then time their rows in turn. It describes the machine."""
     shares = [rows[first::jobs] for first in range(min(jobs, len(rows)))]
     sides = run_sides([partial(prepare, share, time_peer) for share in shares], jobs, FINDING_SECONDS)
     machine: dict[str, str | None] = {}

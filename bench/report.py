@@ -132,7 +132,9 @@ def chart(suites: Suites) -> str:
     for number, (name, rows) in enumerate(suites.items()):
         y = TOP + LINE * number
         parts += [label(10, y + 4, name), label(LEFT + WIDTH + 14, y + 4, mean(speedups(rows)), colour=TUNED)]
-        parts += [f'<circle cx="{x_of(r)}" cy="{y}" r="3" fill="{ROW}" opacity=".6"/>' for r in speedups(rows)]
+        parts += [
+            f'<circle cx="{x_of(r)}" cy="{y}" r="3" fill="{ROW}" opacity=".6"/>' for r in speedups(rows)
+        ]
         for values, colour in ((untuned(rows), UNTUNED), (speedups(rows), TUNED)):
             if values:
                 x = x_of(statistics.geometric_mean(values))

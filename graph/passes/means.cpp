@@ -2,8 +2,8 @@
 // pixels alike. Taken first, it lets a squeeze-excite gate be ready before the layer runs, so that the gate's
 // product joins that layer's epilogue.
 //
-// A mean that is taken first is rounded before the layer, and so errs as one pixel does, where the pixels' errors
-// would have averaged out. So it moves only if it serves nothing but a step on those pixels.
+// A mean that is taken first is rounded before the layer, and so errs as one pixel does, where the pixels'
+// errors would have averaged out. So it moves only if it serves nothing but a step on those pixels.
 #include <algorithm>
 
 #include "graph/passes/passes.hpp"
@@ -35,7 +35,8 @@ class MeanHoister {
 
   Id operator()(Graph& graph, const Node& node, Id old_id) {
     const std::vector<Id> path = path_to_layer(old_[old_id]);
-    const Id result = path.empty() || !only_gates_its_input(old_id) ? copy_node(graph, node) : hoist(graph, node, path);
+    const Id result =
+        path.empty() || !only_gates_its_input(old_id) ? copy_node(graph, node) : hoist(graph, node, path);
     moved_.resize(old_id + 1);
     return moved_[old_id] = result;
   }

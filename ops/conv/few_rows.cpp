@@ -156,8 +156,8 @@ class FewRows final : public Strategy {
     const double shuffles = std::log2(real(std::min<i64>(t.lanes, 32)));
     // As measured, a thread's time grows faster than its results.
     const double for_results = real(t.results() * (6 * t.results() + (t.lanes > 32 ? 40 : 0)));
-    const double chain =
-        for_results + steps * real(width_) * addition_latency + (shuffles + (t.lanes > 32 ? 3 : 0)) * shuffle_latency;
+    const double chain = for_results + steps * real(width_) * addition_latency +
+                         (shuffles + (t.lanes > 32 ? 3 : 0)) * shuffle_latency;
 
     const i64 per_step = loads * (2 + (g_.element_bytes() == 2 ? width_ : 0)) + t.results() * width_;
     const double instructions = steps * real(per_step) + real(t.results()) * (2 * shuffles + 2) + 60;
@@ -168,7 +168,8 @@ class FewRows final : public Strategy {
                   real(32 * t.warps * loads * load_bytes) * steps / l1_bytes_per_cycle,
                   real(lines * g_.in_channels * g_.element_bytes()) / l2_bytes_per_cycle});
     return launch_microseconds +
-           (trips * memory_latency + chain + blocks * (per_block + real(t.warps) / 4 * warp_start)) / cycles_per_microsecond;
+           (trips * memory_latency + chain + blocks * (per_block + real(t.warps) / 4 * warp_start)) /
+               cycles_per_microsecond;
   }
 
   Geometry g_;

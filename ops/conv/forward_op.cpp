@@ -72,8 +72,6 @@ void ForwardOp::check_call(const Call& call) const {
 Strategies ForwardOp::strategies(const Target& target) const {
   Strategies all;
   add_forward(all, geometry_, target);
-  // Only so that forcing it says what it needs.
-  if (!geometry_.has_prologue()) add_prologue_wgmma(all, geometry_, target);
   return all;
 }
 

@@ -19,7 +19,6 @@ class PrologueWgmma final : public Strategy {
   std::string_view name() const override { return "prologue_wgmma"; }
 
   std::string refusal() const override {
-    if (!g_.has_prologue()) return "needs a prologue";
     if (std::string reason = wgmma_refusal(g_, target_); !reason.empty()) return reason;
     if (g_.element_bytes() != 2) return "takes only f16 and bf16";
     if (g_.taps() > 1 || g_.padding != Triple{} || g_.padding_end != Triple{})

@@ -64,7 +64,8 @@ WgmmaMainloop SlicedStrategy::loads_of(const WgmmaTile& t, const SlicedSource& s
   mainloop.count_slow_rows(source.reads_planes ? step_rows : mainloop.tma_rows, row_bytes, channel_bytes);
   if (source.reads_planes) {
     const i64 plane_bytes = volume(g_.out) * g_.element_bytes();
-    mainloop.straddling_rows += real(source.loaded_rows * row_bytes) / 128 * (1 - real(std::min<i64>(lowest_bit(plane_bytes), 128)) / 128);
+    mainloop.straddling_rows += real(source.loaded_rows * row_bytes) / 128 *
+                                (1 - real(std::min<i64>(lowest_bit(plane_bytes), 128)) / 128);
   }
   return mainloop;
 }

@@ -231,8 +231,8 @@ class Stem final : public Strategy {
            std::max(4 * burst(reading), for_results) + for_strides + 28;
   }
 
-  /// Planes that end inside sectors are written in parts of sectors. Those merge in the L2 cache the less, the
-  /// more channels an SM writes at once and the shorter their runs are.
+  /// Planes that end inside sectors are written in parts of sectors. Those merge in the L2 cache the less,
+  /// the more channels an SM writes at once and the shorter their runs are.
   double ragged_factor(const StemTile& t) const {
     if (!has_pixels_innermost(g_.output) || volume(g_.out) * g_.output.element_bytes % 32 == 0) return 1;
     const double doublings = std::log2(std::max(1.0, real(t.block_n) / 32));
@@ -265,8 +265,8 @@ class Stem final : public Strategy {
         tiles_per_sm * (real(t.turns() * t.warpgroups) * std::max({tensor, shared, issue}) + patch);
     const double tile_chain = real(t.turns()) * (150 + tensor + 2 * issue) + 3 * patch / real(t.warpgroups);
     const double chain = real(ceil_div(count, blocks)) * std::max(tile_chain, latency / real(t.stages - 1));
-    const double memory = g_.least_bytes() * ragged_factor(t) * real(batch) / real(std::max<i64>(g_.batch, 1)) /
-                          target_.sm_count / memory_bytes_per_cycle;
+    const double memory = g_.least_bytes() * ragged_factor(t) * real(batch) /
+                          real(std::max<i64>(g_.batch, 1)) / target_.sm_count / memory_bytes_per_cycle;
     const double start =
         latency +
         filter * (real(ceil_div(blocks * channel_tiles, target_.sm_count)) + 2 / real(t.warpgroups)) +

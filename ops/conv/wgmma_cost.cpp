@@ -76,9 +76,9 @@ class Model {
   double tma_load_cycles() const {
     const bool loads_planes = mainloop_.operand_in_registers && !mainloop_.sliced;
     const double per_row = mainloop_.is_weight_gradient ? fitted.weight_gradient_tma_cycles_per_row
-                           : loads_planes ? fitted.tma_cycles_per_patch_row : fitted.tma_cycles_per_row;
-    return loaded_ * fitted.tma_cycles_per_byte +
-           real(mainloop_.tma_rows) * per_row +
+                           : loads_planes               ? fitted.tma_cycles_per_patch_row
+                                                        : fitted.tma_cycles_per_row;
+    return loaded_ * fitted.tma_cycles_per_byte + real(mainloop_.tma_rows) * per_row +
            mainloop_.empty_rows * fitted.tma_cycles_per_empty_row +
            mainloop_.clipped_rows * fitted.tma_cycles_per_clipped_row +
            mainloop_.straddling_rows * fitted.tma_cycles_per_straddling_row +
@@ -133,7 +133,8 @@ class Model {
     if (mainloop_.transposed_bytes > 0) cycles += fitted.transposing_step_cycles / together_;
     if (gathers) cycles += fitted.register_operand_drain_cycles / together_;
     if (t_.block_m > 64 * t_.consumers) cycles *= 1 + fitted.several_slabs_penalty;
-    if (mainloop_.cluster.blocks() > 1 && !mainloop_.is_weight_gradient) cycles *= 1 + fitted.multicast_step_penalty;
+    if (mainloop_.cluster.blocks() > 1 && !mainloop_.is_weight_gradient)
+      cycles *= 1 + fitted.multicast_step_penalty;
     return t_.warpgroups() > 3 ? cycles * (1 + fitted.four_warpgroups_penalty) : cycles;
   }
 
@@ -192,7 +193,8 @@ class Model {
     if ((together_ + 1) * real(block_bytes) > target_.shared_per_sm) cycles += fitted.no_overlap_cycles;
     if (t_.split_k > 1) {
       cycles += real(ceil_div(busiest_, t_.blocks_per_sm)) *
-                ((mainloop_.is_weight_gradient ? fitted.weight_gradient_split_k_cycles : fitted.split_k_latency_cycles) +
+                ((mainloop_.is_weight_gradient ? fitted.weight_gradient_split_k_cycles
+                                               : fitted.split_k_latency_cycles) +
                  real(t_.gathered_results()) * fitted.split_k_cycles_per_partial_sum);
     }
     if (mainloop_.cluster.blocks() > 1) cycles += fitted.multicast_start_cycles;
@@ -228,7 +230,8 @@ class Model {
       time *= 1 + fitted.ragged_run_bytes /
                       real((mainloop_.is_swapped ? t_.block_n : t_.block_m) * g_.output.element_bytes);
     }
-    if (mainloop_.columns_are_phases && has_pixels_innermost(g_.output)) time *= 1 + fitted.phase_columns_penalty;
+    if (mainloop_.columns_are_phases && has_pixels_innermost(g_.output))
+      time *= 1 + fitted.phase_columns_penalty;
     const double across = real(g_.out_channels) / real(tile_channels());
     return time * (1 + fitted.narrow_store_penalty * std::log2(std::max(1.0, across)));
   }

@@ -80,8 +80,8 @@ struct WgmmaMainloop {
   i64 channel_lanes = 3;  ///< `Expression::channel_lanes` of the epilogue.
 
   bool columns_are_phases = false;  ///< Whether a tile writes pixels that lie a stride apart.
-  bool is_swapped = false;   ///< Whether a tile's rows are channels.
-  double product_share = 1;  ///< The share of its wgmma that a step really issues.
+  bool is_swapped = false;          ///< Whether a tile's rows are channels.
+  double product_share = 1;         ///< The share of its wgmma that a step really issues.
 
   /// The shared memory of templates/conv/sliced_mainloop.cuh. Any other mainloop's stage is what a step
   /// loads.

@@ -157,7 +157,8 @@ class SubpixelWgmma final : public Strategy {
         .empty_rows = real(weight_rows) * (k_major_weights_ ? empty_share(g_.out_channels, panel(t))
                                                             : empty_share(g_.in_channels, t.block_k)),
         .common_bytes = (column_tiles(t) > 1 ? t.block_m : t.block_n) * row_bytes,
-        .channel_lanes = g_.channel_lanes(), .columns_are_phases = true};
+        .channel_lanes = g_.channel_lanes(),
+        .columns_are_phases = true};
     mainloop.count_slow_rows(t.block_m, row_bytes, channel_bytes);
     k_major_weights_ ? mainloop.count_slow_rows(weight_rows, row_bytes, channel_bytes)
                      : mainloop.count_slow_rows(weight_rows, 2 * panel(t), 2 * g_.out_channels);

@@ -40,7 +40,8 @@ struct SlicedMainloop : ConvMainloop {
   static constexpr int SLICE_BYTES = ceil_div(Source::BYTES, 1024) * 1024;
   static constexpr int STEP_BYTES = STEP_TAPS * Weights::BYTES;
   static constexpr int LOADED_STEP_BYTES =
-      STEP_TAPS * (FLIPPED_FILTER ? LOADED_PANELS * Panels::loaded_bytes(OUT_CHANNELS) : WEIGHT_ROWS * LOADED_ROW_BYTES);
+      STEP_TAPS *
+      (FLIPPED_FILTER ? LOADED_PANELS * Panels::loaded_bytes(OUT_CHANNELS) : WEIGHT_ROWS * LOADED_ROW_BYTES);
   static constexpr int SLOTS = ceil_div(STAGES - 1, SLICE_STEPS) + 1;
   static constexpr int STAGE_BYTES = KEEPS_FILTER ? SLICE_BYTES : ceil_div(STEP_BYTES, 1024) * 1024;
   static constexpr int EXTRA_BYTES = ceil_div((KEEPS_FILTER ? SLICES * STEP_BYTES : SLOTS * SLICE_BYTES) +

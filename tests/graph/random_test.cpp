@@ -19,6 +19,9 @@ void check_first_image(const Runtime& runtime, const NetworkPlan& plan, double t
   const DeviceRun whole(runtime, plan);
   whole.run();
   DeviceRun first(runtime, plan);
+  // Of elements that share an address, each upload may have left another.
+  for (std::size_t i = 0; !plan.arguments()[i].is_output; ++i)
+    first.staging.upload(first.tensors[i], whole.staging.download(whole.tensors[i], whole.tensors[i].dtype));
   std::vector<Tensor> smaller = first.tensors;
   for (Tensor& tensor : smaller) tensor.shape[0] /= batching.batch;
   first.plan.run(nullptr, first.workspace, smaller);

@@ -96,8 +96,8 @@ def test_pytorchs_own_samples(tmp_path):
             table = weight.detach().clone().requires_grad_()
             output = function(*args, table, **options)
             results.append([output.detach(), table.detach()])
-            # On the CPU, PyTorch divides some rows by the count of another.
-            if ON_GPU or not options.get("scale_grad_by_freq"):
+            # On the CPU, PyTorch divides some rows by the count of another. It has no such sparse gradient.
+            if not options.get("scale_grad_by_freq") or (ON_GPU and not options.get("sparse")):
                 output.backward(
                     torch.arange(output.numel(), dtype=output.dtype, device=DEVICE).view_as(output).cos()
                 )
