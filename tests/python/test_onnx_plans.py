@@ -141,3 +141,15 @@ def test_squares_do_not_overflow_in_a_network_converted_to_f16(runtime, device, 
     ready = plan.prepare(device.empty(plan.prepared_size, "uint8"))
     ready.run({"x": x, "y": y}, workspace=device.empty(plan.workspace_size, "uint8"))
     assert y.ravel().tolist() == pytest.approx([value] * y.size, rel=1e-3)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f32", 1e-5), ("f16", 1e-3)])
+def test_a_log_sigmoid_keeps_its_tails(runtime, dtype, tolerance):
+    x = numpy.array([[-2000, -200, -90, -20, -1, 0, 1, 8]], "float32")
+    network = kstamp.Network()
+    gate = network.add("Sigmoid", network.input("x", numpy.float32, x.shape))
+    network.output(network.add("Log", gate, result="y"))
+    plan = runtime.select(network, dtype=dtype)
+    y = plan.evaluate({"x": x})["y"]
+    numpy.testing.assert_allclose(y, -numpy.logaddexp(0, -x.astype("float64")), rtol=tolerance)
+    assert plan.check({"x": x.clip(min=-700)})  # Beyond that, the reference's own f64 sigmoid underflows.
