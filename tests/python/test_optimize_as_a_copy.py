@@ -475,6 +475,30 @@ def types_under_autocast(prepare):
         return torch.zeros_like(model(image()))
 
 
+@torch.no_grad()
+def zeros_that_change_their_sign(prepare):
+    def forward(self, x, first, pair):
+        y = self.body(x) + 1
+        return [torch.tanh(1 / (y * zero)) for zero in (first, pair[0], self.zero)]
+
+    model = prepare(net(forward, zero=0.0))
+    outputs = [
+        model(image(), first, (second, 1.0)) for first, second in [(0.0, 0.0), (-0.0, 0.0), (0.0, -0.0)]
+    ]
+    model.zero = -0.0
+    return outputs, model(image(), 0.0, (0.0, 1.0))
+
+
+@torch.no_grad()
+def quantiles_by_numpy(prepare):
+    def forward(self, x, values):
+        middle, high = numpy.median(values), numpy.percentile(values, 75)
+        return self.body(x) * middle + high
+
+    model = prepare(net(forward))
+    return [model(image(), values) for values in ([1, 2, 3, 10], [1.0, 2.0, 7.0])]
+
+
 # These hold for `torch.compile(model, backend="kstamp")` too.
 CASES = [
     an_argument_that_holds_state,
@@ -512,6 +536,8 @@ CASES = [
     a_helpers_method_replaced,
     an_environment_variable_set_later,
     a_failed_assertion,
+    zeros_that_change_their_sign,
+    quantiles_by_numpy,
 ]
 OPTIMIZE_CASES = [
     a_backward_hook,

@@ -1,5 +1,6 @@
 """The settings and guards without which Dynamo would let a compiled model differ from the plain one."""
 
+import functools
 import os
 import weakref
 from collections.abc import Iterator, Sequence
@@ -13,10 +14,10 @@ from torch._C._dynamo.guards import TensorGuards
 from torch._dynamo import callback_handler, config
 from torch._dynamo.convert_frame import compile_lock
 from torch._dynamo.exc import unimplemented
-from torch._dynamo.guards import _get_closure_vars, install_guard
+from torch._dynamo.guards import GuardBuilder, _get_closure_vars, install_guard
 from torch._dynamo.source import GlobalStateSource, is_constant_source
 from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch._dynamo.variables import UnspecializedNNModuleVariable, UserDefinedObjectVariable
+from torch._dynamo.variables import NumpyVariable, UnspecializedNNModuleVariable, UserDefinedObjectVariable
 from torch._dynamo.variables.builder import VariableBuilder
 from torch._dynamo.variables.functions import WrapperUserFunctionVariable
 from torch._dynamo.variables.higher_order_ops import AutogradFunctionApplyVariable
@@ -33,6 +34,8 @@ _SETTINGS = {
     # It would turn a failed `assert` into another type of error, which on a GPU ends the context.
     "rewrite_assert_with_torch_assert": False,
 }
+# Dynamo's versions of these NumPy functions return an axis too many.
+_QUANTILES = ("median", "quantile", "percentile")
 
 
 def _break_the_graph(*_: Any) -> None:
@@ -59,10 +62,36 @@ def _call_wrapped(
     return result
 
 
+def _call_numpy(function: NumpyVariable, *arguments: Any, call: Any = NumpyVariable.call_function) -> Any:
+    if getattr(function.value, "__name__", None) in _QUANTILES:
+        unimplemented(gb_type="quantile under kstamp", context="", explanation="Its shape differs.", hints=[])
+    return call(function, *arguments)
+
+
+def _zeros_in(value: object) -> list[str]:
+    """The float zeros of a constant, with their signs."""
+    if isinstance(value, tuple | list):
+        return [zero for item in value for zero in _zeros_in(item)]
+    return [repr(value)] if isinstance(value, float) and value == 0 else []
+
+
+@functools.wraps(GuardBuilder.EQUALS_MATCH)
+def _guard_equality(
+    builder: GuardBuilder, guard: Any, *hint: Any, add: Any = GuardBuilder.EQUALS_MATCH, **named: Any
+) -> None:
+    """0.0 equals -0.0, but a graph that holds one is wrong for the other."""
+    add(builder, guard, *hint, **named)
+    if zeros := _zeros_in(builder.get(guard)):
+        builder.get_guard_manager(guard).add_lambda_guard(
+            lambda value: _zeros_in(value) == zeros, ["zeros keep their signs"], None
+        )
+
+
 def is_captured_otherwise(node: fx.Node) -> bool:
     """Whether a graph with this node may be another under `exact_capture`."""
     is_float = isinstance(node.meta.get("example_value"), SymFloat)
-    return is_float or name_of(node) in ("autograd_function_apply", "_assert_async")
+    is_quantile = name_of(node) in (f"wrapped_{name}" for name in _QUANTILES)
+    return is_float or is_quantile or name_of(node) in ("autograd_function_apply", "_assert_async")
 
 
 @contextmanager
@@ -74,6 +103,8 @@ def exact_capture() -> Iterator[None]:
         mock.patch.object(AutogradFunctionApplyVariable, "call_function", _break_the_graph),
         mock.patch.object(VariableBuilder, "wrap_symfloat", _wrap_float),
         mock.patch.object(WrapperUserFunctionVariable, "call_function", _call_wrapped),
+        mock.patch.object(NumpyVariable, "call_function", _call_numpy),
+        mock.patch.object(GuardBuilder, "EQUALS_MATCH", _guard_equality),
     ):
         yield
 
