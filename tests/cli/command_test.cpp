@@ -114,7 +114,7 @@ TEST_CASE_FIXTURE(Machine, "with no GPU run fails and says so") {
 }
 
 TEST_CASE_FIXTURE(Machine, "show prints the plan, the source or the PTX") {
-  const Finished plan = run_command({"show", good});
+  const Finished plan = run_command({"show", good, "--strategy", "gemm_tma_wgmma"});
   check_exit(plan, 0, {"h100"});
   for (const char* part : {R"(good.jsonl:1: conv "stem")", "sm_90a", "gemm_tma_wgmma", "BLOCK_N=",
                            "input f16 [1, 8, 8, 16]", "registers", "shared memory", "0 bytes of spills"}) {
