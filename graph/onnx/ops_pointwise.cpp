@@ -170,6 +170,14 @@ Value softsign_op(Call& call) {
   return b.apply(F::div, {call.floats(0), b.apply(F::add, {b.apply(F::abs, {call.in(0)}), 1.0})});
 }
 
+/// Exporters write a log-sigmoid as `Log(Sigmoid(x))`, which underflows to -inf. `-softplus(-x)` does not.
+Value log_op(Call& call) {
+  Builder& b = call.builder;
+  const Value x = b.argument_of(call.in(0), F::sigmoid);
+  if (!x) return unary<F::log>(call);
+  return b.apply(F::neg, {b.apply(F::softplus, {b.apply(F::neg, {x})})});
+}
+
 Value gelu_op(Call& call) {
   const bool is_exact = call.string("approximate", "none") == "none";
   return call.builder.apply(is_exact ? F::gelu : F::gelu_tanh, {call.floats(0)});
@@ -241,7 +249,7 @@ constexpr Operator pointwise_table[] = {
     {"LeakyRelu", 1, "alpha", leaky_relu_op},
     {"Less", 2, "", binary<F::less>},
     {"LessOrEqual", 2, "", binary<F::less_equal>},
-    {"Log", 1, "", unary<F::log>},
+    {"Log", 1, "", log_op},
     {"Log1p", 1, "", unary<F::log1p>},
     {"Max", any_number, "", variadic<F::max>},
     {"Mean", any_number, "", mean_op},

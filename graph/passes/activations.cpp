@@ -86,24 +86,12 @@ class ActivationMatcher : Matcher {
   const Graph& graph_;
 };
 
-/// Exporters write a log-sigmoid as `log(sigmoid(x))`, which underflows to -inf. `-softplus(-x)` does not.
-std::optional<Id> stable_log_sigmoid(Graph& to, const Node& node, Id plain) {
-  const Matcher matcher(to);
-  const Matcher::Found x = matcher.argument(matcher.argument(plain, Function::log), Function::sigmoid);
-  if (!x || to[*x].as<Scalar>() != nullptr || is_integer(to[*x].dtype)) return std::nullopt;
-  merge_names(to, node, *x);
-  const Id flipped = to.add(Pointwise{Function::neg}, {*x}, node.name);
-  const Id soft = to.add(Pointwise{Function::softplus, node.dtype}, {flipped}, node.name);
-  return to.add(Pointwise{Function::neg}, {soft}, node.name);
-}
-
 }  // namespace
 
 Graph match_activations(const Graph& graph) {
   return rebuild(graph, [](Graph& to, const Node& node, Id) {
     const Id plain = copy_node(to, node);
     if (node.dtype == DType::f64) return plain;  // Its constants would have to match in every digit.
-    if (const auto stable = stable_log_sigmoid(to, node, plain)) return *stable;
     const auto found = ActivationMatcher(to).match(plain);
     if (!found || to[found->x].as<Scalar>() != nullptr) return plain;
     merge_names(to, node, found->x);

@@ -152,4 +152,4 @@ def test_a_log_sigmoid_keeps_its_tails(runtime, dtype, tolerance):
     plan = runtime.select(network, dtype=dtype)
     y = plan.evaluate({"x": x})["y"]
     numpy.testing.assert_allclose(y, -numpy.logaddexp(0, -x.astype("float64")), rtol=tolerance)
-    assert plan.check({"x": x.clip(min=-700)})  # Beyond that, the reference's own f64 sigmoid underflows.
+    assert plan.check({"x": x})
