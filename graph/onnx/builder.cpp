@@ -271,15 +271,6 @@ Value Builder::apply(Function function, const std::vector<Operand>& operands, st
   return make(result_type, shape, inputs, fold, emit);
 }
 
-Value Builder::argument_of(const Value& x, Function function) const {
-  if (!x->node) return nullptr;
-  const Node& node = graph_[*x->node];
-  const Pointwise* op = node.as<Pointwise>();
-  if (op == nullptr || op->function != function) return nullptr;
-  return share(
-      {.type = x->type, .shape = x->shape, .node = node.inputs[0], .follows_batch = x->follows_batch});
-}
-
 Value Builder::cast(const Value& x, Type type) {
   check_supported(type);
   if (x->type == type) return x;

@@ -67,9 +67,6 @@ class Builder {
   /// The inputs broadcast. By default the result has the type of the first that is a value, or for `where`
   /// the first after the condition; a comparison gives a boolean.
   Value apply(Function function, const std::vector<Operand>& operands, std::optional<Type> type = {});
-  /// The input of the node that computes `x`, if that node applies this function of one value. Otherwise
-  /// null.
-  Value argument_of(const Value& x, Function function) const;
   Value cast(const Value& x, Type type);
   Value reshape(const Value& x, const Dims& shape);
   Value permute(const Value& x, const Dims& order);

@@ -170,11 +170,18 @@ Value softsign_op(Call& call) {
   return b.apply(F::div, {call.floats(0), b.apply(F::add, {b.apply(F::abs, {call.in(0)}), 1.0})});
 }
 
+Value sigmoid_op(Call& call) {
+  ValueState result = *unary<F::sigmoid>(call);
+  // The sigmoid of a sigmoid cannot underflow, and a long chain of them would be freed recursively.
+  if (!call.in(0)->logit) result.logit = call.in(0);
+  return std::make_shared<const ValueState>(std::move(result));
+}
+
 /// Exporters write a log-sigmoid as `Log(Sigmoid(x))`, which underflows to -inf. `-softplus(-x)` does not.
 Value log_op(Call& call) {
   Builder& b = call.builder;
-  const Value x = b.argument_of(call.in(0), F::sigmoid);
-  if (!x) return unary<F::log>(call);
+  if (!call.in(0)->logit) return unary<F::log>(call);
+  const Value x = b.reshape(call.in(0)->logit, call.in(0)->shape);
   return b.apply(F::neg, {b.apply(F::softplus, {b.apply(F::neg, {x})})});
 }
 
@@ -267,7 +274,7 @@ constexpr Operator pointwise_table[] = {
     {"Round", 1, "", unary<F::round>},
     {"Selu", 1, "alpha gamma", selu_op},
     {"Shrink", 1, "bias lambd", shrink_op},
-    {"Sigmoid", 1, "", unary<F::sigmoid>},
+    {"Sigmoid", 1, "", sigmoid_op},
     {"Sign", 1, "", unary<F::sign>},
     {"Sin", 1, "", unary<F::sin>},
     {"Sinh", 1, "", unary<F::sinh>},

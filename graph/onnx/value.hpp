@@ -43,6 +43,7 @@ struct ValueState {
   mutable std::optional<Id> node{};
   bool follows_batch = false;     ///< Its first extent may shrink with the batch.
   std::optional<Values> items{};  ///< It is a sequence of tensors, and has nothing else.
+  Value logit{};                  ///< It is the sigmoid of this value, perhaps reshaped since.
 
   i64 rank() const { return static_cast<i64>(shape.size()); }
   i64 extent(i64 axis) const { return shape[static_cast<std::size_t>(axis)]; }

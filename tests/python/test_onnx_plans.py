@@ -153,3 +153,22 @@ def test_a_log_sigmoid_keeps_its_tails(runtime, dtype, tolerance):
     y = plan.evaluate({"x": x})["y"]
     numpy.testing.assert_allclose(y, -numpy.logaddexp(0, -x.astype("float64")), rtol=tolerance)
     assert plan.check({"x": x})
+
+
+@pytest.mark.parametrize("source", ["constant", "weight", "input"])
+def test_a_log_sigmoid_keeps_its_tails_from_any_source_and_through_a_reshape(runtime, source):
+    x = numpy.array([-2000, -200, -90, 8], "float32")
+    network = kstamp.Network()
+    logits = {
+        "input": network.input("x", numpy.float32, x.shape),
+        "weight": network.weight("w", x),
+        "constant": network.add("Constant", value_floats=x.tolist()),
+    }
+    gate = network.add("Sigmoid", logits[source])
+    square = network.add("Reshape", gate, network.add("Constant", value_ints=[2, 2]))
+    network.output(network.add("Log", gate, result="y"))
+    network.output(network.add("Log", square, result="z"))
+    got = runtime.select(network).evaluate({"x": x})
+    want = -numpy.logaddexp(0, -x.astype("float64"))
+    numpy.testing.assert_allclose(got["y"], want, rtol=1e-5)
+    numpy.testing.assert_allclose(got["z"], want.reshape(2, 2), rtol=1e-5)
