@@ -6,14 +6,12 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._dynamo import callback_handler
 from torch._inductor import config
 from torch.utils._pytree import tree_leaves
 
@@ -21,7 +19,6 @@ import kstamp
 import kstamp.torch
 import timing
 from networks import Network
-from side_processes import holding
 
 Forward = Callable[[Tensor], Any]
 
@@ -49,23 +46,6 @@ def compile_frozen(model: nn.Module, mode: str | None) -> Forward:
     config.freezing = True  # It is read while Dynamo traces, so it cannot be one of `options`.
     compiled: Forward = torch.compile(model, mode=mode, dynamic=False)
     return compiled
-
-
-def lock_autotuning(gpu: AbstractContextManager[Any]) -> None:
-    """Inductor and cuDNN then time their candidates while no other side does, and compile in between."""
-    # Loading them may start CUDA, which must wait for the fork.
-    from torch._inductor.kernel import conv  # noqa: F401, PLC0415 - it registers cuDNN's convolution
-    from torch._inductor.runtime.benchmarking import benchmarker  # noqa: PLC0415
-    from torch._inductor.select_algorithm import extern_kernels  # noqa: PLC0415
-
-    time_alone = holding(gpu, benchmarker.benchmark_gpu)
-
-    def benchmark(call: Callable[[], object], *args: object, **kwargs: object) -> object:
-        call()  # Its first call compiles and loads it, for which the others should not wait.
-        return time_alone(call, *args, **kwargs)
-
-    benchmarker.benchmark_gpu = benchmark
-    extern_kernels.convolution = holding(gpu, extern_kernels.convolution)
 
 
 SIDES: dict[str, Callable[[nn.Module], Forward] | None] = {
@@ -111,31 +91,16 @@ class Side:
         self.figures: dict[str, Any] = {}
         torch.cuda.empty_cache()
 
-    def compile(self, gpu: AbstractContextManager[Any]) -> None:
-        """PyTorch's sides hold `gpu` in their first run, in which cuDNN times its engines."""
+    def compile(self) -> None:
         torch.backends.cudnn.benchmark = True
         model, self._model = self._model, None
         prepare = SIDES[self._name]
         if prepare:
             model.to(torch.float16, memory_format=torch.channels_last)
-        if self._name == "max-autotune":
-            lock_autotuning(gpu)
         start = time.perf_counter()
         self._forward = prepare(model) if prepare else OnnxRun(self._network, model, self._x)
-        waits: list[float] = []
-
-        def take_gpu(_: object = None) -> None:
-            asked = time.perf_counter()
-            held.enter_context(gpu)
-            waits.append(time.perf_counter() - asked)
-
-        with ExitStack() as held:
-            if self._name == "eager":
-                take_gpu()
-            elif self._name not in (*OURS, "max-autotune"):
-                callback_handler.register_end_callback(take_gpu)
-            output = flat(self._forward(self._x)).cpu()
-        self.figures["first_call_seconds"] = time.perf_counter() - start - sum(waits)
+        output = flat(self._forward(self._x)).cpu()
+        self.figures["first_call_seconds"] = time.perf_counter() - start
         self.figures["error"] = float((output - self._wanted).norm() / self._wanted.norm())
         if self._name == "kstamp":
             self.figures["left_to_pytorch"] = kstamp.torch.explain(self._forward).splitlines()

@@ -10,7 +10,6 @@ import json
 import os
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,15 +34,13 @@ class Job(NamedTuple):
     side: str
 
 
-def prepare(
-    job: Job, arguments: argparse.Namespace, gpu: AbstractContextManager[Any]
-) -> Callable[[], Figures]:
+def prepare(job: Job, arguments: argparse.Namespace) -> Callable[[], Figures]:
     if arguments.jobs > 1:
         torch.set_num_threads(1)
         torch._inductor.config.compile_threads = 4 if job.side == "max-autotune" else 1
     torch.set_grad_enabled(False)
     side = Side(ALL_NETWORKS[job.network], job.batch, job.side)
-    side.compile(gpu)
+    side.compile()
 
     def measure() -> Figures:
         side.measure(arguments.launches)

@@ -218,18 +218,25 @@ NETWORKS = {
 TORCHVISION_FAMILIES = (
     "alexnet",
     "densenet121",
+    "efficientnet_v2_s",
     "mnasnet1_0",
+    "mobilenet_v3_large",
     "regnet_y_800mf",
+    "resnext50_32x4d",
     "shufflenet_v2_x1_0",
     "squeezenet1_1",
+    "vgg16_bn",
 )
 TIMM_FAMILIES = (
+    "convmixer_768_32",
     "convnextv2_atto",
     "cspdarknet53",
     "dla34",
     "dpn68",
     "ese_vovnet39b",
+    "fbnetc_100",
     "ghostnet_100",
+    "hrnet_w18_small",
     "inception_next_atto",
     "inception_v3",
     "mixnet_s",
@@ -238,8 +245,11 @@ TIMM_FAMILIES = (
     "repvgg_a0",
     "res2net50_26w_4s",
     "resnest14d",
+    "resnetv2_50",
     "resnetv2_50d_gn",
     "rexnet_100",
+    "selecsls42b",
+    "seresnet50",
     "tf_efficientnetv2_b0",
     "xception41",
 )
@@ -253,17 +263,18 @@ OTHER_NETWORKS = (
 )
 
 UNSEEN_NETWORKS = {
-    name: Network(partial(torchvision.models.get_model, name))
-    for name in ("vgg16_bn", "resnext50_32x4d", "mobilenet_v3_large", "efficientnet_v2_s")
-} | {
     name: Network(partial(from_timm, name))
     for name in (
-        "seresnet50",
-        "hrnet_w18_small",
-        "selecsls42b",
-        "fbnetc_100",
-        "convmixer_768_32",
-        "resnetv2_50",
+        "convformer_s18",
+        "gcresnet33ts",
+        "hardcorenas_a",
+        "hgnetv2_b2",
+        "inception_v4",
+        "mobilenetv4_conv_medium",
+        "rdnet_tiny",
+        "repvit_m1_1",
+        "skresnet18",
+        "starnet_s2",
     )
 }
 """No profile of these has guided a change, so they show how general the rules are."""

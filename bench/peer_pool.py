@@ -12,7 +12,7 @@ from side_processes import Figures, run_sides
 FINDING_SECONDS = 3600
 
 
-def prepare(rows: Sequence[Row], time_peer: Callable[[Row], None], _: object) -> Callable[[], Figures]:
+def prepare(rows: Sequence[Row], time_peer: Callable[[Row], None]) -> Callable[[], Figures]:
     for row in rows:
         with suppress(Exception):  # It fails again when it is timed.
             timing.find_engines(row.problem)

@@ -1,40 +1,33 @@
-"""Runs each side of a comparison in a process of its own: they compile together, and are timed in turn."""
+"""Runs each side of a comparison in a process of its own: they compile together, and are timed in turn.
+
+cuDNN and Inductor therefore time their candidates on a GPU that other sides use. The GPU runs one process at
+a time, in slices far longer than a kernel, and the candidates that win are as fast as those found alone.
+"""
 
 import multiprocessing
 import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from multiprocessing.connection import Connection
-from multiprocessing.synchronize import RLock, Semaphore
+from multiprocessing.synchronize import Semaphore
 from typing import Any
 
 import timing
 
 Figures = dict[str, Any]
-Prepare = Callable[[AbstractContextManager[Any]], Callable[[], Figures]]
-"""Compiles a side, and gives what measures it. It takes a lock, to hold while anything times kernels."""
+Prepare = Callable[[], Callable[[], Figures]]
+"""Compiles a side, and gives what measures it."""
 
 
-def holding(gpu: AbstractContextManager[Any], function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, which times kernels, made to run while no other side does."""
-
-    def alone(*args: object, **kwargs: object) -> object:
-        with gpu:
-            return function(*args, **kwargs)
-
-    return alone
-
-
-def work(prepare: Prepare, pipe: Connection, cores: Semaphore, gpu: RLock) -> None:
+def work(prepare: Prepare, pipe: Connection, cores: Semaphore) -> None:
     """Sends None once it is ready, waits for its turn, and sends its figures."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
         for variable in ("KSTAMP_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
             os.environ[variable] = os.path.join(caches, variable)
         try:
             with cores:
-                measure = prepare(gpu)
+                measure = prepare()
             pipe.send(None)
             pipe.recv()
             pipe.send(measure() | {"machine": timing.describe_machine()})
@@ -53,11 +46,11 @@ def run_sides(sides: Sequence[Prepare], at_once: int, timeout: float) -> Iterato
     """Each side's figures, or its `failure`. They start from empty caches, and `at_once` of them compile."""
     # This process never touches the GPU, so its children can be forks that have everything loaded.
     context = multiprocessing.get_context("fork")
-    cores, gpu = context.Semaphore(at_once), context.RLock()
+    cores = context.Semaphore(at_once)
     workers = []
     for prepare in sides:
         ours, theirs = context.Pipe()
-        process = context.Process(target=work, args=(prepare, theirs, cores, gpu))
+        process = context.Process(target=work, args=(prepare, theirs, cores))
         process.start()
         theirs.close()
         workers.append((ours, process))

@@ -14,7 +14,6 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,14 +23,13 @@ os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 
 import torch
 from torch import Tensor, nn
-from torch._dynamo import callback_handler
 from torch._inductor import config
 from torch.nn import functional
 
 import kstamp
 import kstamp.torch
 from networks import ALL_NETWORKS, Network
-from side_processes import Figures, holding, run_sides
+from side_processes import Figures, run_sides
 
 DEVICE = kstamp._core.device_name
 SIDES: dict[str, Callable[[nn.Module], Any]] = {
@@ -133,35 +131,17 @@ class Training:
         }
 
 
-def lock_triton_tuning(gpu: AbstractContextManager[Any]) -> None:
-    # Loading Triton may start CUDA, which must wait for the fork.
-    from torch._inductor.runtime.triton_heuristics import CachingAutotuner  # noqa: PLC0415
-
-    CachingAutotuner.autotune_to_one_config = holding(gpu, CachingAutotuner.autotune_to_one_config)
-
-
-def prepare(
-    job: Job, arguments: argparse.Namespace, gpu: AbstractContextManager[Any]
-) -> Callable[[], Figures]:
-    """Triton and cuDNN time their candidates in the first step, for which they need the GPU to themselves."""
+def prepare(job: Job, arguments: argparse.Namespace) -> Callable[[], Figures]:
     warnings.filterwarnings("error", "kstamp:")
     torch.set_num_threads(1)
     config.compile_threads = max(1, (os.cpu_count() or 1) // 2)
     config.fallback_random = True  # So that all sides drop out the same elements.
-    torch._functorch.config.force_non_lazy_backward_lowering = True  # So it compiles outside the lock.
     training = Training(job, arguments.batch)
     torch.backends.cudnn.benchmark = True
-    with ExitStack() as held:
-        if job.side == "eager":
-            held.enter_context(gpu)
-        elif job.side == "compile":
-            callback_handler.register_end_callback(lambda _: held.enter_context(gpu))
-        else:
-            lock_triton_tuning(gpu)
-        figures: Figures = {"first_step_seconds": training.first_step()}
-        figures["as_written"] = training.graphs_as_written()
-        if job.side == "eager":  # Only its losses count, so it runs while the others compile.
-            return partial(dict, losses=training.run(arguments.steps)["losses"])
+    figures: Figures = {"first_step_seconds": training.first_step()}
+    figures["as_written"] = training.graphs_as_written()
+    if job.side == "eager":  # Only its losses count, so it runs while the others compile.
+        return partial(dict, losses=training.run(arguments.steps)["losses"])
     return lambda: figures | training.run(arguments.steps) | (training.profile() if arguments.profile else {})
 
 
