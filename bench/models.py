@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 
 import torch
+from torch._inductor.async_compile import AsyncCompile
 
 import kstamp
 from model_sides import OURS, SIDES, Side
@@ -37,7 +38,9 @@ class Job(NamedTuple):
 def prepare(job: Job, arguments: argparse.Namespace) -> Callable[[], Figures]:
     if arguments.jobs > 1:
         torch.set_num_threads(1)
-        torch._inductor.config.compile_threads = 4 if job.side == "max-autotune" else 1
+        torch._inductor.config.compile_threads = 8 if job.side == "max-autotune" else 1
+    if job.side == "max-autotune":
+        AsyncCompile.wait_pool_ready()  # Until then Inductor compiles its candidates in threads, in turn.
     torch.set_grad_enabled(False)
     side = Side(ALL_NETWORKS[job.network], job.batch, job.side)
     side.compile()
