@@ -57,25 +57,13 @@ std::size_t largest_live_set(std::span<const Lifetime> lifetimes, std::size_t st
   return largest;
 }
 
-}  // namespace
-
-std::size_t aligned_size(std::size_t bytes) {
-  return static_cast<std::size_t>(round_up(static_cast<i64>(bytes), detail::workspace_alignment));
-}
-
-Arena plan_arena(std::span<const Lifetime> lifetimes) {
-  std::size_t steps = 0;
-  for (const Lifetime& lifetime : lifetimes) steps = std::max(steps, lifetime.last + 1);
-  std::vector<std::size_t> order(lifetimes.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{}, [&](std::size_t i) { return lifetimes[i].bytes; });
-
-  Arena arena{.offsets = std::vector<std::size_t>(lifetimes.size()),
-              .live_bytes = largest_live_set(lifetimes, steps)};
+Arena place_in_order(std::span<const Lifetime> lifetimes, std::span<const std::size_t> order,
+                     std::size_t steps) {
+  Arena arena{.offsets = std::vector<std::size_t>(lifetimes.size())};
   PlacedBlocks placed(steps);
   for (const std::size_t i : order) {
     const std::size_t bytes = aligned_size(lifetimes[i].bytes);
-    if (bytes == 0) break;
+    if (bytes == 0) continue;
     std::vector<PlacedBlocks::Block> taken = placed.during(lifetimes[i]);
     std::ranges::sort(taken);
     std::size_t offset = 0;
@@ -88,6 +76,34 @@ Arena plan_arena(std::span<const Lifetime> lifetimes) {
     arena.bytes = std::max(arena.bytes, offset + bytes);
   }
   return arena;
+}
+
+}  // namespace
+
+std::size_t aligned_size(std::size_t bytes) {
+  return static_cast<std::size_t>(round_up(static_cast<i64>(bytes), detail::workspace_alignment));
+}
+
+Arena plan_arena(std::span<const Lifetime> lifetimes) {
+  constexpr int most_retries = 16;
+  std::size_t steps = 0;
+  for (const Lifetime& lifetime : lifetimes) steps = std::max(steps, lifetime.last + 1);
+  const std::size_t live_bytes = largest_live_set(lifetimes, steps);
+  std::vector<std::size_t> order(lifetimes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [&](std::size_t i) { return lifetimes[i].bytes; });
+
+  Arena latest = place_in_order(lifetimes, order, steps);
+  Arena best = latest;
+  for (int retry = 0; retry < most_retries && best.bytes > live_bytes + live_bytes / 100; ++retry) {
+    const auto highest = std::ranges::max_element(
+        order, {}, [&](std::size_t i) { return latest.offsets[i] + lifetimes[i].bytes; });
+    std::rotate(order.begin(), highest, highest + 1);
+    latest = place_in_order(lifetimes, order, steps);
+    if (latest.bytes < best.bytes) best = latest;
+  }
+  best.live_bytes = live_bytes;
+  return best;
 }
 
 }  // namespace kstamp::graph

@@ -23,7 +23,8 @@ struct Arena {
 /// Rounded up to a multiple of 256.
 std::size_t aligned_size(std::size_t bytes);
 
-/// Places the largest first, each at the lowest offset that is free throughout its lifetime.
+/// Places the largest first, each at the lowest offset that is free throughout its lifetime. While that
+/// leaves gaps, it tries again with the one that ended highest placed first.
 Arena plan_arena(std::span<const Lifetime> lifetimes);
 
 }  // namespace kstamp::graph

@@ -53,6 +53,13 @@ TEST_CASE("a reshape is a view exactly when some strides reach the same elements
   CHECK(views > 500);
 }
 
+TEST_CASE("a small value between two large ones costs the arena no gap") {
+  constexpr std::size_t unit = 1024;
+  const std::vector<graph::Lifetime> chain{
+      {2 * unit, 0, 1}, {2 * unit, 1, 2}, {unit, 2, 3}, {3 * unit, 3, 4}};
+  CHECK(graph::plan_arena(chain).bytes == 4 * unit);
+}
+
 TEST_CASE("values that are alive together never share bytes of the arena") {
   Random random(2);
   for (int trial = 0; trial < 200; ++trial) {
