@@ -52,6 +52,10 @@ OPS = {
         torch.cat(y.split([1, 3], 1)[::-1] + y.chunk(3, -3), 1),
         y.sum((0, 1)).t() * 2,
     ],
+    "weighted sums": lambda _, y: [
+        y.flatten(2).unsqueeze(1) @ y[:, :1].flatten(2).softmax(-1).unsqueeze(3),
+        torch.bmm(y[0], y[1, :, 0, :, None]),
+    ],
     "shuffles": lambda _, y: [
         F.pixel_shuffle(y, 2),
         F.pixel_unshuffle(y[:, :, 1:], 2),

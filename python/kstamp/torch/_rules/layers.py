@@ -8,7 +8,7 @@ import torch
 
 from kstamp.torch._aten import AtenOp, Value, values_in
 from kstamp.torch._launch import accumulator_of
-from kstamp.torch._translate import Refusal, Translator, number, rule
+from kstamp.torch._translate import NO_KERNEL, Refusal, Translator, number, rule
 
 _REDUCTIONS = ("sum", "mean", "amax", "amin")
 """In the order of C++'s `Reduction`."""
@@ -204,6 +204,21 @@ def _vector_norm(t: Translator, op: AtenOp) -> int:
     x = t[op.arguments["self"]]
     total = t.graph.reduce(t.pointwise("mul", torch.float32, x, x), _axes(t, op), _REDUCTIONS.index("sum"))
     return t.graph.reshape(t.pointwise("sqrt", op.result.dtype, total), t.shape(op.result))
+
+
+@rule("bmm")
+def _weighted_sums(t: Translator, op: AtenOp) -> int:
+    """A stack of matrices times one of columns, as global context blocks pool."""
+    x, columns = op.arguments["self"], op.arguments["mat2"]
+    stack, depth, count = t.shape(columns)
+    if count != 1:
+        raise Refusal(NO_KERNEL)
+    _need_f32_arithmetic(x)
+    _need_one_type(op)
+    need_fixed_sizes(t)
+    products = t.pointwise("mul", torch.float32, t[x], t.graph.reshape(t[columns], [stack, 1, depth]))
+    total = t.graph.reduce(products, [2], _REDUCTIONS.index("sum"))
+    return t.graph.reshape(t.pointwise("identity", op.result.dtype, total), t.shape(op.result))
 
 
 @rule("_softmax", "_log_softmax")
