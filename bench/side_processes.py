@@ -9,6 +9,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.synchronize import Semaphore
 from typing import Any
@@ -31,6 +32,7 @@ def work(prepare: Prepare, pipe: Connection, cores: Semaphore) -> None:
             pipe.send(None)
             pipe.recv()
             pipe.send(measure() | {"machine": timing.describe_machine()})
+            pipe.recv()  # Its exit would slow the host while the next side is timed.
         except Exception as error:  # It costs this side alone.
             pipe.send({"failure": f"{type(error).__name__}: {error}"})
 
@@ -64,5 +66,8 @@ def run_sides(sides: Sequence[Prepare], at_once: int, timeout: float) -> Iterato
         if failure is None:
             pipe.send(None)
         yield failure or receive(pipe) or {}
+    for pipe, _ in workers:
+        with suppress(BrokenPipeError):  # It has failed.
+            pipe.send(None)
     for _, process in workers:
         process.join()
