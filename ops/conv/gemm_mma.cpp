@@ -5,6 +5,8 @@
 #include "ops/conv/gemm_mma_tile.hpp"
 #include "ops/conv/strategies.hpp"
 #include "ops/conv/tma.hpp"
+#include "ops/conv/wgmma_constants.hpp"
+#include "ops/conv/wgmma_pipeline.hpp"
 
 namespace kstamp::detail::conv {
 namespace {
@@ -59,10 +61,44 @@ MmaPolicy make_policy(const Geometry& g, MmaLoader loader, bool cmma) {
   return policy;
 }
 
+/// The loader that reads in place an input which wgmma would need a copy of. That can pay for a 1x1 filter.
+std::optional<MmaLoader> rival_of_wgmma(const Geometry& g, const Target& target) {
+  if (g.taps() > 1 || g.groups > 1 || !wgmma_refusal(g, target).empty()) return {};
+  if (tma_can_address(g.input) || planes_refusal(g, target).empty()) return {};
+  const Repack copies = async_repack(g);
+  return copies.input || copies.weight ? MmaLoader::sync : MmaLoader::async;
+}
+
+MmaRates hopper_rates(const Target& target, MmaLoader loader) {
+  const WgmmaConstants& fitted = wgmma_constants();
+  return {.launch_microseconds = fitted.mma_launch_microseconds,
+          .cycles_per_microsecond = fitted.mma_cycles_per_microsecond,
+          .memory_bytes_per_cycle = memory_bytes_per_microsecond(target) * fitted.mma_memory_share /
+                                    fitted.mma_cycles_per_microsecond / target.sm_count,
+          .cache_bytes_per_cycle = fitted.mma_cache_bytes_per_cycle,
+          .load_latency = fitted.mma_load_latency_cycles,
+          .barrier_latency = fitted.mma_barrier_cycles,
+          .start_and_end_latency = fitted.mma_start_and_end_cycles,
+          .results_per_cycle = fitted.mma_results_per_cycle,
+          .latency_per_result = fitted.mma_latency_per_result,
+          .warps_for_half_bandwidth = fitted.mma_warps_for_half_bandwidth,
+          .input_access_factor = fitted.mma_input_access_factor,
+          .exposed_share = fitted.mma_exposed_share,
+          .crowding_penalty = loader == MmaLoader::async ? fitted.mma_crowding_penalty : 0};
+}
+
 class GemmMma final : public Strategy {
  public:
-  GemmMma(std::string_view name, const Geometry& geometry, const Target& target, MmaLoader loader, bool cmma)
-      : name_(name), g_(geometry), target_(target), policy_(make_policy(geometry, loader, cmma)) {}
+  GemmMma(const Geometry& geometry, const Target& target, MmaLoader loader, bool cmma)
+      : name_(text("gemm_{}_{}",
+                   loader == MmaLoader::sync    ? "sync"
+                   : loader == MmaLoader::async ? "async"
+                                                : "tma",
+                   cmma ? "cmma" : "mma")),
+        g_(geometry),
+        target_(target),
+        policy_(make_policy(geometry, loader, cmma)),
+        is_rival_(!cmma && rival_of_wgmma(geometry, target) == loader) {}
 
   std::string_view name() const override { return name_; }
 
@@ -87,6 +123,7 @@ class GemmMma final : public Strategy {
 
   /// With so few channels to a group, nearly all of a 16 x 16 product is zeros.
   bool recommended() const override { return g_.group_in() * g_.group_out() >= 32; }
+  std::string_view cost_model() const override { return is_rival_ ? wgmma_cost_model : std::string_view(); }
 
   std::vector<TileAxis> axes() const override {
     std::vector<int> widths;
@@ -131,7 +168,7 @@ class GemmMma final : public Strategy {
     }
     if (ceil_div(g_.pixels(), t.block_m) * t.channel_tiles() > max_int32)
       return reject("the problem has too many tiles");
-    return t.microseconds(target_);
+    return microseconds(t);
   }
 
   Recipe recipe(const TileValues& values) const override {
@@ -164,6 +201,10 @@ class GemmMma final : public Strategy {
   bool by_tma() const { return policy_.loader == MmaLoader::tma; }
   bool fits(const MmaTile& t) const { return t.shared_bytes() <= target_.shared_per_block; }
 
+  double microseconds(const MmaTile& t) const {
+    return t.microseconds(target_, is_rival_ ? hopper_rates(target_, policy_.loader) : MmaRates{});
+  }
+
   MmaTile tile_of(const TileValues& v) const {
     return {g_, policy_, v[0], v[1], v[2], v[3], v[mma_stages_axis]};
   }
@@ -174,7 +215,7 @@ class GemmMma final : public Strategy {
     i64 best = 2;
     double least = Rejection::impossible;
     for (t.stages = 2; t.stages <= most && fits(t); ++t.stages) {
-      if (const double time = t.microseconds(target_); time <= least) {
+      if (const double time = microseconds(t); time <= least) {
         least = time;
         best = t.stages;
       }
@@ -199,26 +240,30 @@ class GemmMma final : public Strategy {
     };
   }
 
-  std::string_view name_;
+  std::string name_;
   const Geometry& g_;
   const Target& target_;
   MmaPolicy policy_;
+  bool is_rival_;
 };
 
 }  // namespace
 
+void add_rival_mma(Strategies& strategies, const Geometry& geometry, const Target& target) {
+  if (const auto loader = rival_of_wgmma(geometry, target))
+    strategies.push_back(std::make_unique<GemmMma>(geometry, target, *loader, false));
+}
+
 void add_gemm_mma(Strategies& strategies, const Geometry& geometry, const Target& target) {
-  const auto add = [&](std::string_view name, MmaLoader loader, bool cmma) {
-    strategies.push_back(std::make_unique<GemmMma>(name, geometry, target, loader, cmma));
-  };
-  add("gemm_async_mma", MmaLoader::async, false);
-  add("gemm_sync_mma", MmaLoader::sync, false);
-  // A stem's few channels are read as they lie sooner than they are padded for cp.async.
-  if (geometry.group_in() <= 4) std::swap(strategies.back(), strategies[strategies.size() - 2]);
-  add("gemm_tma_mma", MmaLoader::tma, false);
-  add("gemm_async_cmma", MmaLoader::async, true);
-  add("gemm_sync_cmma", MmaLoader::sync, true);
-  add("gemm_tma_cmma", MmaLoader::tma, true);
+  for (const bool cmma : {false, true}) {
+    std::array loaders{MmaLoader::async, MmaLoader::sync, MmaLoader::tma};
+    // A stem's few channels are read as they lie sooner than they are padded for cp.async.
+    if (!cmma && geometry.group_in() <= 4) std::swap(loaders[0], loaders[1]);
+    for (const MmaLoader loader : loaders) {
+      if (cmma || loader != rival_of_wgmma(geometry, target))
+        strategies.push_back(std::make_unique<GemmMma>(geometry, target, loader, cmma));
+    }
+  }
 }
 
 }  // namespace kstamp::detail::conv

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "ops/conv/pixel_runs.hpp"
+
 namespace kstamp::detail::conv {
 namespace {
 
@@ -20,20 +22,26 @@ double products_per_cycle(const Target& target) {
 
 i64 accesses_per_piece(const Geometry& g, i64 width) { return piece_bytes / (width * g.element_bytes()); }
 
+/// What comes from memory with the pixels of a plane that a stride skips, if no other tap reads them.
+double skipped_bytes(const Geometry& g) {
+  if (g.taps() > 1 || !has_pixels_innermost(g.input)) return 0;
+  return real(g.pixels()) * real(g.in_channels * std::min<i64>((g.stride[2] - 1) * g.element_bytes(), 32));
+}
+
 /// Cycles for which one step keeps the busiest part of an SM busy.
-double step_cycles(const MmaTile& t, const Target& target) {
+double step_cycles(const MmaTile& t, const Target& target, const MmaRates& rates) {
   constexpr double shared_bytes_per_cycle = 128;
-  constexpr double cache_bytes_per_cycle = 40;
   const double row = real(t.row_bytes());
   const double products = real(t.block_m * t.block_n) * row / 2 / products_per_cycle(target);
   // wmma's 32-byte rows meet two to a bank.
   const double read = real(t.warps * (t.warp_m() + t.warp_n())) * row * (t.policy.cmma ? 2 : 1);
-  const double written = row * real(t.block_m * accesses_per_piece(t.g, t.policy.input_width) +
-                                    t.block_n * accesses_per_piece(t.g, t.policy.weight_width));
+  const double written =
+      row * (real(t.block_m * accesses_per_piece(t.g, t.policy.input_width)) * rates.input_access_factor +
+             real(t.block_n * accesses_per_piece(t.g, t.policy.weight_width)));
   // A short row costs the cache a request all the same.
   const double fetched = real(t.block_m + t.block_n) * std::max(row, 72.0);
-  return overlapped(products,
-                    std::max((read + written) / shared_bytes_per_cycle, fetched / cache_bytes_per_cycle));
+  return overlapped(
+      products, std::max((read + written) / shared_bytes_per_cycle, fetched / rates.cache_bytes_per_cycle));
 }
 
 }  // namespace
@@ -94,35 +102,34 @@ i64 MmaTile::blocks_per_sm(const Target& target) const {
   return std::min(by_registers, target.shared_per_sm / round_up(shared_bytes() + reserved, 256));
 }
 
-double MmaTile::microseconds(const Target& target) const {
-  constexpr double load_latency = 800;
-  constexpr double barrier_latency = 80;
-  constexpr double start_and_end_latency = 2000;
-  constexpr double results_per_cycle = 10;
-  constexpr double memory_bytes_per_cycle = 10;  // An SM's share.
-  constexpr double cycles_per_microsecond = 1500;
-
+double MmaTile::microseconds(const Target& target, const MmaRates& rates) const {
   // All batches up to the next power of two get one tile, so a server compiles few kernels.
   const i64 batch = static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(g.batch)));
-  const i64 per_sm = ceil_div(ceil_div(batch * volume(g.out), block_m) * channel_tiles(), target.sm_count);
+  const i64 blocks = ceil_div(batch * volume(g.out), block_m) * channel_tiles();
+  const i64 per_sm = ceil_div(blocks, target.sm_count);
 
-  const double step = step_cycles(*this, target);
-  const double epilogue = real(block_m * block_n) / results_per_cycle;
-  const double busy = real(steps()) * step + epilogue;
+  const double step = step_cycles(*this, target, rates);
+  const double epilogue = real(block_m * block_n) / rates.results_per_cycle;
+  const double busy =
+      (real(steps()) * step + epilogue) * (blocks < target.sm_count ? 1 + rates.crowding_penalty : 1);
   // Loads start in the middle of a step. What a block leaves idle, only the others on its SM can use.
-  const double late = std::max(0.0, (load_latency + step / 2) / real(stages - 1) - step);
-  const double idle = start_and_end_latency + real(steps()) * barrier_latency +
+  const double late = std::max(0.0, (rates.load_latency + step / 2) / real(stages - 1) - step);
+  const double idle = rates.start_and_end_latency + real(steps()) * rates.barrier_latency +
+                      rates.latency_per_result * real(block_m * block_n) / real(threads()) +
                       real(std::max<i64>(steps() - stages + 1, 0)) * late;
   const double rounds = real(ceil_div(per_sm, blocks_per_sm(target)));
-  const double cycles = std::max(real(per_sm) * busy + 0.5 * rounds * idle, rounds * (busy + idle));
+  const double cycles =
+      std::max(real(per_sm) * busy + rates.exposed_share * rounds * idle, rounds * (busy + idle));
 
   const i64 copied = (policy.repack.input ? g.batch * volume(g.in) * g.in_channels : 0) +
                      (policy.repack.weight ? g.out_channels * g.taps() * g.group_in() : 0);
-  const double bytes_per_cycle = memory_bytes_per_cycle * target.sm_count;
+  const double bytes_per_cycle = rates.memory_bytes_per_cycle * target.sm_count /
+                                 (1 + rates.warps_for_half_bandwidth / real(warps * blocks_per_sm(target)));
   const double scaled = cycles * real(g.batch) / real(batch);
-  return 2 + (overlapped(scaled, g.least_bytes() / bytes_per_cycle) +
-              2 * real(copied * g.element_bytes()) / bytes_per_cycle) /
-                 cycles_per_microsecond;
+  return rates.launch_microseconds +
+         (overlapped(scaled, (g.least_bytes() + skipped_bytes(g)) / bytes_per_cycle) +
+          2 * real(copied * g.element_bytes()) / bytes_per_cycle) /
+             rates.cycles_per_microsecond;
 }
 
 }  // namespace kstamp::detail::conv

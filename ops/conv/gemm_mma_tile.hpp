@@ -7,6 +7,23 @@ namespace kstamp::detail::conv {
 
 enum class MmaLoader { sync, async, tma };
 
+/// The constants of a tile's estimate. These suit any GPU roughly.
+struct MmaRates {
+  double launch_microseconds = 2;
+  double cycles_per_microsecond = 1500;
+  double memory_bytes_per_cycle = 10;  ///< An SM's share, as is the next.
+  double cache_bytes_per_cycle = 40;
+  double load_latency = 800;
+  double barrier_latency = 80;
+  double start_and_end_latency = 2000;
+  double results_per_cycle = 10;
+  double latency_per_result = 0;        ///< Of the epilogue, for each result of a thread.
+  double warps_for_half_bandwidth = 0;  ///< On an SM.
+  double input_access_factor = 1;       ///< What an access to the input costs, over one to the weight.
+  double exposed_share = 0.5;           ///< Of a block's idle time, what the others on its SM do not fill.
+  double crowding_penalty = 0;          ///< For a grid of fewer blocks than SMs.
+};
+
 /// One of the six strategies, and how it reads one problem's operands.
 struct MmaPolicy {
   MmaLoader loader = MmaLoader::sync;
@@ -38,7 +55,7 @@ struct MmaTile {
   i64 registers() const;
   /// How many blocks an SM holds at once.
   i64 blocks_per_sm(const Target& target) const;
-  double microseconds(const Target& target) const;
+  double microseconds(const Target& target, const MmaRates& rates) const;
 };
 
 }  // namespace kstamp::detail::conv

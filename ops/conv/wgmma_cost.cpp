@@ -42,22 +42,29 @@ class Model {
         results_(real(t.block_m * t.block_n)) {}
 
   double microseconds() const {
-    // The last tiles' results leave after every load has ended.
-    const double tail = together_ * results_ *
-                        ((mainloop_.is_weight_gradient ? fitted.weight_gradient_tail_cycles_per_result
-                                                       : fitted.tail_cycles_per_result) +
-                         fitted.tail_cycles_per_activation * smooth_activations(g_) +
-                         (mainloop_.staged_output ? 0
-                          : mainloop_.is_swapped  ? fitted.tail_cycles_per_transposed_store
-                          : scatters()            ? fitted.tail_cycles_per_scattered_store
-                                                  : 0));
-    return mainloop_.other_microseconds * fitted.copy_factor + fitted.launch_microseconds +
-           tail / fitted.cycles_per_microsecond +
+    const double copies = mainloop_.other_microseconds * fitted.copy_factor *
+                          (t_.warpgroups() > 2 ? 1 + fitted.late_copy_penalty : 1);
+    return copies + fitted.launch_microseconds + tail_cycles() / fitted.cycles_per_microsecond +
            soft_max<2>({busiest_sm_cycles() / fitted.cycles_per_microsecond, memory_microseconds(),
                         filter_cycles() / fitted.cycles_per_microsecond});
   }
 
  private:
+  /// The last tiles' results leave after every load has ended.
+  double tail_cycles() const {
+    if (mainloop_.is_weight_gradient) {
+      return together_ * results_ * mainloop_.stored_share *
+             (mainloop_.stores_parts ? fitted.tail_cycles_per_partial_sum
+                                     : fitted.weight_gradient_tail_cycles_per_result);
+    }
+    return together_ * results_ *
+           (fitted.tail_cycles_per_result + fitted.tail_cycles_per_activation * smooth_activations(g_) +
+            (mainloop_.staged_output ? 0
+             : mainloop_.is_swapped  ? fitted.tail_cycles_per_transposed_store
+             : scatters()            ? fitted.tail_cycles_per_scattered_store
+                                     : 0));
+  }
+
   /// What the products read of their left operand, in rows as long as a step's reduction.
   double left_rows() const {
     if (const auto& own = mainloop_.stacked)
@@ -127,9 +134,10 @@ class Model {
 
     const double least =
         mainloop_.is_weight_gradient ? fitted.weight_gradient_least_step_cycles : fitted.least_step_cycles;
-    double cycles = soft_max<5>({products, shared, tma_load_cycles() * issued_share(),
-                                 loaded_ / fitted.sm_load_bytes_per_cycle, l2_cycles(), latency / together_,
-                                 std::max(least, issuing) / together_});
+    const double intake = mainloop_.is_weight_gradient ? fitted.weight_gradient_sm_load_bytes_per_cycle
+                                                       : fitted.sm_load_bytes_per_cycle;
+    double cycles = soft_max<5>({products, shared, tma_load_cycles() * issued_share(), loaded_ / intake,
+                                 l2_cycles(), latency / together_, std::max(least, issuing) / together_});
     if (mainloop_.transposed_bytes > 0) cycles += fitted.transposing_step_cycles / together_;
     if (gathers) cycles += fitted.register_operand_drain_cycles / together_;
     if (t_.block_m > 64 * t_.consumers) cycles *= 1 + fitted.several_slabs_penalty;
@@ -161,9 +169,13 @@ class Model {
 
   double per_store() const {
     if (mainloop_.staged_output) return 0;
-    if (mainloop_.is_swapped)
-      return fitted.cycles_per_transposed_store * std::min(1.0, real(g_.out_channels) / real(t_.block_m)) +
-             fitted.cycles_per_relayed_piece * real(ceil_div(t_.block_n, 64)) / real(64 * t_.block_n);
+    if (mainloop_.is_swapped) {
+      const bool is_odd =
+          has_pixels_innermost(g_.output) && volume(g_.out) * g_.output.element_bytes % 8 != 0;
+      return (fitted.cycles_per_transposed_store * std::min(1.0, real(g_.out_channels) / real(t_.block_m)) +
+              fitted.cycles_per_relayed_piece * real(ceil_div(t_.block_n, 64)) / real(64 * t_.block_n)) *
+             (is_odd ? 1 + fitted.odd_plane_penalty : 1);
+    }
     return (scatters() ? fitted.cycles_per_scattered_store : 0) +
            (mainloop_.passes > 1 && has_pixels_innermost(g_.output) ? fitted.cycles_per_phase_store : 0) +
            real(std::ssize(g_.pixel_operands())) * fitted.cycles_per_direct_residual;
@@ -173,12 +185,15 @@ class Model {
     const double reduction = real(ceil_div(mainloop_.steps, t_.split_k)) * step_cycles();
     const double results = real(mainloop_.passes) * results_;
     const double epilogue = results * (fitted.cycles_per_activation * smooth_activations(g_) + per_store());
-    const double alone = results * ((mainloop_.is_swapped ? fitted.exposed_cycles_per_swapped_result
-                                                          : fitted.exposed_cycles_per_result) +
-                                    fitted.exposed_cycles_per_activation * smooth_activations(g_) +
+    const double exposed = mainloop_.is_weight_gradient
+                               ? fitted.exposed_cycles_per_weight * mainloop_.stored_share
+                           : mainloop_.is_swapped ? fitted.exposed_cycles_per_swapped_result
+                                                  : fitted.exposed_cycles_per_result;
+    const double latency = mainloop_.is_weight_gradient ? fitted.weight_gradient_epilogue_latency_cycles
+                                                        : fitted.epilogue_latency_cycles;
+    const double alone = results * (exposed + fitted.exposed_cycles_per_activation * smooth_activations(g_) +
                                     fitted.exposed_store_factor * per_store());
-    double first_tile =
-        reduction + real(mainloop_.passes) * fitted.epilogue_latency_cycles + alone / real(t_.consumers);
+    double first_tile = reduction + real(mainloop_.passes) * latency + alone / real(t_.consumers);
     if (!g_.pixel_operands().empty())
       first_tile += fitted.residual_latency_cycles * std::exp(-reduction / 1000);
     const double later_tile = soft_max<4>(
@@ -218,9 +233,8 @@ class Model {
   }
 
   double memory_microseconds() const {
-    const int peak = target_.memory_gb_per_second;
-    const double rate = fitted.memory_bytes_per_microsecond * (peak > 0 ? peak / reference_gb_per_second : 1);
-    double time = mainloop_.memory_bytes / rate / std::pow(balance_, fitted.imbalance_exponent) *
+    double time = mainloop_.memory_bytes / memory_bytes_per_microsecond(target_) /
+                  std::pow(balance_, fitted.imbalance_exponent) *
                   (1 + fitted.bytes_in_flight_for_half_bandwidth / (real(t_.stages) * together_ * loaded_));
     if ((mainloop_.sliced ? mainloop_.sliced->input_row_bytes : mainloop_.reduction_bytes) < 128)
       time *= 1 + fitted.short_row_penalty * 64 / real(mainloop_.is_swapped ? t_.block_n : t_.block_m);
@@ -250,9 +264,17 @@ class Model {
 
 }  // namespace
 
-double adding_microseconds(const WgmmaTile& t, double part_bytes) {
+double adding_microseconds(const WgmmaTile& t, double part_bytes, bool starts_early) {
   return fitted.adding_microseconds + part_bytes / fitted.part_bytes_per_microsecond +
-         (t.consumers > 1 ? fitted.several_consumers_microseconds : 0);
+         (t.consumers > 1 ? fitted.several_consumers_microseconds : 0) +
+         (starts_early ? 0 : fitted.late_adding_microseconds);
+}
+
+const WgmmaConstants& wgmma_constants() { return fitted; }
+
+double memory_bytes_per_microsecond(const Target& target) {
+  const int peak = target.memory_gb_per_second;
+  return fitted.memory_bytes_per_microsecond * (peak > 0 ? peak / reference_gb_per_second : 1);
 }
 
 void set_wgmma_constants(const WgmmaConstants& replacement) { fitted = replacement; }

@@ -112,6 +112,10 @@ struct WgmmaMainloop {
 
   i64 extra_bytes = 0;  ///< EXTRA_BYTES of a mainloop that is not `sliced`.
 
+  // The results of a weight gradient.
+  bool stores_parts = false;
+  double stored_share = 1;  ///< Of a tile's results, those that are no padding.
+
   /// Adds the slow loads among `rows` rows of `row_bytes`, which are cut from pixels of `pixel_bytes`. With
   /// `last_is_whole`, a pixel's last row overlaps the one before.
   void count_slow_rows(i64 rows, i64 row_bytes, i64 pixel_bytes, bool last_is_whole = false);
@@ -152,7 +156,7 @@ double wgmma_cost(const Geometry& geometry, const Target& target, const WgmmaTil
                   const WgmmaMainloop& mainloop);
 
 /// What it adds to a weight gradient's time to go through the workspace in parts of so many bytes in all.
-double adding_microseconds(const WgmmaTile& tile, double part_bytes);
+double adding_microseconds(const WgmmaTile& tile, double part_bytes, bool starts_early);
 
 /// Adds the pipeline's constants beyond the tile's to the kernel, and returns the launch with no `bind` yet.
 Launch wgmma_launch(jit::KernelSpec kernel, const WgmmaTile& tile, const WgmmaMainloop& mainloop);

@@ -1,6 +1,7 @@
 // The host side of templates/conv_gradient/weight_depthwise.cu.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "ops/conv/strip.hpp"
@@ -130,9 +131,11 @@ class WeightDepthwise final : public SplitStrategy {
     const double latency = instructions + 700 * real(ceil_div(lines(tile), 3));
     const double ending = real(tile[warps_axis] * own_taps(tile) * channels) *
                           (3 + real(std::countr_zero<std::uint64_t>(32 / lanes)));
-    return microseconds(tile, grid,
-                        rounds(tile)(std::max<i64>(g_.batch, 1) * g_.out[0], g_.out[1], g_.out[2]), busy,
-                        latency, ending);
+    const i64 units = rounds(tile)(std::max<i64>(g_.batch, 1) * g_.out[0], g_.out[1], g_.out[2]);
+    // As measured: a thread's wider share leaves fewer warps to hide each other's loads.
+    const double widening = along_ ? std::pow(tile[thread_ow_axis], 0.15) : std::pow(channels, 0.2);
+    return launch_microseconds +
+           (microseconds(tile, grid, units, busy, latency, ending) - launch_microseconds) * widening;
   }
 
   Recipe recipe(const TileValues& tile) const override {

@@ -3,6 +3,9 @@
 #include <bit>
 
 #include "ops/conv/repack.hpp"
+#include "ops/conv/tma.hpp"
+#include "ops/conv/wgmma_constants.hpp"
+#include "ops/conv/wgmma_pipeline.hpp"
 #include "ops/conv_gradient/strategies.hpp"
 #include "ops/conv_gradient/weight_gemm_tile.hpp"
 #include "ops/conv_gradient/weight_split.hpp"
@@ -23,11 +26,19 @@ Repack gainful_repack(const Geometry& g) {
   return {.input = is_scattered(g.input, g.maps_pixels_one_to_one()), .output = is_scattered(g.output, true)};
 }
 
+/// Whether gemm_mma reads in place an operand that wgmma would need a copy of. That can pay for a 1x1 filter.
+bool rivals_wgmma(const Geometry& g, const Target& target) {
+  if (g.taps() > 1 || g.groups > 1 || !wgmma_refusal(g, target).empty()) return false;
+  return !(tma_can_address(g.input) && is_matrix(g, g.output)) &&
+         !(planes_refusal(g, target).empty() && has_whole_planes(g.output));
+}
+
 class WeightGemm final : public SplitStrategy {
  public:
   WeightGemm(const Geometry& geometry, const Target& target, Variant variant)
       : SplitStrategy(geometry, target),
         variant_(variant),
+        is_rival_(variant == Variant::mma && rivals_wgmma(geometry, target)),
         repack_(variant == Variant::packed_mma ? gainful_repack(geometry) : Repack{}),
         read_(geometry.in_channels > 0 && geometry.out_channels > 0 ? after_repack(geometry, repack_)
                                                                     : geometry) {}
@@ -45,6 +56,8 @@ class WeightGemm final : public SplitStrategy {
     }
     return {};
   }
+
+  std::string_view cost_model() const override { return is_rival_ ? wgmma_cost_model : std::string_view(); }
 
   std::vector<TileAxis> axes() const override {
     std::vector<int> spans;
@@ -104,8 +117,14 @@ class WeightGemm final : public SplitStrategy {
     const double step = t.step_cycles(target_);
     const double ahead = t.input.async && t.output.async ? tile[stages_axis] - 1 : 1;
     const double latency = std::max(step * 4 / real(std::min<i64>(t.warps, 4)), load_latency / ahead);
-    return microseconds(tile, grid, ceil_div(std::max<i64>(g_.batch, 1) * volume(g_.out), t.block_k), step,
-                        latency + barrier_latency, real(t.block_m * t.block_n) / 8);
+    const double time =
+        microseconds(tile, grid, ceil_div(std::max<i64>(g_.batch, 1) * volume(g_.out), t.block_k), step,
+                     latency + barrier_latency, real(t.block_m * t.block_n) / 8);
+    if (!is_rival_) return time;
+    const WgmmaConstants& fitted = wgmma_constants();
+    return fitted.mma_weight_gradient_launch_microseconds +
+           (time - launch_microseconds) * fitted.mma_weight_gradient_factor *
+               (1 + fitted.mma_weight_gradient_size_penalty * real(t.block_m * t.block_n) / (128 * 128));
   }
 
   Recipe recipe(const TileValues& tile) const override {
@@ -157,7 +176,7 @@ class WeightGemm final : public SplitStrategy {
   }
 
   SplitGrid grid_of(const TileValues& tile, const WeightGemmTile& t, i64 stages) const {
-    return {tiles(tile), 32 * t.warps, t.registers(), stages * t.stage_bytes(), by_mma() ? 4 : 2};
+    return {tiles(tile), 32 * t.warps, t.registers(), stages * t.stage_bytes(), by_mma() ? 4 : 2, by_mma()};
   }
 
   /// As many as leave room for the blocks that an SM gets, and for the L1 cache that narrow copies need.
@@ -171,15 +190,23 @@ class WeightGemm final : public SplitStrategy {
   }
 
   Variant variant_;
+  bool is_rival_;
   Repack repack_;
   Geometry read_;  ///< As the kernel reads it.
 };
 
 }  // namespace
 
+void add_rival_weight_mma(Strategies& strategies, const Geometry& geometry, const Target& target) {
+  if (rivals_wgmma(geometry, target))
+    strategies.push_back(std::make_unique<WeightGemm>(geometry, target, Variant::mma));
+}
+
 void add_weight_gemm(Strategies& strategies, const Geometry& geometry, const Target& target) {
-  for (const Variant variant : {Variant::packed_mma, Variant::mma, Variant::direct})
-    strategies.push_back(std::make_unique<WeightGemm>(geometry, target, variant));
+  for (const Variant variant : {Variant::packed_mma, Variant::mma, Variant::direct}) {
+    if (variant != Variant::mma || !rivals_wgmma(geometry, target))
+      strategies.push_back(std::make_unique<WeightGemm>(geometry, target, variant));
+  }
 }
 
 }  // namespace kstamp::detail::conv

@@ -266,8 +266,9 @@ class WeightGrouped final : public SplitStrategy {
     const double math = std::max(real(t.warps()) * slices * reads + bytes / 128,
                                  real(ceil_div(t.warps(), 4)) * slices * products);
     const double loads = bytes / cache_bytes_per_cycle;
-    // Each warp also works out the addresses of a stage.
-    const double busy = std::max(math, loads) + 0.25 * std::min(math, loads) + 40 * real(t.warps());
+    // Two stages overlap loads with products poorly. Each warp also works out the addresses of a stage.
+    const double exposed = values[GroupedTile::stages_axis] == 2 ? 0.6 : 0.25;
+    const double busy = std::max(math, loads) + exposed * std::min(math, loads) + 40 * real(t.warps());
 
     const double alone = slices * (100 + reads + products) + bytes / real(t.warps()) / 16;
     const double latency = std::max(alone, load_latency / (values[GroupedTile::stages_axis] - 1));

@@ -9,11 +9,22 @@ namespace {
 
 constexpr std::size_t parts_axis = 8;
 constexpr i64 least_pixels_of_a_block = 256;
+constexpr i64 least_stages_to_spare_one = 4;
 
 TileCluster cluster_of(const TileValues& values) { return {values[parts_axis + 1], values[parts_axis + 2]}; }
 
 i64 parts_of(i64 pixels, i64 most_parts, i64 split_k) {
   return parts_for(pixels, least_pixels_of_a_block * split_k, most_parts);
+}
+
+/// Whether blocks of the launch that adds the parts fit beside the tile's, and so are ready when those end.
+/// The driver gives an SM the least shared memory, of a few sizes, that holds its blocks.
+bool leaves_room_for_adding(const Target& target, const WgmmaTile& t, const WgmmaMainloop& mainloop) {
+  constexpr i64 adding_bytes = 5 << 10;
+  const i64 reserved = target.shared_per_sm - target.shared_per_block;
+  const i64 used = t.blocks_per_sm * (wgmma_shared_bytes(t, mainloop, t.stages) + reserved);
+  return std::ranges::none_of(std::array{164 << 10, 196 << 10, 228 << 10},
+                              [&](i64 size) { return used <= size && used + adding_bytes > size; });
 }
 
 }  // namespace
@@ -74,10 +85,19 @@ double WeightPipeline::fit(TileValues& values, Rejection reject) const {
     return reject("CLUSTER_M needs a 1x1 filter with no stride or padding");
   if (values[parts_axis] == 0) values[parts_axis] = static_cast<int>(filling_parts(t, cluster));
   const i64 most_parts = values[parts_axis];
-  const double products = fit_wgmma_tile(g_, target_, values, mainloop_of(values), reject);
-  if (!goes_to_parts(most_parts)) return products + scattering_microseconds(g_);
+  const WgmmaMainloop mainloop = mainloop_of(values);
+  double products = fit_wgmma_tile(g_, target_, values, mainloop, reject);
+  if (products == Rejection::impossible || !mainloop.stores_parts)
+    return products + scattering_microseconds(g_);
+  int& stages = values[WgmmaTile::stages_axis];
+  if (t.stages == 0 && stages >= least_stages_to_spare_one &&
+      !leaves_room_for_adding(target_, WgmmaTile(values), mainloop)) {
+    --stages;
+    products = wgmma_cost(g_, target_, WgmmaTile(values), mainloop);
+  }
   const double part_bytes = real(parts_of(g_.pixels(), most_parts, t.split_k)) * real(weight_count(g_)) * 4;
-  return products + adding_microseconds(t, part_bytes);
+  return products +
+         adding_microseconds(t, part_bytes, leaves_room_for_adding(target_, WgmmaTile(values), mainloop));
 }
 
 void WeightPipeline::add_launches(Recipe& recipe, Geometry read, const TileValues& values,
@@ -137,7 +157,11 @@ WgmmaMainloop WeightPipeline::mainloop_of(const TileValues& values) const {
   mainloop.is_weight_gradient = true;
   mainloop.reduction_bytes = t.block_k * g_.element_bytes();
   mainloop.loaded_bytes = (t.block_m + t.block_n) * mainloop.reduction_bytes;
-  mainloop.common_bytes = t.block_m * mainloop.reduction_bytes;
+  const i64 common_rows = columns(t) > t.block_n ? t.block_m : g_.out_channels > t.block_m ? t.block_n : 0;
+  mainloop.common_bytes = common_rows * mainloop.reduction_bytes;
+  mainloop.stores_parts = goes_to_parts(values[parts_axis]);
+  mainloop.stored_share = std::min(1.0, real(g_.out_channels) / real(t.block_m)) *
+                          std::min(1.0, real(g_.taps() * g_.in_channels) / real(t.block_n));
   return mainloop;
 }
 

@@ -65,7 +65,7 @@ double SplitStrategy::microseconds(const TileValues& tile, const SplitGrid& grid
   } else if (!stores_in_any_order()) {
     cycles += scattering_microseconds(g_) * cycles_per_microsecond;
   }
-  return 2 + cycles / cycles_per_microsecond;
+  return launch_microseconds + cycles / cycles_per_microsecond;
 }
 
 void SplitStrategy::add_launches(Recipe& recipe, const Geometry& geometry, const TileValues& tile,
@@ -89,6 +89,11 @@ void SplitStrategy::add_launches(Recipe& recipe, const Geometry& geometry, const
   for (std::size_t axis = 0; axis < 3; ++axis) largest.out[axis] = static_cast<int>(g_.out[axis]);
   const std::size_t offset = most > 1 ? reserve_parts(recipe, geometry, parts_of(largest)) : 0;
 
+  // Blocks that start beside those that add the last call's parts would crowd onto the emptiest SMs.
+  const bool bars_more_blocks = grid.needs_even_spread && most > 1 && resident <= 2;
+  const i64 shared_bytes =
+      std::max<i64>(grid.shared_bytes, bars_more_blocks ? target_.shared_per_sm / (resident + 1) + 1024 : 0);
+
   const auto bind = [g = geometry, units_of, grid, most, offset](const Call& call, Binding& binding) {
     const ConvParams params = g.params(call);
     const i64 units = units_of(params);
@@ -101,7 +106,7 @@ void SplitStrategy::add_launches(Recipe& recipe, const Geometry& geometry, const
   };
   recipe.launches.push_back({std::move(kernel),
                              {.block = {static_cast<std::uint32_t>(grid.threads)},
-                              .shared_bytes = static_cast<std::uint32_t>(grid.shared_bytes),
+                              .shared_bytes = static_cast<std::uint32_t>(shared_bytes),
                               .overlap_prior = true},
                              bind});
   if (most > 1) add_sum_of_parts(recipe, geometry, offset, most, parts_of);

@@ -13,7 +13,8 @@ struct SplitGrid {
   i64 threads = 0;
   i64 registers = 0;  ///< A high estimate of a thread's registers.
   i64 shared_bytes = 0;
-  i64 least_units = 1;  ///< The fewest units of work that are worth a part of their own.
+  i64 least_units = 1;             ///< The fewest units of work that are worth a part of their own.
+  bool needs_even_spread = false;  ///< Whether a block is much slower beside more blocks than an SM's share.
 };
 
 class SplitStrategy : public Strategy {
@@ -28,6 +29,7 @@ class SplitStrategy : public Strategy {
 
  protected:
   static constexpr i64 most_registers = 255;
+  static constexpr double launch_microseconds = 2;
 
   virtual i64 tiles(const TileValues& tile) const = 0;
   /// Whether a block that has the only part stores whole sectors, whatever the gradient's layout.

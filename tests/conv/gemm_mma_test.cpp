@@ -245,4 +245,28 @@ TEST_CASE("the gemm strategies say why they cannot serve") {
                 pin({{"BLOCK_M", 128}, {"BLOCK_N", 128}, {"BLOCK_K", 64}, {"WARPS", 4}})));
 }
 
+TEST_CASE("on Hopper, a thin 1x1 layer reads odd planes in place, and a deep one copies them for wgmma") {
+  const auto all_passes_use = [](DType dtype, i64 channels, std::string_view suffix) {
+    const ConvDescriptor d{.dtype = dtype,
+                           .layout = Layout::channels_first,
+                           .batch = 32,
+                           .in_channels = channels,
+                           .out_channels = channels,
+                           .input = {45, 45},
+                           .kernel = {1},
+                           .math = dtype == DType::f32 ? Math::tf32 : Math::exact};
+    const std::string row = Problem(d).to_json();
+    for (const std::string op : {"conv", "conv_backward_data", "conv_backward_weight"}) {
+      std::string changed = row;
+      changed.replace(changed.find("conv"), 4, op);
+      const std::string strategy = choice_on("h100", Problem::from_json(changed)).strategy;
+      CHECK_MESSAGE(strategy.ends_with(suffix), (changed + ": " + strategy));
+    }
+  };
+  for (const DType dtype : {DType::f16, DType::f32}) {
+    all_passes_use(dtype, 40, "_mma");
+    all_passes_use(dtype, 1024, "_wgmma");
+  }
+}
+
 }  // namespace kstamp::test

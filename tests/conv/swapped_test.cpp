@@ -229,7 +229,7 @@ TEST_CASE("outputs that TMA cannot store, and channels-first planes, go to the s
   };
   CHECK(strategy(Layout::channels_last, 75, 20) == "swapped_wgmma");
   CHECK(strategy(Layout::channels_first, 64, 20) == "planar_wgmma");
-  CHECK(strategy(Layout::channels_first, 64, 14) == "swapped_wgmma");
+  CHECK(strategy(Layout::channels_first, 2048, 14) == "swapped_wgmma");
 }
 
 TEST_CASE("halo_wgmma says why it cannot serve") {

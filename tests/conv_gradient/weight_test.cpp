@@ -311,6 +311,18 @@ TEST_CASE("a weight gradient gets its family, split if it may have a workspace")
   }
 }
 
+TEST_CASE("a split weight gradient shares its SMs with the launch that adds the parts, and with no more") {
+  const auto shared_bytes = [](const Problem& problem) {
+    const detail::Choice choice = first_choice(detail::Access::op(problem), Target::named("h100"));
+    return choice.recipe.launches.front().shape.shared_bytes;
+  };
+  // Twelve stages would all but fill an SM that has been given 196 KiB.
+  const Tile small{{"BLOCK_M", 64}, {"BLOCK_N", 64}, {"BLOCK_K", 64}, {"BLOCKS_PER_SM", 1}, {"PARTS", 3}};
+  CHECK(shared_bytes(forced(layer, "gemm_tma_wgmma", small)) < 190 << 10);
+  const Tile one_an_sm{{"BLOCK_M", 64}, {"BLOCK_N", 64}, {"BLOCK_K", 32}, {"STAGES", 2}, {"PARTS", 3}};
+  CHECK(2 * shared_bytes(forced(layer, "gemm_mma", one_an_sm)) > Target::named("h100").shared_per_sm);
+}
+
 TEST_CASE("200 batch sizes choose a handful of tiles for a weight gradient") {
   std::set<Tile> tiles;
   Descriptor problem = layer;
