@@ -4,6 +4,7 @@ cuDNN and Inductor therefore time their candidates on a GPU that other sides use
 a time, in slices far longer than a kernel, and the candidates that win are as fast as those found alone.
 """
 
+import atexit
 import multiprocessing
 import os
 import tempfile
@@ -54,6 +55,7 @@ def run_sides(sides: Sequence[Prepare], at_once: int, timeout: float) -> Iterato
         ours, theirs = context.Pipe()
         process = context.Process(target=work, args=(prepare, theirs, cores))
         process.start()
+        atexit.register(process.kill)  # Or an error in this process would wait for it.
         theirs.close()
         workers.append((ours, process))
     deadline = time.monotonic() + timeout

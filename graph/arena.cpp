@@ -85,7 +85,8 @@ std::size_t aligned_size(std::size_t bytes) {
 }
 
 Arena plan_arena(std::span<const Lifetime> lifetimes) {
-  constexpr int most_retries = 16;
+  // A placement can take quadratic time, so a graph of very many values gets fewer.
+  const std::size_t most_retries = std::min<std::size_t>(16, 8000 / (lifetimes.size() + 1));
   std::size_t steps = 0;
   for (const Lifetime& lifetime : lifetimes) steps = std::max(steps, lifetime.last + 1);
   const std::size_t live_bytes = largest_live_set(lifetimes, steps);
@@ -95,7 +96,7 @@ Arena plan_arena(std::span<const Lifetime> lifetimes) {
 
   Arena latest = place_in_order(lifetimes, order, steps);
   Arena best = latest;
-  for (int retry = 0; retry < most_retries && best.bytes > live_bytes + live_bytes / 100; ++retry) {
+  for (std::size_t retry = 0; retry < most_retries && best.bytes > live_bytes + live_bytes / 100; ++retry) {
     const auto highest = std::ranges::max_element(
         order, {}, [&](std::size_t i) { return latest.offsets[i] + lifetimes[i].bytes; });
     std::rotate(order.begin(), highest, highest + 1);

@@ -73,13 +73,18 @@ Ranking* cheapest(std::vector<Ranking>& rankings) {
 bool offer_ranked(const StrategyList& strategies, const Demands& demands, bool explains,
                   std::vector<std::string>& reasons, const Take& take) {
   const Tile& pins = demands.pins.tile;
-  for (std::size_t next = 0; next < strategies.size();) {
-    // A pin means the first strategy that has its constant, so with pins each strategy is ranked alone.
+  std::vector<bool> is_ranked(strategies.size());
+  for (std::size_t first = 0; first < strategies.size(); ++first) {
+    if (is_ranked[first]) continue;
     std::vector<Ranking> rankings;
-    do {
-      rankings.push_back(ranking_of(*strategies[next++], pins, explains));
-    } while (next < strategies.size() && pins.empty() &&
-             are_ranked_together(*strategies[next - 1], *strategies[next]));
+    rankings.push_back(ranking_of(*strategies[first], pins, explains));
+    // A pin means the first strategy that has its constant, so with pins each strategy is ranked alone.
+    const bool has_peers = pins.empty() && !rankings.front().tiles.empty();
+    for (std::size_t later = first + 1; has_peers && later < strategies.size(); ++later) {
+      if (!are_ranked_together(*strategies[first], *strategies[later])) continue;
+      is_ranked[later] = true;
+      rankings.push_back(ranking_of(*strategies[later], pins, explains));
+    }
 
     while (Ranking* best = cheapest(rankings)) {
       Choice choice = make_choice(best->strategy, best->axes, best->tiles[best->taken++]);

@@ -63,7 +63,7 @@ class Strategy {
   virtual std::string refusal() const = 0;
   /// False for one that is only worth running when forced, or when nothing else can serve.
   virtual bool recommended() const { return true; }
-  /// Neighbours in an op's list that name the same model are ranked together, by their costs.
+  /// A strategy that has a tile is ranked, by their costs, with the later ones that name the same model.
   virtual std::string_view cost_model() const { return {}; }
   /// That of the first strategy that takes a problem counts. A model that ranks several strategies tells many
   /// tiles apart, and so rounds by default.

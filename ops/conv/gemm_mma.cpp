@@ -249,20 +249,13 @@ class GemmMma final : public Strategy {
 
 }  // namespace
 
-void add_rival_mma(Strategies& strategies, const Geometry& geometry, const Target& target) {
-  if (const auto loader = rival_of_wgmma(geometry, target))
-    strategies.push_back(std::make_unique<GemmMma>(geometry, target, *loader, false));
-}
-
 void add_gemm_mma(Strategies& strategies, const Geometry& geometry, const Target& target) {
   for (const bool cmma : {false, true}) {
     std::array loaders{MmaLoader::async, MmaLoader::sync, MmaLoader::tma};
     // A stem's few channels are read as they lie sooner than they are padded for cp.async.
     if (!cmma && geometry.group_in() <= 4) std::swap(loaders[0], loaders[1]);
-    for (const MmaLoader loader : loaders) {
-      if (cmma || loader != rival_of_wgmma(geometry, target))
-        strategies.push_back(std::make_unique<GemmMma>(geometry, target, loader, cmma));
-    }
+    for (const MmaLoader loader : loaders)
+      strategies.push_back(std::make_unique<GemmMma>(geometry, target, loader, cmma));
   }
 }
 

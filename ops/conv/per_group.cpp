@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "ops/conv/adapter.hpp"
-#include "ops/conv/wgmma_pipeline.hpp"
 
 namespace kstamp::detail::conv {
 namespace {
@@ -95,7 +94,7 @@ void add_per_group(Strategies& strategies, const Geometry& geometry, const Targe
   add_adapted(strategies, std::make_shared<const PerGroup>(geometry, least_operations), target,
               [&](Strategies& inner, const Geometry& group, const Target& on) {
                 inner = families(group, on);
-                std::erase_if(inner, [](const auto& each) { return each->cost_model() != wgmma_cost_model; });
+                std::erase_if(inner, [](const auto& each) { return !each->name().ends_with("wgmma"); });
               });
 }
 

@@ -25,7 +25,6 @@ Strategies all_strategies(const Geometry& geometry, const Target& target) {
   add_patch_wgmma(strategies, geometry, target);
   add_gemm_tma_wgmma(strategies, geometry, target);
   add_sliced_wgmma(strategies, geometry, target, Filter::plain);
-  add_rival_mma(strategies, geometry, target);
   add_per_group(strategies, geometry, target, least_group_operations, all_strategies);
   add_adapted(strategies, unfolded(geometry), target,
               [](Strategies& all, const Geometry& g, const Target& t) {

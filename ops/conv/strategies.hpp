@@ -31,9 +31,7 @@ void add_planar_wgmma(Strategies& strategies, const Geometry& geometry, const Ta
 void add_stacked_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target, Filter filter);
 /// Those four.
 void add_sliced_wgmma(Strategies& strategies, const Geometry& geometry, const Target& target, Filter filter);
-/// The six of sync, async and TMA loads, each with cmma and mma. The first adds the one, if any, that is
-/// ranked with the wgmma strategies and so must follow them in the list, and the second adds the rest.
-void add_rival_mma(Strategies& strategies, const Geometry& geometry, const Target& target);
+/// The six of sync, async and TMA loads, each with cmma and mma.
 void add_gemm_mma(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_direct_tiled(Strategies& strategies, const Geometry& geometry, const Target& target);
 

@@ -65,7 +65,6 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
   } else if (reads_filter_in_place) {
     add_sliced_wgmma(strategies, flipped, target, Filter::flipped);
   }
-  if (reads_filter_in_place) as_forward(add_rival_mma);
   // With so few channels to a group, memory sets the pace, and a pass that sorts phases would triple its
   // load.
   const bool is_thin = geometry.group_in() * geometry.group_out() < 32;
@@ -80,10 +79,7 @@ Strategies data_gradient_strategies(const Geometry& geometry, const Target& targ
   if (geometry.dtype == DType::f32) add_gemms();
   if (geometry.dtype == DType::f32 && geometry.groups == 1)
     add_swapped_wgmma(strategies, flipped, target, Filter::flipped);
-  if (!reads_filter_in_place) {
-    as_forward(with_filter(add_sliced_wgmma, Filter::plain));
-    as_forward(add_rival_mma);
-  }
+  if (!reads_filter_in_place) as_forward(with_filter(add_sliced_wgmma, Filter::plain));
   add_per_group(strategies, geometry, target, least_group_operations, data_gradient_strategies);
   as_forward(add_gemm_mma);
   // It adds terms in the filter's order, which should be the order in which they lie in `grad_output`.
@@ -96,7 +92,6 @@ Strategies weight_gradient_strategies(const Geometry& geometry, const Target& ta
   Strategies strategies;
   add_weight_planar(strategies, geometry, target);
   add_weight_wgmma(strategies, geometry, target);
-  add_rival_weight_mma(strategies, geometry, target);
   add_adapted(strategies, unfolded(geometry), target, add_weight_wgmma);
   // Each group also pays for a launch that adds its parts.
   add_per_group(strategies, geometry, target, 2 * least_group_operations, weight_gradient_strategies);

@@ -18,9 +18,7 @@ double data_gradient_bytes(const Geometry& geometry);
 
 void add_weight_depthwise(Strategies& strategies, const Geometry& geometry, const Target& target);
 void add_weight_grouped(Strategies& strategies, const Geometry& geometry, const Target& target);
-/// gemm_packed_mma, gemm_mma and direct_tiled. The first adds gemm_mma where it is ranked with the wgmma
-/// strategies, and the second adds the rest.
-void add_rival_weight_mma(Strategies& strategies, const Geometry& geometry, const Target& target);
+/// gemm_packed_mma, gemm_mma and direct_tiled.
 void add_weight_gemm(Strategies& strategies, const Geometry& geometry, const Target& target);
 
 /// Every family, the most promising first.

@@ -29,6 +29,7 @@ Repack gainful_repack(const Geometry& g) {
 /// Whether gemm_mma reads in place an operand that wgmma would need a copy of. That can pay for a 1x1 filter.
 bool rivals_wgmma(const Geometry& g, const Target& target) {
   if (g.taps() > 1 || g.groups > 1 || !wgmma_refusal(g, target).empty()) return false;
+  if (g.in_channels * g.out_channels < 32) return false;  // Its products would be mostly zeros.
   return !(tma_can_address(g.input) && is_matrix(g, g.output)) &&
          !(planes_refusal(g, target).empty() && has_whole_planes(g.output));
 }
@@ -197,16 +198,9 @@ class WeightGemm final : public SplitStrategy {
 
 }  // namespace
 
-void add_rival_weight_mma(Strategies& strategies, const Geometry& geometry, const Target& target) {
-  if (rivals_wgmma(geometry, target))
-    strategies.push_back(std::make_unique<WeightGemm>(geometry, target, Variant::mma));
-}
-
 void add_weight_gemm(Strategies& strategies, const Geometry& geometry, const Target& target) {
-  for (const Variant variant : {Variant::packed_mma, Variant::mma, Variant::direct}) {
-    if (variant != Variant::mma || !rivals_wgmma(geometry, target))
-      strategies.push_back(std::make_unique<WeightGemm>(geometry, target, variant));
-  }
+  for (const Variant variant : {Variant::packed_mma, Variant::mma, Variant::direct})
+    strategies.push_back(std::make_unique<WeightGemm>(geometry, target, variant));
 }
 
 }  // namespace kstamp::detail::conv

@@ -38,11 +38,10 @@ class WeightWgmma final : public WeightPipeline {
     return reason.empty() ? tma_refusal(g_, target_) : reason;
   }
 
-  /// In TF32, gemm_mma reads any layout in place, and wastes less on few channels. For a 1x1 filter that
-  /// needs a copy, the cost model chooses between the two.
+  /// In TF32, gemm_mma reads any layout in place, and wastes less on few channels.
   bool recommended() const override {
     constexpr double operations_to_repay_a_byte = 90;
-    if (!is_tf32() || (g_.taps() == 1 && (repack_.input || repack_.output))) return true;
+    if (!is_tf32()) return true;
     if (g_.out_channels < 32 || channels_ < 16) return false;
     const double pixel_bytes =
         4 * (real(g_.out_channels) + real(g_.in_channels) * real(g_.stride[1]) * real(g_.stride[2]));

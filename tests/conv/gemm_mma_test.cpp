@@ -269,4 +269,15 @@ TEST_CASE("on Hopper, a thin 1x1 layer reads odd planes in place, and a deep one
   }
 }
 
+TEST_CASE("a pinned tile means the same strategy where mma.sync is ranked with wgmma") {
+  const ConvDescriptor d{.layout = Layout::channels_first,
+                         .batch = 8,
+                         .in_channels = 64,
+                         .out_channels = 64,
+                         .input = {14, 14},
+                         .kernel = {1},
+                         .tile = {{"WARPS", 4}, {"STAGES", 3}}};
+  CHECK(choice_on("h100", d).strategy == "gemm_async_mma");
+}
+
 }  // namespace kstamp::test
