@@ -41,6 +41,7 @@ class WeightWgmma final : public WeightPipeline {
   /// In TF32, gemm_mma reads any layout in place, and wastes less on few channels.
   bool recommended() const override {
     constexpr double operations_to_repay_a_byte = 90;
+    if (g_.in_channels * g_.out_channels <= 4) return false;  // `depthwise` needs no copy, and no padding.
     if (!is_tf32()) return true;
     if (g_.out_channels < 32 || channels_ < 16) return false;
     const double pixel_bytes =

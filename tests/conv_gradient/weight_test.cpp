@@ -323,6 +323,12 @@ TEST_CASE("a split weight gradient shares its SMs with the launch that adds the 
   CHECK(2 * shared_bytes(forced(layer, "gemm_mma", one_an_sm)) > Target::named("h100").shared_per_sm);
 }
 
+TEST_CASE("the weight gradient of a spatial attention layer runs on CUDA cores") {
+  const Descriptor two_to_one{
+      .batch = 8, .in_channels = 2, .out_channels = 1, .input = {28, 28}, .kernel = {7}, .padding = {3}};
+  CHECK(choice_on("h100", two_to_one).strategy == "depthwise");
+}
+
 TEST_CASE("200 batch sizes choose a handful of tiles for a weight gradient") {
   std::set<Tile> tiles;
   Descriptor problem = layer;
