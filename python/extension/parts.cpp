@@ -115,7 +115,7 @@ class PartTable {
                         std::vector<Tensor>& tensors) const {
     constexpr std::uintptr_t widest_access = 16;
     std::vector<i64> key;
-    key.reserve(6 * objects.size());
+    key.reserve(12 * objects.size());
     tensors.reserve(objects.size() + 4);
     for (const nb::handle number : numbers) key.push_back(nb::cast<i64>(number));
     for (const nb::handle object : objects) {
@@ -123,7 +123,9 @@ class PartTable {
       const Tensor& tensor = tensors.emplace_back(view.tensor);
       const int alignment = std::countr_zero(reinterpret_cast<std::uintptr_t>(tensor.data) | widest_access);
       key.push_back(alignment | static_cast<int>(tensor.shape.size()) << 4 | view.type.code << 8 |
-                    view.type.bits << 16);
+                    view.type.bits << 16 | i64{view.device.device_type} << 24 |
+                    i64{view.device.device_id} << 32);
+      key.push_back(reinterpret_cast<i64>(object.type().ptr()));
       key.insert(key.end(), tensor.shape.begin(), tensor.shape.end());
       key.insert(key.end(), tensor.strides.begin(), tensor.strides.end());
     }
@@ -138,9 +140,31 @@ class PartTable {
   std::list<Entry> entries_;
 };
 
+// A guard runs the next two in every call, and in Python they would be a tenth of its time.
+
+/// Each item is an object, the name of an attribute, and the very value that it should have.
+bool have_attributes(const nb::list& items) {
+  for (const nb::handle item : items) {
+    const auto fields = nb::borrow<nb::tuple>(item);
+    if (!nb::getattr(fields[0], fields[1], nb::none()).is(fields[2])) return false;
+  }
+  return true;
+}
+
+/// Whether the objects of these weak references have those classes, or are gone.
+bool have_classes(const nb::list& references, const nb::list& classes) {
+  for (std::size_t i = 0; i < references.size(); ++i) {
+    const nb::object object = references[i]();
+    if (!object.is_none() && !object.type().is(classes[i])) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void bind_parts(nb::module_& module) {
+  module.def("have_attributes", &have_attributes);
+  module.def("have_classes", &have_classes);
   nb::class_<PartPlan>(module, "PartPlan")
       .def(nb::init<const Torch&, const RuntimeOnGpu&, const GraphBuilder&, const graph::Options&,
                     std::vector<nb::object>, nb::object>())

@@ -18,7 +18,6 @@ from kstamp.torch._dynamo import (
     finish_capture_exactly,
     guard_environment,
     guard_methods,
-    guard_tensors_at_once,
     is_captured_otherwise,
 )
 from kstamp.torch._lower import Convolution, Lowering, is_size_input, swap_inner_convolutions
@@ -26,6 +25,7 @@ from kstamp.torch._op import is_transformed
 from kstamp.torch._partition import IMAGE_OPS, Partition
 from kstamp.torch._plans import thread_state
 from kstamp.torch._report import ConvolutionRun, GraphRun, LeftOp, record
+from kstamp.torch._tensor_guards import DeferredCheck, guard_tensors_at_once, may_defer_checks
 from kstamp.torch._training import lower_for_training
 from kstamp.torch._training_graphs import trains, updated_statistics
 from kstamp.torch._translate import OFF_THE_GPU, Refusal, Sizes
@@ -58,7 +58,7 @@ class _Runner:
         ]
 
     def __call__(self, arguments: Sequence[Any], sizes: Callable[[], Sizes]) -> Any:
-        weights = [weakref.ref(arguments[place]) for place in self._watched]
+        weights = list(map(weakref.ref, [arguments[place] for place in self._watched]))
         model = id(arguments[self._watched[0]]) if weights else None
         record(GraphRun(self._convolutions, weights, self.left), (self._frame, model))
         outer = thread_state.before_compiling
@@ -87,6 +87,7 @@ class _CompiledGraph:
         self._by_numbers: dict[tuple[int, ...], _Runner] = {}
         self._image_sizes: set[tuple[int, ...]] = set()
         self.usual = self._runner(False)
+        self._check_weights: Callable[[Sequence[Any]], None] | None = None
 
     def __call__(self, *arguments: Any) -> Any:
         numbers = tuple(arguments[place] for place in self._size_places)
@@ -94,7 +95,21 @@ class _CompiledGraph:
             runner = self._runner(None)
         else:
             runner = self._by_numbers.get(numbers) or self._choose(numbers)
+        if self._check_weights and runner is not self.usual:
+            self._check_weights(arguments)
         return runner(arguments, functools.partial(self._sizes, numbers))
+
+    def defer_checks(self) -> DeferredCheck | None:
+        """Takes over from the guard the weights of a part that runs before anything else."""
+        part = self.usual.lowering.first_part
+        placeholders = [node for node in self._module.graph.nodes if node.op == "placeholder"]
+        weights = part.fixed_weights() if part else {}
+        if not part or not weights:
+            return None
+        check, places = DeferredCheck(list(weights)), list(map(placeholders.index, weights))
+        part.before_learning = lambda tensors: check.verify([tensors[place] for place in weights.values()])
+        self._check_weights = lambda arguments: check.verify([arguments[place] for place in places])
+        return check
 
     def offer_to_inductor(self, example_inputs: Sequence[Any], is_forced: bool) -> None:
         trace = self._trace or Trace(self._module.graph)
@@ -174,8 +189,8 @@ def compile_graph(
         raise TensorifyScalarRestartAnalysis(restart_reason="kstamp captures with its own settings")
     guard_methods()
     guard_environment()
-    guard_tensors_at_once()
     compiled = _CompiledGraph(module, freezes)
+    guard_tensors_at_once(compiled.defer_checks() if may_defer_checks() else None)
     lowering = compiled.usual.lowering
     if trains(module.graph, lowering):
         if uses_inductor is not False:

@@ -22,6 +22,7 @@ from kstamp.torch._dynamo import exact_capture
 from kstamp.torch._launch import DEVICE, FLOATS
 from kstamp.torch._op import is_eager, is_transformed
 from kstamp.torch._report import ConvolutionRun, GraphRun, PlainRun, current, new_call, record
+from kstamp.torch._tensor_guards import WeightsChanged, repeatable_code
 
 _serials = itertools.count()
 
@@ -123,6 +124,7 @@ class OwnCode:
     def call(self) -> Callable[..., Any]:
         code = _call.__code__.replace(co_name=f"call_{next(_serials)}")
         weakref.finalize(self, reset_code, code).atexit = False  # Its graphs and guards would keep it alive.
+        repeatable_code.add(code)
         compiled: Callable[..., Any] = _dynamo(self._freezes)(types.FunctionType(code, globals()))
         return compiled
 
@@ -148,6 +150,10 @@ def _kernels_can_read(tensor: Tensor) -> bool:
     return is_plain and tensor.device.type == DEVICE and tensor.dtype in FLOATS
 
 
+def _has_own_weight_on_gpu(module: nn.Module) -> bool:
+    return any(weight is not None and weight.device.type == DEVICE for weight in module._parameters.values())
+
+
 class CapturedCall:
     """A module's `_compiled_call_impl`, as `Module.compile` sets one: what calling the module runs."""
 
@@ -155,6 +161,8 @@ class CapturedCall:
         self._troubles = troubles
         self._code = code
         self._module: Callable[[], Any] = type(None)
+        self._on_gpu: Callable[[], Any] = type(None)
+        """The module inside that last had a weight there, which spares the next call a search."""
         if module is not None:
             self._module = weakref.ref(module)  # So that dropping a model frees its memory at once.
             # A copy of a module drops the first, but copies the second, and so gets a call of its own.
@@ -195,7 +203,11 @@ class CapturedCall:
         if getattr(module.forward, "__module__", None) == nn.Conv2d.__module__:
             with _SwapsConvolutions(module):
                 return module._call_impl(*args, **kwargs)
-        return self._code.call(module, args, kwargs)
+        while True:
+            try:
+                return self._code.call(module, args, kwargs)
+            except WeightsChanged:  # That graph's guard now fails.
+                continue
 
     def _why_not_captured(self, module: nn.Module) -> str | None:
         if not is_eager() or is_transformed() or torch.fx._symbolic_trace.is_fx_symbolic_tracing():
@@ -203,12 +215,11 @@ class CapturedCall:
         if module.training:
             self._troubles.warn_once("a module in training mode runs in PyTorch. Call eval() to infer.")
             return "it is in training mode"
-        has_parameters = False
-        for parameter in module.parameters():
-            if parameter.device.type == DEVICE:
-                return None
-            has_parameters = True
-        if has_parameters:
+        if (known := self._on_gpu()) is not None and _has_own_weight_on_gpu(known):
+            return None
+        if (found := next(filter(_has_own_weight_on_gpu, module.modules()), None)) is not None:
+            self._on_gpu = weakref.ref(found)
+        elif next(module.parameters(), None) is not None:
             self._troubles.warn_once("a module that is not on a GPU runs in PyTorch")
             return "it is not on a GPU"
         return None

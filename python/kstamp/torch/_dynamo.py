@@ -3,26 +3,25 @@
 import functools
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from types import FunctionType, NoneType
+from types import FunctionType
 from typing import Any
 from unittest import mock
 
-from torch import SymFloat, Tensor, fx, strided
-from torch._C._dynamo.guards import TensorGuards
+from torch import SymFloat, fx
 from torch._dynamo import callback_handler, config
 from torch._dynamo.convert_frame import compile_lock
 from torch._dynamo.exc import unimplemented
-from torch._dynamo.guards import GuardBuilder, _get_closure_vars, install_guard
-from torch._dynamo.source import GlobalStateSource, is_constant_source
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import GlobalStateSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import NumpyVariable, UnspecializedNNModuleVariable, UserDefinedObjectVariable
 from torch._dynamo.variables.builder import VariableBuilder
 from torch._dynamo.variables.functions import WrapperUserFunctionVariable
 from torch._dynamo.variables.higher_order_ops import AutogradFunctionApplyVariable
-from torch._subclasses import FakeTensor
 
+from kstamp import _core
 from kstamp.torch._aten import name_of
 
 _SETTINGS = {
@@ -139,17 +138,8 @@ def guard_methods() -> None:
     modules = [weakref.ref(v.value) for v in variables if isinstance(v, UnspecializedNNModuleVariable)]
     classes = [type(module()) for module in modules]
 
-    def have_their_classes() -> bool:
-        present = [type(module()) for module in modules]
-        return present == classes or all(
-            now in (then, NoneType) for now, then in zip(present, classes, strict=True)
-        )
-
     def are_unchanged(_: object) -> bool:
-        return (
-            all(getattr(kind, name, None) is method for kind, name, method in methods)
-            and have_their_classes()
-        )
+        return _core.have_attributes(methods) and _core.have_classes(modules, classes)
 
     def add_guard(builder: Any, guard: Any) -> None:
         builder.guard_manager.root.add_lambda_guard(are_unchanged, ["no class or method was replaced"], None)
@@ -170,35 +160,3 @@ def guard_environment() -> None:
 
     if any(isinstance(v, UserDefinedObjectVariable) and v.value is os.environ for v in variables):
         install_guard(GlobalStateSource().make_guard(add_guard))
-
-
-def guard_tensors_at_once() -> None:
-    """Lets Dynamo skip the guards of modules whose dictionaries are unchanged, most of a call's time.
-
-    It then misses a tensor that changes its type, shape or `requires_grad` in place, so one guard checks all.
-    """
-    tracked = InstructionTranslator.current_tx().output.tracked_fakes
-    fakes = {each.source: each.fake for each in tracked if isinstance(each.fake, Tensor)}
-    if not all(
-        type(fake) is FakeTensor and fake.layout == strided and not fake.is_nested for fake in fakes.values()
-    ):
-        return
-
-    def fixed(sizes: Sequence[Any]) -> list[int | None]:
-        return [size if isinstance(size, int) else None for size in sizes]
-
-    def add_guard(builder: Any, guard: Any) -> None:
-        named = (source for source in fakes if not source.is_ephemeral() and not is_constant_source(source))
-        sources = {id(builder.get(source)): source for source in named}.values()  # It takes no tensor twice.
-        tensors = TensorGuards(
-            *map(builder.get, sources),
-            dynamic_dims_sizes=[fixed(fakes[source].shape) for source in sources],
-            dynamic_dims_strides=[fixed(fakes[source].stride()) for source in sources],
-        )
-        code = f"___tensors_match({', '.join(source.name for source in sources)})"
-        names = _get_closure_vars() | {"___tensors_match": tensors.check}
-        builder.add_python_lambda_leaf_guard_to_root([code], ["no tensor changed in place"], names)
-
-    if fakes:
-        install_guard(GlobalStateSource().make_guard(add_guard))
-        config.skip_tensor_guards_with_matching_dict_tags = True  # Until `exact_capture` ends.

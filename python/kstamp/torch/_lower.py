@@ -12,7 +12,7 @@ from torch._subclasses import FakeTensor
 from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from kstamp._error import Error
-from kstamp.torch._aten import Call, Trace, Value
+from kstamp.torch._aten import Call, Trace, Value, values_in
 from kstamp.torch._drop_ins import DROP_INS
 from kstamp.torch._launch import DEVICE, FLOATS
 from kstamp.torch._part import Part
@@ -97,6 +97,8 @@ class Lowering:
         self, module: fx.GraphModule, trace: Trace | None, partition: Partition | None, freezes: bool
     ) -> None:
         self.parts: dict[Segment, Part] = {}
+        self.first_part: Part | None = None
+        """The one before which nothing has an effect, or reads a weight."""
         self.convolutions: list[Convolution] = []
         self._source = module.graph
         self._calls: Mapping[fx.Node, Call] = trace.calls if trace else {}
@@ -202,6 +204,10 @@ class Lowering:
         self.parts[segment] = part
         wanted.update(value.node for value in segment.inputs)
 
+    def _is_harmless(self, node: fx.Node) -> bool:
+        operands = values_in([self._calls[operand].result for operand in node.all_input_nodes])
+        return not self._calls[node].launches and not any(value.is_weight for value in operands)
+
     def _build(self) -> fx.Graph:
         graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
         closed_by = {segment.before: segment for segment in self.parts}
@@ -215,6 +221,8 @@ class Lowering:
         drop_ins = set(self.drop_ins)
         for node in self._source.nodes:
             if segment := closed_by.get(node):
+                if all(map(self._is_harmless, copies)):
+                    self.first_part = self.parts[segment]
                 numbers = tuple(copies[size] for size in self._sizes)
                 tensors = tuple(copies[value.node] for value in segment.inputs)
                 results = graph.call_function(self.parts[segment].run, (numbers, tensors))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from kstamp import _core
 from kstamp._rows import memory_layout
@@ -65,6 +65,16 @@ class Part:
         self._table = _core.PartTable(TORCH, MOST_PLANS, [])
         self._frozen_tables: dict[int, _core.PartTable] = {}
         """By the `id` of a model's first weight, since a graph serves many models and outlives them."""
+        self.before_learning: Callable[[Tensors], None] | None = None
+        """Gets the inputs of each call of a new kind."""
+
+    def fixed_weights(self) -> dict[fx.Node, int]:
+        """The graph's weights of fixed sizes that it reads, each with its place among the inputs."""
+        return {
+            value.node: place
+            for place, value in enumerate(self._segment.inputs)
+            if is_frozen(value) and all(isinstance(size, int) for size in (*value.shape, *value.strides))
+        }
 
     def image_extents(self) -> list[torch.SymInt]:
         """The symbolic ones, which are all but the batch."""
@@ -124,6 +134,8 @@ class Part:
         return translator.graph, options
 
     def _learn(self, table: _core.PartTable, numbers: Numbers, tensors: Tensors) -> Tensors:
+        if self.before_learning:
+            self.before_learning(tensors)
         freezes = table is not self._table
         sizes = Sizes(list(zip(self._symbols, numbers, strict=False)))
         for tensor, value in zip(tensors, self._segment.inputs, strict=True):
