@@ -61,18 +61,20 @@ def chart(runs: Runs) -> str:
     """A bar for each run, as long as its speed-up."""
     most = math.ceil(max(map(ratio, runs.values())))
     bottom = TOP + LINE * len(runs)
+    left = max(LEFT, *(90 + 7 * len(network) for network, _ in runs))
+    room = LEFT + WIDTH - left
     parts = ['<text x="10" y="20">torch.compile\'s time ÷ kstamp\'s</text>']
     for mark in range(most + 1):
-        x = LEFT + WIDTH * mark / most
+        x = left + room * mark / most
         parts.append(grid_line(f"{x:.1f}", bottom, is_parity=mark == 1))
         parts.append(f'<text x="{x:.1f}" y="{bottom + 6}" text-anchor="middle">{mark}</text>')
     for number, ((network, batch), sides) in enumerate(runs.items()):
-        y, width, colour = TOP + LINE * number, WIDTH * ratio(sides) / most, UNTUNED if batch == 1 else TUNED
+        y, width, colour = TOP + LINE * number, room * ratio(sides) / most, UNTUNED if batch == 1 else TUNED
         parts.append(f'<text x="10" y="{y + 4}">{escape(network)}, batch {batch}</text>')
         parts.append(
-            f'<rect x="{LEFT}" y="{y - 8}" width="{width:.1f}" height="16" fill="{colour}" opacity=".8"/>'
+            f'<rect x="{left}" y="{y - 8}" width="{width:.1f}" height="16" fill="{colour}" opacity=".8"/>'
         )
-        parts.append(f'<text x="{LEFT + width + 6:.1f}" y="{y + 4}">{ratio(sides):.2f}</text>')
+        parts.append(f'<text x="{left + width + 6:.1f}" y="{y + 4}">{ratio(sides):.2f}</text>')
     return svg(parts, bottom)
 
 
