@@ -125,7 +125,7 @@ class PartTable {
       key.push_back(alignment | static_cast<int>(tensor.shape.size()) << 4 | view.type.code << 8 |
                     view.type.bits << 16 | i64{view.device.device_type} << 24 |
                     i64{view.device.device_id} << 32);
-      key.push_back(reinterpret_cast<i64>(object.type().ptr()));
+      key.push_back(torch_.is_plain(object) ? reinterpret_cast<i64>(object.type().ptr()) : 0);
       key.insert(key.end(), tensor.shape.begin(), tensor.shape.end());
       key.insert(key.end(), tensor.strides.begin(), tensor.strides.end());
     }

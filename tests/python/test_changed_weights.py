@@ -1,6 +1,7 @@
 """Weights that change in place after capture, where a part checks them and the guard does not."""
 
 import copy
+import random
 
 import pytest
 from model_support import (
@@ -22,6 +23,10 @@ from kstamp.torch._tensor_guards import DeferredCheck
 
 def narrow(conv):
     conv.weight.data, conv.bias.data = conv.weight.data[:2].clone(), conv.bias.data[:2].clone()
+
+
+def negate_lazily(conv):
+    conv.weight.data = conv.weight.data._neg_view()
 
 
 def to_channels_last(conv):
@@ -52,7 +57,8 @@ def counted(self, x):
 @pytest.mark.parametrize("freeze", [False, True])
 @pytest.mark.parametrize("batches", [(2, 2, 2), (2, 3, 4, 4)])
 @pytest.mark.parametrize(
-    ("kernel", "change"), [(3, nn.Module.double), (3, narrow), (3, to_channels_last), (1, to_channels_last)]
+    ("kernel", "change"),
+    [(3, nn.Module.double), (3, narrow), (3, negate_lazily), (3, to_channels_last), (1, to_channels_last)],
 )
 def test_the_call_starts_again_and_has_its_effects_once(kernel, change, batches, freeze, verified):
     model = build(counted, own=nn.Conv2d(4, 4, kernel))
@@ -114,3 +120,39 @@ def test_nothing_that_ran_before_a_part_runs_again(forward):
             with torch.no_grad():
                 results.append(each(x))
         torch.testing.assert_close(*results)
+
+
+def test_pythons_random_numbers_are_drawn_once():
+    model = build(lambda self, x: (self.a(x), random.randint(0, 10**6)))
+    optimized, x = kt.optimize(copy.deepcopy(model)), uniform(2, 4, 5, 6)
+    with torch.no_grad():
+        optimized(x)
+        drawn = []
+        for each in (optimized, model):
+            to_channels_last(each.a)
+            random.seed(1)
+            drawn.append(each(x)[1])
+    assert drawn[0] == drawn[1]
+
+
+def test_a_forward_that_turns_gradients_on_follows_requires_grad():
+    def forward(self, x):
+        y = self.a(x)
+        with torch.enable_grad():
+            return self.a(y).relu()
+
+    optimized, x = kt.optimize(build(forward)), uniform(2, 4, 5, 6)
+    for wanted in (False, False, True):
+        with torch.no_grad():
+            assert optimized.requires_grad_(wanted)(x).requires_grad == wanted
+
+
+def test_explain_forgets_the_graph_that_was_out_of_date():
+    def forward(self, x):
+        y = self.a(x.to(self.a.weight.dtype))
+        return y.cumsum(1) if y.dtype == torch.float32 else y.cumprod(1)
+
+    optimized, x = kt.optimize(build(forward)), uniform(2, 4, 5, 6)
+    with torch.no_grad():
+        optimized(x), optimized.double()(x)
+    assert "cumprod" in kt.explain(optimized) and "cumsum" not in kt.explain(optimized)

@@ -104,7 +104,8 @@ class _CompiledGraph:
         part = self.usual.lowering.first_part
         placeholders = [node for node in self._module.graph.nodes if node.op == "placeholder"]
         weights = part.fixed_weights() if part else {}
-        if not part or not weights:
+        # A barrier may turn gradients on, for which the part's key lacks `requires_grad`.
+        if not (part and weights and self._trace) or any(c.is_barrier for c in self._trace.calls.values()):
             return None
         check, places = DeferredCheck(list(weights)), list(map(placeholders.index, weights))
         part.before_learning = lambda tensors: check.verify([tensors[place] for place in weights.values()])

@@ -24,6 +24,7 @@ from kstamp.torch._op import is_eager, is_transformed
 from kstamp.torch._report import ConvolutionRun, GraphRun, PlainRun, current, new_call, record
 from kstamp.torch._tensor_guards import WeightsChanged, repeatable_code
 
+_MOST_STARTS = 16
 _serials = itertools.count()
 
 
@@ -203,11 +204,15 @@ class CapturedCall:
         if getattr(module.forward, "__module__", None) == nn.Conv2d.__module__:
             with _SwapsConvolutions(module):
                 return module._call_impl(*args, **kwargs)
-        while True:
+        runs = [] if current.runs is None else current.runs
+        earlier = len(runs)
+        for _ in range(_MOST_STARTS):
             try:
                 return self._code.call(module, args, kwargs)
             except WeightsChanged:  # That graph's guard now fails.
-                continue
+                del runs[earlier:]
+        _note_plain_run("its weights keep changing")
+        return module._call_impl(*args, **kwargs)
 
     def _why_not_captured(self, module: nn.Module) -> str | None:
         if not is_eager() or is_transformed() or torch.fx._symbolic_trace.is_fx_symbolic_tracing():

@@ -206,7 +206,8 @@ class Lowering:
 
     def _is_harmless(self, node: fx.Node) -> bool:
         operands = values_in([self._calls[operand].result for operand in node.all_input_nodes])
-        return not self._calls[node].launches and not any(value.is_weight for value in operands)
+        is_torchs = node.op in ("placeholder", "call_method") or node.target is operator.getitem
+        return is_torchs and not self._calls[node].launches and not any(value.is_weight for value in operands)
 
     def _build(self) -> fx.Graph:
         graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()

@@ -39,7 +39,7 @@ class DeferredCheck:
         """From then on the guard checks them."""
 
     def verify(self, weights: Sequence[Tensor]) -> None:
-        if self.guards is not None and not self.has_failed and not self.guards.check(*weights):
+        if self.guards is not None and not self.guards.check(*weights):
             self.has_failed = True
             raise WeightsChanged
 
@@ -50,6 +50,7 @@ def may_defer_checks() -> bool:
     return (
         output.root_tx.f_code in repeatable_code
         and not output.compile_subgraph_reason.graph_break
+        and not output.random_calls  # Dynamo draws before it calls the graph.
         and not torch.is_grad_enabled()
         and not any(
             "requires_grad" in code.co_names + code.co_consts for code in output.tracing_context.traced_code
