@@ -156,3 +156,12 @@ def test_explain_forgets_the_graph_that_was_out_of_date():
     with torch.no_grad():
         optimized(x), optimized.double()(x)
     assert "cumprod" in kt.explain(optimized) and "cumsum" not in kt.explain(optimized)
+
+
+def test_a_subclass_of_parameter_is_noticed_when_it_is_negated():
+    model = build(lambda self, x: self.a(x))
+    model.a.weight = type("Tagged", (nn.Parameter,), {})(model.a.weight.data)
+    optimized, x = kt.optimize(copy.deepcopy(model)), uniform(2, 4, 5, 6)
+    assert_alike(optimized, model, x)
+    negate_lazily(model.a), negate_lazily(optimized.a)
+    assert_alike(optimized, model, x)

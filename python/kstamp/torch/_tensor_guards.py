@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor, fx, nn
 from torch._C._dynamo.guards import TensorGuards
 from torch._dynamo import config
 from torch._dynamo.guards import _get_closure_vars, install_guard
@@ -86,7 +86,11 @@ def guard_tensors_at_once(deferred: DeferredCheck | None) -> None:
         named = (source for source in fakes if not source.is_ephemeral() and not is_constant_source(source))
         by_tensor = {id(builder.get(source)): source for source in named}  # It takes no tensor twice.
         names, checks = dict(_get_closure_vars()), []
-        if deferred and all(source in fakes for source in deferred.sources):
+        # A part does not ask a subclass whether it is a negated view.
+        if deferred and all(
+            source in fakes and type(builder.get(source)) in (Tensor, nn.Parameter)
+            for source in deferred.sources
+        ):
             for source in deferred.sources:
                 by_tensor.pop(id(builder.get(source)), None)
             deferred.guards = guards_of(deferred.sources)
