@@ -40,6 +40,7 @@ bindings_library = static_library(
   'kstamp_bindings',
   'extension/custom.cpp',
   'extension/graph.cpp',
+  'extension/guards.cpp',
   'extension/module.cpp',
   'extension/networks.cpp',
   'extension/parts.cpp',

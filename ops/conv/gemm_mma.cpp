@@ -89,12 +89,8 @@ MmaRates hopper_rates(const Target& target, MmaLoader loader) {
 
 class GemmMma final : public Strategy {
  public:
-  GemmMma(const Geometry& geometry, const Target& target, MmaLoader loader, bool cmma)
-      : name_(text("gemm_{}_{}",
-                   loader == MmaLoader::sync    ? "sync"
-                   : loader == MmaLoader::async ? "async"
-                                                : "tma",
-                   cmma ? "cmma" : "mma")),
+  GemmMma(std::string_view name, const Geometry& geometry, const Target& target, MmaLoader loader, bool cmma)
+      : name_(name),
         g_(geometry),
         target_(target),
         policy_(make_policy(geometry, loader, cmma)),
@@ -240,23 +236,27 @@ class GemmMma final : public Strategy {
     };
   }
 
-  std::string name_;
+  std::string_view name_;
   const Geometry& g_;
   const Target& target_;
   MmaPolicy policy_;
-  bool is_rival_;
+  bool is_rival_;  ///< Whether it is ranked with the wgmma strategies.
 };
 
 }  // namespace
 
 void add_gemm_mma(Strategies& strategies, const Geometry& geometry, const Target& target) {
-  for (const bool cmma : {false, true}) {
-    std::array loaders{MmaLoader::async, MmaLoader::sync, MmaLoader::tma};
-    // A stem's few channels are read as they lie sooner than they are padded for cp.async.
-    if (!cmma && geometry.group_in() <= 4) std::swap(loaders[0], loaders[1]);
-    for (const MmaLoader loader : loaders)
-      strategies.push_back(std::make_unique<GemmMma>(geometry, target, loader, cmma));
-  }
+  const auto add = [&](std::string_view name, MmaLoader loader, bool cmma) {
+    strategies.push_back(std::make_unique<GemmMma>(name, geometry, target, loader, cmma));
+  };
+  add("gemm_async_mma", MmaLoader::async, false);
+  add("gemm_sync_mma", MmaLoader::sync, false);
+  // A stem's few channels are read as they lie sooner than they are padded for cp.async.
+  if (geometry.group_in() <= 4) std::swap(strategies.back(), strategies[strategies.size() - 2]);
+  add("gemm_tma_mma", MmaLoader::tma, false);
+  add("gemm_async_cmma", MmaLoader::async, true);
+  add("gemm_sync_cmma", MmaLoader::sync, true);
+  add("gemm_tma_cmma", MmaLoader::tma, true);
 }
 
 }  // namespace kstamp::detail::conv

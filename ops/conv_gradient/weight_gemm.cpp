@@ -191,7 +191,7 @@ class WeightGemm final : public SplitStrategy {
   }
 
   Variant variant_;
-  bool is_rival_;
+  bool is_rival_;  ///< Whether it is ranked with the wgmma strategies.
   Repack repack_;
   Geometry read_;  ///< As the kernel reads it.
 };

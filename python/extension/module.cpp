@@ -183,5 +183,6 @@ NB_MODULE(_core, module) {
   bind_torch_lists(module);
   bind_graph(module);
   bind_parts(module);
+  bind_guards(module);
   bind_tuning(module);
 }

@@ -23,6 +23,7 @@ struct NetworkPlanOnGpu {
 
 void bind_custom(nb::module_& module);
 void bind_graph(nb::module_& module);
+void bind_guards(nb::module_& module);
 void bind_networks(nb::module_& module);
 void bind_parts(nb::module_& module);
 void bind_plans(nb::module_& module);

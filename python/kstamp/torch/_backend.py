@@ -58,7 +58,7 @@ class _Runner:
         ]
 
     def __call__(self, arguments: Sequence[Any], sizes: Callable[[], Sizes]) -> Any:
-        weights = list(map(weakref.ref, [arguments[place] for place in self._watched]))
+        weights = [weakref.ref(arguments[place]) for place in self._watched]
         model = id(arguments[self._watched[0]]) if weights else None
         record(GraphRun(self._convolutions, weights, self.left), (self._frame, model))
         outer = thread_state.before_compiling

@@ -205,9 +205,10 @@ class Lowering:
         wanted.update(value.node for value in segment.inputs)
 
     def _is_harmless(self, node: fx.Node) -> bool:
+        """A function of the user's may have effects that the trace does not show."""
         operands = values_in([self._calls[operand].result for operand in node.all_input_nodes])
-        is_torchs = node.op in ("placeholder", "call_method") or node.target is operator.getitem
-        return is_torchs and not self._calls[node].launches and not any(value.is_weight for value in operands)
+        is_known = node.op in ("placeholder", "call_method") or node.target is operator.getitem
+        return is_known and not self._calls[node].launches and not any(value.is_weight for value in operands)
 
     def _build(self) -> fx.Graph:
         graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
