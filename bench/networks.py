@@ -277,6 +277,6 @@ UNSEEN_NETWORKS = {
         "starnet_s2",
     )
 }
-"""No profile of these has guided a change, so they show how general the rules are."""
+"""No time of these has guided a change, so they show how general the rules are."""
 
 ALL_NETWORKS = NETWORKS | OTHER_NETWORKS | UNSEEN_NETWORKS
