@@ -111,6 +111,7 @@ class PartTable {
     std::shared_ptr<PartPlan> plan;
   };
 
+  /// The key. `tensors` gets the addresses alone, since a plan knows the rest.
   std::vector<i64> read(const nb::tuple& numbers, const nb::tuple& objects,
                         std::vector<Tensor>& tensors) const {
     constexpr std::uintptr_t widest_access = 16;
@@ -118,16 +119,21 @@ class PartTable {
     key.reserve(12 * objects.size());
     tensors.reserve(objects.size() + 4);
     for (const nb::handle number : numbers) key.push_back(nb::cast<i64>(number));
+    const auto add = [&](const DLTensor& tensor) {
+      const void* const data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+      tensors.emplace_back().data = data;
+      const int alignment = std::countr_zero(reinterpret_cast<std::uintptr_t>(data) | widest_access);
+      key.push_back(alignment | tensor.dtype.code << 4 | tensor.dtype.bits << 12 |
+                    i64{tensor.device.device_type} << 20 | i64{tensor.device.device_id} << 28 |
+                    i64{tensor.ndim} << 44);
+      for (int axis = 0; axis < tensor.ndim; ++axis) {
+        key.push_back(tensor.shape[axis]);
+        key.push_back(tensor.strides == nullptr ? -1 : tensor.strides[axis]);
+      }
+    };
     for (const nb::handle object : objects) {
-      const View view = torch_.read(object);
-      const Tensor& tensor = tensors.emplace_back(view.tensor);
-      const int alignment = std::countr_zero(reinterpret_cast<std::uintptr_t>(tensor.data) | widest_access);
-      key.push_back(alignment | static_cast<int>(tensor.shape.size()) << 4 | view.type.code << 8 |
-                    view.type.bits << 16 | i64{view.device.device_type} << 24 |
-                    i64{view.device.device_id} << 32);
+      torch_.inspect(object, add);
       key.push_back(torch_.is_plain(object) ? reinterpret_cast<i64>(object.type().ptr()) : 0);
-      key.insert(key.end(), tensor.shape.begin(), tensor.shape.end());
-      key.insert(key.end(), tensor.strides.begin(), tensor.strides.end());
     }
     for (const std::size_t place : keyed_addresses_)
       key.push_back(reinterpret_cast<i64>(tensors.at(place).data));

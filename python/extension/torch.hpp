@@ -26,7 +26,7 @@ class Torch {
 
   /// Whether the object's memory alone says what it is.
   bool is_plain(nb::handle object) const {
-    return has_plain_type(object) && call_method(is_neg_, {object.ptr()}).ptr() == Py_False;
+    return has_plain_type(object) && call(is_neg_, object).ptr() == Py_False;
   }
 
   /// False too for what is no plain tensor.
@@ -35,23 +35,27 @@ class Torch {
   }
 
   /// For a tensor of PyTorch's, of any subclass.
-  View read(nb::handle object) const {
-    DLTensor tensor{};
+  View read(nb::handle object) const { return inspect(object, to_view); }
+
+  /// Gives `use` the tensor's fields, which last only as long as that call.
+  template <typename Use>
+  std::invoke_result_t<Use, const DLTensor&> inspect(nb::handle object, const Use& use) const {
     if (exchange_ != nullptr) {
+      DLTensor tensor{};
       if (exchange_->dltensor_from_py_object_no_sync(object.ptr(), &tensor) != 0) throw nb::python_error();
-      return to_view(tensor);
+      return use(tensor);
     }
     const nb::object fields = describe_(object);
     const auto number = [&](int index) { return nb::cast<std::int64_t>(fields[index]); };
     auto shape = nb::cast<std::vector<std::int64_t>>(fields[5]);
     auto strides = nb::cast<std::vector<std::int64_t>>(fields[6]);
-    return to_view({reinterpret_cast<void*>(number(0)),
-                    {static_cast<DLDeviceType>(number(1)), static_cast<std::int32_t>(number(2))},
-                    static_cast<std::int32_t>(shape.size()),
-                    {static_cast<std::uint8_t>(number(3)), static_cast<std::uint8_t>(number(4)), 1},
-                    shape.data(),
-                    strides.data(),
-                    0});
+    return use({reinterpret_cast<void*>(number(0)),
+                {static_cast<DLDeviceType>(number(1)), static_cast<std::int32_t>(number(2))},
+                static_cast<std::int32_t>(shape.size()),
+                {static_cast<std::uint8_t>(number(3)), static_cast<std::uint8_t>(number(4)), 1},
+                shape.data(),
+                strides.data(),
+                0});
   }
 
   /// On the device of `like`, which is `gpu`, and of its type where `dtype` is None.
@@ -72,6 +76,13 @@ class Torch {
     return object.type().is(tensor_) || object.type().is(parameter_);
   }
 
+  static nb::object call(nb::handle function, nb::handle argument) {
+    PyObject* const arguments[] = {argument.ptr()};
+    PyObject* result = PyObject_Vectorcall(function.ptr(), arguments, 1, nullptr);
+    if (result == nullptr) throw nb::python_error();
+    return nb::steal(result);
+  }
+
   static nb::object call_method(nb::handle name, std::initializer_list<PyObject*> arguments) {
     PyObject* result = PyObject_VectorcallMethod(name.ptr(), arguments.begin(), arguments.size(), nullptr);
     if (result == nullptr) throw nb::python_error();
@@ -82,7 +93,7 @@ class Torch {
   const DLPackExchangeAPI* exchange_;
   nb::handle requires_grad_ = PyUnicode_InternFromString("requires_grad");
   nb::handle dtype_ = PyUnicode_InternFromString("dtype");
-  nb::handle is_neg_ = PyUnicode_InternFromString("is_neg");
+  nb::handle is_neg_ = nb::getattr(tensor_, "is_neg").release();
   nb::handle new_empty_strided_ = PyUnicode_InternFromString("new_empty_strided");
 };
 

@@ -20,7 +20,7 @@ from kstamp.torch._dynamo import (
     guard_methods,
     is_captured_otherwise,
 )
-from kstamp.torch._lower import Convolution, Lowering, is_size_input, swap_inner_convolutions
+from kstamp.torch._lower import Convolution, Lowering, is_size_input, picker, swap_inner_convolutions
 from kstamp.torch._op import is_transformed
 from kstamp.torch._partition import IMAGE_OPS, Partition
 from kstamp.torch._plans import thread_state
@@ -53,13 +53,12 @@ class _Runner:
         self._convolutions = [ConvolutionRun(_module_path(node), steps) for node, _, steps in known]
         # A graph with no convolution is told from another model's by any parameter.
         parameters = [value for value in inputs if isinstance(value, torch.nn.Parameter)]
-        self._watched = [
-            places[id(weight)] for weight in [weight for _, weight, _ in known] or parameters[:1]
-        ]
+        watched = [weight for _, weight, _ in known] or parameters[:1]
+        self._watched = picker([places[id(weight)] for weight in watched])
 
     def __call__(self, arguments: Sequence[Any], sizes: Callable[[], Sizes]) -> Any:
-        weights = [weakref.ref(arguments[place]) for place in self._watched]
-        model = id(arguments[self._watched[0]]) if weights else None
+        weights = list(map(weakref.ref, self._watched(arguments)))
+        model = id(weights[0]()) if weights else None
         record(GraphRun(self._convolutions, weights, self.left), (self._frame, model))
         outer = thread_state.before_compiling
         thread_state.before_compiling = lambda: self.lowering.compile_drop_ins(sizes())

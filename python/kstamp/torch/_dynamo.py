@@ -32,6 +32,8 @@ _SETTINGS = {
     "use_numpy_random_stream": True,
     # It would turn a failed `assert` into another type of error, which on a GPU ends the context.
     "rewrite_assert_with_torch_assert": False,
+    # Its profiler mark around the reading of the weights takes a twentieth of a call.
+    "record_runtime_overhead": False,
 }
 # Dynamo's versions of these NumPy functions return an axis too many.
 _QUANTILES = ("median", "quantile", "percentile")

@@ -2,7 +2,7 @@
 
 import json
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from kstamp._error import Error
 from kstamp.torch._aten import Call, Trace, Value, values_in
 from kstamp.torch._drop_ins import DROP_INS
 from kstamp.torch._launch import DEVICE, FLOATS
-from kstamp.torch._part import Part
+from kstamp.torch._part import Numbers, Part, Tensors
 from kstamp.torch._partition import NO_IMAGE_OP, Partition, Segment
 from kstamp.torch._plans import PlanKey, compiling_together, make_plans
 from kstamp.torch._translate import OFF_THE_GPU, Refusal, Sizes
@@ -86,8 +86,26 @@ def _fused_convolutions(segment: Segment, launches: Sequence[tuple[str, list[str
             yield Convolution(node, _nearest_input(weight), steps_by_node[node.name])
 
 
+def picker(places: Sequence[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    """Takes those items of a sequence, which for a model's hundreds of weights is no job for bytecode."""
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return lambda items: tuple(items[place] for place in places)
+
+
 def _is_pure_view(node: fx.Node, call: Call) -> bool:
     return not call.launches and (bool(call.ops) or node.target is operator.getitem)
+
+
+def _on_arguments(part: Part, segment: Segment, given: Sequence[fx.Node]) -> Callable[..., Tensors]:
+    """`given` has the graph's inputs, and then those of the part that the graph computes."""
+    places = {node: place for place, node in enumerate(given)}
+    pick = picker([places[value.node] for value in segment.inputs])
+
+    def run(numbers: Numbers, arguments: tuple[Any, ...], computed: Tensors) -> Tensors:
+        return part.run(numbers, pick(arguments + computed))
+
+    return run
 
 
 class Lowering:
@@ -214,9 +232,16 @@ class Lowering:
         graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
         closed_by = {segment.before: segment for segment in self.parts}
         in_parts = {node for segment in self.parts for node in segment.calls}
+        arguments = graph.placeholder("*arguments")
+        places = {node: place for place, node in enumerate(self._source.find_nodes(op="placeholder"))}
+
+        def copy_of(node: fx.Node) -> fx.Node:
+            if node not in copies:
+                copies[node] = graph.call_function(operator.getitem, (arguments, places[node]))
+            return copies[node]
 
         def copy(node: fx.Node) -> None:
-            copies[node] = graph.node_copy(node, copies.__getitem__)
+            copies[node] = graph.node_copy(node, copy_of)
             if node in drop_ins:
                 copies[node].target = DROP_INS[node.target]
 
@@ -225,9 +250,10 @@ class Lowering:
             if segment := closed_by.get(node):
                 if all(map(self._is_harmless, copies)):
                     self.first_part = self.parts[segment]
-                numbers = tuple(copies[size] for size in self._sizes)
-                tensors = tuple(copies[value.node] for value in segment.inputs)
-                results = graph.call_function(self.parts[segment].run, (numbers, tensors))
+                computed = [value.node for value in segment.inputs if value.node not in places]
+                run = _on_arguments(self.parts[segment], segment, [*places, *computed])
+                numbers = tuple(map(copy_of, self._sizes))
+                results = graph.call_function(run, (numbers, arguments, tuple(map(copy_of, computed))))
                 outputs = {
                     value: graph.call_function(operator.getitem, (results, place))
                     for place, value in enumerate(self._outputs[segment])
@@ -237,7 +263,7 @@ class Lowering:
                         copy(member)
                     elif self._is_returned(segment, member) and call.result in outputs:
                         copies[member] = outputs[call.result]
-            if node in self._kept and node not in in_parts:
+            if node in self._kept and node not in in_parts and node not in places:
                 copy(node)
         return graph
 
