@@ -45,6 +45,15 @@ inline bool accept_call(const PlanState& plan, Workspace workspace, SlotTensors 
   return true;
 }
 
+inline void launch_steps(const PlanState& plan, Stream stream, Workspace workspace, SlotTensors tensors,
+                         bool backwards) {
+  Call call;
+  if (!accept_call(plan, workspace, tensors, call)) return;
+  call.backwards = backwards;
+  const jit::Device& device = attach_device(plan.runtime);
+  for (const Step& step : plan.steps) step.run(device, call, stream);
+}
+
 [[noreturn]] void reject_count(std::string_view taker, const std::vector<Argument>& arguments,
                                std::size_t given) {
   std::vector<std::string> names;
@@ -97,6 +106,12 @@ const jit::KernelSpec& kernel_at(const PlanState& plan, std::size_t index) {
 }
 
 }  // namespace
+
+void run_plan(const Plan& plan, Stream stream, Workspace workspace, std::span<const Tensor> tensors,
+              bool backwards) {
+  launch_steps(Access::state(plan), stream, workspace, to_slots(plan.problem(), tensors), backwards);
+}
+
 }  // namespace detail
 
 using detail::Access;
@@ -143,10 +158,7 @@ void Plan::run(Stream stream, Workspace workspace, std::span<const Tensor> tenso
 }
 
 void Plan::run_slots(Stream stream, Workspace workspace, Slots slots) const {
-  detail::Call call;
-  if (!detail::accept_call(*state_, workspace, slots, call)) return;
-  const jit::Device& device = detail::attach_device(state_->runtime);
-  for (const detail::Step& step : state_->steps) step.run(device, call, stream);
+  detail::launch_steps(*state_, stream, workspace, slots, false);
 }
 
 std::size_t Plan::prepared_size() const { return detail::with_room_to_align(state_->prepared_bytes); }

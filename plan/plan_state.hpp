@@ -55,4 +55,8 @@ Plan make_plan(const Runtime& runtime, const Problem& problem, Choice choice);
 /// The plan of the run stage alone, once `preparation` has been launched.
 Plan make_prepared_plan(std::shared_ptr<const PlanState> unprepared, const Call& preparation);
 
+/// `Plan::run`, with a choice of `Call::backwards`.
+void run_plan(const Plan& plan, Stream stream, Workspace workspace, std::span<const Tensor> tensors,
+              bool backwards);
+
 }  // namespace kstamp::detail

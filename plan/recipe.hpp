@@ -58,6 +58,7 @@ struct Launch {
   /// A launch of the prepare stage reads only the op's constants and `Call::prepared`, and writes only the
   /// latter. One that serves both stages binds the work that `Call::stage` asks for.
   Stage stage = Stage::run;
+  bool can_go_backwards = false;  ///< Whether it heeds `Call::backwards`.
 };
 
 struct Recipe {

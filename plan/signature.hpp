@@ -69,6 +69,8 @@ struct Call {
   std::byte* workspace = nullptr;  ///< Aligned to 256 bytes.
   std::byte* prepared = nullptr;   ///< Where the prepare stage writes; aligned to 256 bytes.
   Stage stage = Stage::both;
+  /// Asks the launches to start at the last image. No result depends on that.
+  bool backwards = false;
 };
 
 class Signature {

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "api/network/state.hpp"
+#include "plan/plan_state.hpp"
 
 namespace kstamp::detail {
 
@@ -32,7 +33,8 @@ struct NetworkLauncher {
     const std::vector<graph::View>& views = compiled.program.steps[step].views;
     const auto run_with = [&](Tensor* room) {
       for (std::size_t i = 0; i < views.size(); ++i) room[i] = tensor(views[i]);
-      plan.run(stream, {address(compiled.memory.scratch[step]), plan.workspace_size()}, {room, views.size()});
+      run_plan(plan, stream, {address(compiled.memory.scratch[step]), plan.workspace_size()},
+               {room, views.size()}, compiled.goes_backwards[step]);
     };
     if (views.size() <= tensors.size()) return run_with(tensors.data());
     std::array<Tensor, max_slots> many;

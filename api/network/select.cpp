@@ -75,6 +75,23 @@ void plan_network_memory(CompiledNetwork& compiled) {
   compiled.memory = graph::plan_memory(compiled.program, needs);
 }
 
+/// A step leaves the L2 cache with the images that it took last, so the next one starts there if it can.
+std::vector<bool> choose_directions(const CompiledNetwork& compiled) {
+  constexpr std::size_t least_bytes = 8 << 20;  // A smaller step leaves most of the cache as it was.
+  std::vector<bool> directions(compiled.plans.size());
+  bool last_went_backwards = true;
+  for (std::size_t i = compiled.program.first_run_step; i < directions.size(); ++i) {
+    std::size_t bytes = 0;
+    for (const Argument& argument : compiled.plans[i].arguments())
+      bytes += argument.is_constant ? 0 : argument.bytes;
+    if (bytes < least_bytes) continue;
+    const bool can = std::ranges::any_of(Access::state(compiled.plans[i]).steps,
+                                         [](const Step& step) { return step.launch.can_go_backwards; });
+    directions[i] = last_went_backwards = can && !last_went_backwards;
+  }
+  return directions;
+}
+
 std::vector<Argument> replaceable_weights(const graph::Graph& graph) {
   const std::set<std::string_view> compiled(graph.compiled_weights.begin(), graph.compiled_weights.end());
   std::vector<Argument> weights;
@@ -99,6 +116,7 @@ CompiledNetwork compile_network(const Runtime& runtime, const graph::Graph& sour
   compiled.schedule = schedule_of(compiled.program);
   compiled.plans = select_launches(runtime, compiled.schedule.launches, preference);
   plan_network_memory(compiled);
+  compiled.goes_backwards = choose_directions(compiled);
   for (const Argument& argument : compiled.program.arguments)
     compiled.signatures.push_back(graph::signature_of(argument, {argument.strides, argument.align}));
   compiled.weights = replaceable_weights(compiled.program.graph);

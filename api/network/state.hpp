@@ -17,6 +17,7 @@ struct CompiledNetwork {
   NetworkSchedule schedule{};
   std::vector<Plan> plans{};             ///< By step.
   std::vector<bool> prepares_weights{};  ///< By step: it runs through `Plan::prepare`.
+  std::vector<bool> goes_backwards{};    ///< By step: its `Call::backwards`.
   graph::MemoryPlan memory{};
   std::vector<Signature> signatures{};  ///< By argument.
   std::vector<Argument> weights{};

@@ -127,6 +127,7 @@ ConvParams Geometry::params(const Call& call) const {
   p.weight = weight.address(call);
   p.output = output.address(call);
   p.parts = 1;
+  p.backwards = call.backwards;
   p.batch = call.sizes[batch_size];
   for (std::size_t axis = 0; axis < 3; ++axis) {
     p.in[axis] = static_cast<int>(dynamic ? call.sizes[in_sizes + axis] : in[axis]);

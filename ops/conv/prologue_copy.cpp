@@ -44,6 +44,7 @@ class AfterPrologue final : public Adapter {
                     binding.set_grid(ceil_div(pixels_of(params), down * thread_pixels) * channel_blocks);
                     binding.pass(params);
                   }};
+    launch.can_go_backwards = true;
     launch.kernel.constants.insert(
         launch.kernel.constants.end(),
         {int_constant("THREADS", across * down), int_constant("THREAD_PIXELS", thread_pixels),

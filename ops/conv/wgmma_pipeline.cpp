@@ -168,12 +168,13 @@ Launch wgmma_launch(jit::KernelSpec kernel, const WgmmaTile& t, const WgmmaMainl
   kernel.constants.push_back({"PARTS_REUSE_STAGES", parts_reuse_stages(t)});
   kernel.constants.push_back({"STAGED_OUTPUT", mainloop.staged_output});
   kernel.constants.push_back(int_constant("SHARED_BYTES", shared_bytes));
-  return {std::move(kernel),
-          {.block = {static_cast<std::uint32_t>(t.threads())},
-           .shared_bytes = static_cast<std::uint32_t>(shared_bytes),
-           .cluster = {static_cast<std::uint32_t>(t.split_k * mainloop.cluster.blocks())},
-           .overlap_prior = true},
-          {}};
+  return {.kernel = std::move(kernel),
+          .shape = {.block = {static_cast<std::uint32_t>(t.threads())},
+                    .shared_bytes = static_cast<std::uint32_t>(shared_bytes),
+                    .cluster = {static_cast<std::uint32_t>(t.split_k * mainloop.cluster.blocks())},
+                    .overlap_prior = true},
+          .bind = {},
+          .can_go_backwards = true};
 }
 
 }  // namespace kstamp::detail::conv

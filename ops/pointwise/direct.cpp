@@ -71,6 +71,7 @@ class Direct final : public Strategy {
           binding.pass(params);
           binding.set_grid(ceil_div(count_vectors(nest, params.outer_extent, vector), per_block));
         }};
+    launch.can_go_backwards = true;
     stamp_tile(tile, launch.kernel);
     return {.launches = {std::move(launch)}, .precision = nest_.precision()};
   }

@@ -97,7 +97,8 @@ std::vector<jit::Constant> nest_constants(const Nest& nest, std::span<const std:
 }
 
 PointwiseParams nest_params(const Nest& nest, const Call& call) {
-  PointwiseParams params{call.sizes[0] * nest.axes[0].extent, nest.tensors[output_tensor].address(call), {}};
+  PointwiseParams params{
+      call.sizes[0] * nest.axes[0].extent, nest.tensors[output_tensor].address(call), {}, call.backwards};
   for (std::size_t i = input_tensor; i < nest.tensors.size(); ++i)
     params.inputs[i - input_tensor] = nest.tensors[i].address(call);
   return params;

@@ -75,6 +75,7 @@ class DirectPool final : public Strategy {
           binding.pass(params);
           binding.set_grid(ceil_div(own.count(g, params), per_block));
         }};
+    launch.can_go_backwards = true;
     launch.kernel.constants.insert(launch.kernel.constants.end(),
                                    {{"IS_MAX", p_.is_max},
                                     {"ADAPTIVE", p_.is_adaptive},

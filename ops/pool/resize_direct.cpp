@@ -68,6 +68,7 @@ class DirectResize final : public Strategy {
                     binding.pass(params);
                     binding.set_grid(ceil_div(own.count(g, params), threads));
                   }};
+    launch.can_go_backwards = true;
     std::vector<jit::Constant>& constants = launch.kernel.constants;
     for (std::size_t axis = 0; axis < 3; ++axis) {
       constants.push_back({text("STEP_{}", "DHW"[axis]), i64{r_.maps.step[axis]}});

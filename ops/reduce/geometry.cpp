@@ -198,11 +198,9 @@ std::vector<jit::Constant> Geometry::constants() const {
 }
 
 ReduceParams Geometry::params(const Call& call, i64 parts) const {
-  ReduceParams p{call.workspace,
-                 definition->batch_of(call.sizes) * image_columns,
-                 static_cast<int>(parts),
-                 static_cast<float>(definition->eps),
-                 {}};
+  ReduceParams p{call.workspace,          definition->batch_of(call.sizes) * image_columns,
+                 static_cast<int>(parts), static_cast<float>(definition->eps),
+                 call.backwards,          {}};
   for (std::size_t i = 0; i < tensors.size(); ++i)
     p.tensors[i] = {call.data[tensors[i].slot], tensors[i].image_stride};
   return p;

@@ -102,6 +102,7 @@ class Fused final : public TiledStrategy {
     const Tiling t = tiling(tile);
     Launch launch = launch_of("fused", tile, t);
     launch.kernel.constants.push_back(int_constant("BLOCKS_PER_SM", t.occupancy(target_)));
+    launch.can_go_backwards = true;
     launch.shape.cluster = {static_cast<std::uint32_t>(t.parts)};
     launch.bind = [t](const Call& call, Binding& binding) {
       const ReduceParams params = t.g.params(call, t.parts);

@@ -16,5 +16,6 @@ struct ConvParamsWith {
   long long input_strides[5];  // Image, depth, height, width, channel.
   long long output_strides[5];
   int parts;                     // The parts into which a weight gradient splits the pixels.
+  bool backwards;                // See common/direction.cuh.
   Word operands[OPERAND_WORDS];  // The `OperandWord`s of expression/words.cuh.
 };

@@ -5,6 +5,7 @@
 // share a pixel.
 #include <conv/vocabulary.cuh>
 
+#include "common/direction.cuh"
 #include "conv/epilogue.cuh"
 #include "ptx/block.cuh"
 
@@ -38,10 +39,10 @@ __device__ __forceinline__ void share_channel_values(const Conv& conv, int block
 extern "C" __global__ void __launch_bounds__(THREADS)
     conv_prologue_copy(const __grid_constant__ ConvParams params) {
   const Conv conv{params};
-  const int block_channel = blockIdx.x % CHANNEL_BLOCKS * BLOCK_CHANNELS;
+  const u32 block = block_in_direction(params.backwards);
+  const int block_channel = block % CHANNEL_BLOCKS * BLOCK_CHANNELS;
   const int channel = block_channel + threadIdx.x % ACROSS * WIDTH;
-  const i64 first =
-      static_cast<i64>(blockIdx.x / CHANNEL_BLOCKS) * DOWN * THREAD_PIXELS + threadIdx.x / ACROSS;
+  const i64 first = static_cast<i64>(block / CHANNEL_BLOCKS) * DOWN * THREAD_PIXELS + threadIdx.x / ACROSS;
   wait_for_prior_kernel();
   release_next_kernel();
 

@@ -12,7 +12,7 @@
 // spent stages.
 //
 // A `Mainloop` has the members of `MainloopDefaults`, and:
-//   Problem, Maps                  the kernel's arguments and tensor maps, which the pipeline only passes on
+//   Problem, Maps                  the kernel's arguments, with `params.backwards`, and its tensor maps
 //   STAGE_BYTES, COLUMN_TILES, row_tiles(problem), steps(problem, work), prefetch(maps)
 //   Loader{problem, maps, work, first step}
 //     issue_next(stage, barrier)   starts the loads of the next step, which complete on the barrier
@@ -26,6 +26,7 @@
 //     drain()                      is called before the warpgroup exits
 #pragma once
 
+#include "common/direction.cuh"
 #include "common/ring.cuh"
 #include "gemm/accumulators.cuh"
 #include "gemm/multicast.cuh"
@@ -98,7 +99,8 @@ struct WgmmaPipeline {
 
   // This block's share of the work. Neighbouring tiles share their rows, so the left operand comes from
   // memory once.
-  u32 tiles = ceil_div(Mainloop::row_tiles(problem), Cluster::ROWS) * Cluster::ROWS * Mainloop::COLUMN_TILES;
+  u32 cluster_rows = ceil_div(Mainloop::row_tiles(problem), Cluster::ROWS);
+  u32 tiles = cluster_rows * Cluster::ROWS * Mainloop::COLUMN_TILES;
   u32 first_tile = blockIdx.x / SPLIT_K;
   u32 tile_stride = gridDim.x / SPLIT_K;
   u32 part = blockIdx.x % SPLIT_K;
@@ -110,8 +112,10 @@ struct WgmmaPipeline {
   __device__ __forceinline__ WorkTile work_tile(u32 number) const {
     constexpr u32 ACROSS = Mainloop::COLUMN_TILES / Cluster::COLUMNS;
     const u32 together = tile_of(number) / Cluster::BLOCKS;
+    // The rows alone turn round, since a block may keep to one column.
+    const u32 row = in_direction(problem.params.backwards, together / ACROSS, cluster_rows);
     return {
-        together / ACROSS * Cluster::ROWS + Cluster::row(),
+        row * Cluster::ROWS + Cluster::row(),
         static_cast<int>((together % ACROSS * Cluster::COLUMNS + Cluster::column()) * Mainloop::COLUMN_STEP),
         number % Mainloop::PASSES, number};
   }

@@ -4,6 +4,7 @@
 // Constants: those of pointwise/nest.cuh; THREADS; UNROLL.
 #include <pointwise/vocabulary.cuh>
 
+#include "common/direction.cuh"
 #include "pointwise/nest.cuh"
 #include "ptx/block.cuh"
 
@@ -31,10 +32,10 @@ struct AllLoaded : Loaded<Tensors>... {};
 
 template <class... Tensors>
 __device__ __forceinline__ void run(const PointwiseParams& params, Inputs<Tensors...>) {
+  const Unsigned block = block_in_direction(params.backwards);
   Position positions[UNROLL];
 #pragma unroll
-  for (int i = 0; i < UNROLL; ++i)
-    positions[i] = position_of((Unsigned{blockIdx.x} * UNROLL + i) * THREADS + threadIdx.x);
+  for (int i = 0; i < UNROLL; ++i) positions[i] = position_of((block * UNROLL + i) * THREADS + threadIdx.x);
   const auto is_valid = [&](int i) { return positions[i].at[0] < extent_of(params, 0); };
 
   wait_for_prior_kernel();

@@ -15,6 +15,7 @@ struct PointwiseParams {
   long long outer_extent;
   void* output;
   const void* inputs[pointwise_max_inputs];
+  bool backwards;  // See common/direction.cuh.
 };
 
 // For pointwise/general.cu and pointwise/reference.cu.

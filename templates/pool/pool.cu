@@ -8,6 +8,7 @@
 // windows differ in size, and KD, KH and KW are then the largest.
 #include <conv/vocabulary.cuh>
 
+#include "common/direction.cuh"
 #include "pool/partial.cuh"
 #include "ptx/block.cuh"
 
@@ -144,7 +145,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) pool(const __grid_constant
   const Conv conv{params};
   const int part = threadIdx.x / PART_STEP % SPLIT;
   const u32 item = CHANNELS_INNERMOST ? threadIdx.x % ITEMS : threadIdx.x / SPLIT;
-  const Outputs first = outputs_of(conv, u64{blockIdx.x} * ITEMS + item);
+  const Outputs first = outputs_of(conv, u64{block_in_direction(params.backwards)} * ITEMS + item);
   const bool has_fewer = has_fewer_channels(first);
 
   wait_for_prior_kernel();

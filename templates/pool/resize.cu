@@ -4,6 +4,7 @@
 // their lowest terms; COLUMN_WIDTH, the columns in one store, or 1 where stores run along the channels.
 #include <conv/vocabulary.cuh>
 
+#include "common/direction.cuh"
 #include "pool/outputs.cuh"
 #include "ptx/block.cuh"
 #include "ptx/opaque.cuh"
@@ -112,7 +113,7 @@ __device__ __forceinline__ void resize_channels(const Conv& conv, const Outputs&
 
 extern "C" __global__ void __launch_bounds__(THREADS) resize(const __grid_constant__ ConvParams params) {
   const Conv conv{params};
-  const Outputs first = outputs_of(conv, u64{blockIdx.x} * THREADS + threadIdx.x);
+  const Outputs first = outputs_of(conv, u64{block_in_direction(params.backwards)} * THREADS + threadIdx.x);
   wait_for_prior_kernel();
   release_next_kernel();
   if (!first.exist) return;

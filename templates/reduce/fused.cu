@@ -5,6 +5,7 @@
 // waiting for some loads before it issues the others.
 #include <reduce/vocabulary.cuh>
 
+#include "common/direction.cuh"
 #include "ptx/cluster.cuh"
 #include "reduce/combine.cuh"
 
@@ -26,7 +27,8 @@ __device__ __forceinline__ void combine_in_cluster(const At& place, const Statis
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     reduce_fused(const __grid_constant__ Params params) {
   const int part = blockIdx.x % CLUSTER;
-  Place<ALL_ROWS % CHUNK == 0 && ALL_ROWS >= CLUSTER * CHUNK> place(params, blockIdx.x / CLUSTER, part);
+  const u32 column_block = block_in_direction(params.backwards) / CLUSTER;
+  Place<ALL_ROWS % CHUNK == 0 && ALL_ROWS >= CLUSTER * CHUNK> place(params, column_block, part);
   if constexpr (CLUSTER > 1) cluster_arrive_relaxed();
   wait_for_prior_kernel();
   release_next_kernel();

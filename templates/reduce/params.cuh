@@ -9,6 +9,7 @@ struct ReduceParamsWith {
   long long columns;  // Of all images.
   int parts;          // The blocks that share a column's rows.
   float eps;
+  bool backwards;  // See common/direction.cuh.
   struct {
     void* address;
     long long image_stride;

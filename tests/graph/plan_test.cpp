@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "api/network.hpp"
+#include "api/network/state.hpp"
 #include "graph/reference.hpp"
 #include "tests/graph/builder.hpp"
 #include "tests/graph/device_run.hpp"
@@ -170,6 +171,37 @@ KERNEL_TEST("a network's check fails a result that rounding does not explain") {
   CHECK(compare(DType::f16, 2.001F).passed);
   CHECK_FALSE(compare(DType::f16, 2.1F).passed);
   CHECK_FALSE(compare(DType::f16, std::nanf("")).passed);
+}
+
+/// Its launches are a stem, 1x1, 1x1, depthwise, 1x1, a pool, and a last one of few channels.
+Network chain_of_layers(std::int64_t batch) {
+  Builder net;
+  const Name x = net.conv(net.conv(net.conv(net.input({batch, 3, 64, 64}), 64, 3), 64), 64);
+  const Name y = net.conv(net.conv(x, 64, 3, 1, 64), 64);
+  net.network.output(
+      net.conv(net.add("MaxPool", {y}, {{"kernel_shape", Ints{4, 4}}, {"strides", Ints{4, 4}}}), 8));
+  return std::move(net.network);
+}
+
+TEST_CASE("a large launch starts where the last one ended, if its kernel can") {
+  const Runtime runtime({.target = Target::named("h100")});
+  const auto directions = [&](std::int64_t batch) {
+    const NetworkPlan plan =
+        NetworkPlan::select(runtime, chain_of_layers(batch), {.dtype = DType::f16, .channels_last = true});
+    const detail::CompiledNetwork& compiled = detail::NetworkPlanAccess::compiled(plan);
+    std::string letters;
+    for (std::size_t i = compiled.program.first_run_step; i < compiled.plans.size(); ++i)
+      letters += compiled.goes_backwards[i] ? 'b' : 'f';
+    return letters;
+  };
+  CHECK(directions(32) == "fbffbff");
+  CHECK(directions(1) == "fffffff");
+}
+
+GPU_TEST("a network whose launches go both ways passes its check") {
+  const CheckResult result =
+      check(NetworkPlan::select(gpu(), chain_of_layers(32), {.dtype = DType::f16, .channels_last = true}));
+  CHECK_MESSAGE(result.passed, result.message);
 }
 
 GPU_TEST("a network's run allocates nothing, and can be captured") {

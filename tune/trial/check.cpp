@@ -66,14 +66,15 @@ std::string Checker::describe_fault(std::size_t slot, const Findings& findings) 
   return mismatch.message();
 }
 
-std::uint64_t Checker::run_and_compare(const Plan& plan, CheckResult& result) const {
+std::uint64_t Checker::run_and_compare(const Plan& plan, bool backwards, CheckResult& result) const {
   const auto report = [&](std::string fault) {
     if (result.passed) result.message = std::move(fault);
     result.passed = false;
   };
   const Buffer workspace = tools_.make_workspace(plan.workspace_size());
   const TrialPlan trial = tools_.plan_for(plan, buffers_);
-  trial.plan.run(nullptr, workspace.as_workspace(plan.workspace_size()), tensors_of(buffers_));
+  run_plan(trial.plan, nullptr, workspace.as_workspace(plan.workspace_size()), tensors_of(buffers_),
+           backwards);
 
   std::uint64_t checksum = 0;
   for (std::size_t slot = 0; slot < buffers_.size(); ++slot) {
@@ -107,8 +108,10 @@ CheckResult Checker::check(const Plan& plan) {
   await_reference(plan);
   const PrecisionGuarantee& precision = plan.precision_guarantee();
   CheckResult result{.passed = true};
-  const std::uint64_t checksum = run_and_compare(plan, result);
-  if (result.passed && precision.bit_stable && run_and_compare(plan, result) != checksum && result.passed) {
+  const std::uint64_t checksum = run_and_compare(plan, false, result);
+  // A network may run the plan in either direction.
+  if (result.passed && precision.bit_stable && run_and_compare(plan, true, result) != checksum &&
+      result.passed) {
     result.passed = false;
     result.message = "a second run gave other bits, though the plan claims to be bit-stable";
   }

@@ -20,7 +20,7 @@ class Checker {
  private:
   void run_reference(const PrecisionGuarantee& precision);
   /// Returns the outputs' checksum, and records a fault in `result`.
-  std::uint64_t run_and_compare(const Plan& plan, CheckResult& result) const;
+  std::uint64_t run_and_compare(const Plan& plan, bool backwards, CheckResult& result) const;
   std::string describe_fault(std::size_t slot, const Findings& findings) const;
   const Expected* wanted(std::size_t slot) const {
     return reinterpret_cast<const Expected*>(expected_[slot].get());
