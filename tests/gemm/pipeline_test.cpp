@@ -29,7 +29,6 @@ HOPPER_TEST("the wgmma pipeline multiplies plain matrices") {
   const Runtime runtime = backend.runtime();
   const Buffer a(runtime, tabulate<std::uint16_t>(m * k, [&](int i) { return to_bf16(a_at(i)); }));
   const Buffer b(runtime, tabulate<std::uint16_t>(n * k, [&](int i) { return to_bf16(b_at(i)); }));
-  const Buffer d(runtime, std::vector<float>(std::size_t{m} * n, -1));
   const auto map_of = [&](const void* matrix, std::uint64_t rows, std::uint32_t box_rows) {
     return encoded(runtime,
                    {.rank = 2,
@@ -55,14 +54,17 @@ HOPPER_TEST("the wgmma pipeline multiplies plain matrices") {
                     {"SPLIT_K", 1},
                     {"PARTS_REUSE_STAGES", false},
                     {"SHARED_BYTES", shared_bytes}});
-  gemm({2}, map_of(a.data(), m, 64), map_of(b.data(), n, 32), std::uint32_t{m}, d.data());
 
   const std::vector<float> wanted = tabulate<float>(m * n, [&](int i) {
     int sum = 0;
     for (int j = 0; j < k; ++j) sum += a_at(i / n * k + j) * b_at(i % n * k + j);
     return sum;
   });
-  CHECK(difference(d.read(), wanted) == "");
+  for (const bool backwards : {false, true}) {
+    const Buffer d(runtime, std::vector<float>(std::size_t{m} * n, -1));
+    gemm({2}, map_of(a.data(), m, 64), map_of(b.data(), n, 32), std::uint32_t{m}, d.data(), backwards);
+    CHECK(difference(d.read(), wanted) == "");
+  }
 }
 
 }  // namespace kstamp::test

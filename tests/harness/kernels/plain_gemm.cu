@@ -8,6 +8,9 @@ struct PlainMainloop : MainloopDefaults {
   struct Problem {
     u32 rows;
     f32* d;
+    struct {
+      bool backwards;
+    } params;
   };
   struct Maps {
     const TensorMap& a;
@@ -67,6 +70,7 @@ struct PlainMainloop : MainloopDefaults {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    plain_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, u32 rows, f32* d) {
-  WgmmaPipeline<PlainMainloop>{{rows, d}, {a, b}}.run();
+    plain_gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, u32 rows, f32* d,
+               bool backwards) {
+  WgmmaPipeline<PlainMainloop>{{rows, d, {backwards}}, {a, b}}.run();
 }
