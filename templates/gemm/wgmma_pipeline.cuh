@@ -99,8 +99,7 @@ struct WgmmaPipeline {
 
   // This block's share of the work. Neighbouring tiles share their rows, so the left operand comes from
   // memory once.
-  u32 cluster_rows = ceil_div(Mainloop::row_tiles(problem), Cluster::ROWS);
-  u32 tiles = cluster_rows * Cluster::ROWS * Mainloop::COLUMN_TILES;
+  u32 tiles = ceil_div(Mainloop::row_tiles(problem), Cluster::ROWS) * Cluster::ROWS * Mainloop::COLUMN_TILES;
   u32 first_tile = blockIdx.x / SPLIT_K;
   u32 tile_stride = gridDim.x / SPLIT_K;
   u32 part = blockIdx.x % SPLIT_K;
@@ -113,7 +112,8 @@ struct WgmmaPipeline {
     constexpr u32 ACROSS = Mainloop::COLUMN_TILES / Cluster::COLUMNS;
     const u32 together = tile_of(number) / Cluster::BLOCKS;
     // The rows alone turn round, since a block may keep to one column.
-    const u32 row = in_direction(problem.params.backwards, together / ACROSS, cluster_rows);
+    const u32 row =
+        in_direction(problem.params.backwards, tile_of(number), tiles) / (Cluster::BLOCKS * ACROSS);
     return {
         row * Cluster::ROWS + Cluster::row(),
         static_cast<int>((together % ACROSS * Cluster::COLUMNS + Cluster::column()) * Mainloop::COLUMN_STEP),
