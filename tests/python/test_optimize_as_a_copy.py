@@ -605,4 +605,6 @@ class Compiled:
 
 @pytest.mark.parametrize("case", CASES)
 def test_torch_compile(case):
+    if case is quantiles_by_numpy and DEVICE == "cuda":
+        pytest.skip("Dynamo raises before it calls any back end, since its median is a vector on the CPU")
     assert "_convolution" not in check(case, Compiled)
