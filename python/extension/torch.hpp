@@ -26,7 +26,7 @@ class Torch {
 
   /// Whether the object's memory alone says what it is.
   bool is_plain(nb::handle object) const {
-    return has_plain_type(object) && call(is_neg_, object).ptr() == Py_False;
+    return has_plain_type(object) && is_neg_(object).ptr() == Py_False;
   }
 
   /// False too for what is no plain tensor.
@@ -74,13 +74,6 @@ class Torch {
  private:
   bool has_plain_type(nb::handle object) const {
     return object.type().is(tensor_) || object.type().is(parameter_);
-  }
-
-  static nb::object call(nb::handle function, nb::handle argument) {
-    PyObject* const arguments[] = {argument.ptr()};
-    PyObject* result = PyObject_Vectorcall(function.ptr(), arguments, 1, nullptr);
-    if (result == nullptr) throw nb::python_error();
-    return nb::steal(result);
   }
 
   static nb::object call_method(nb::handle name, std::initializer_list<PyObject*> arguments) {

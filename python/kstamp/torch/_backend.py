@@ -106,9 +106,10 @@ class _CompiledGraph:
         # A barrier may turn gradients on, for which the part's key lacks `requires_grad`.
         if not (part and weights and self._trace) or any(c.is_barrier for c in self._trace.calls.values()):
             return None
-        check, places = DeferredCheck(list(weights)), list(map(placeholders.index, weights))
-        part.before_learning = lambda tensors: check.verify([tensors[place] for place in weights.values()])
-        self._check_weights = lambda arguments: check.verify([arguments[place] for place in places])
+        check = DeferredCheck(list(weights))
+        of_part, of_graph = picker(list(weights.values())), picker(list(map(placeholders.index, weights)))
+        part.before_learning = lambda tensors: check.verify(of_part(tensors))
+        self._check_weights = lambda arguments: check.verify(of_graph(arguments))
         return check
 
     def offer_to_inductor(self, example_inputs: Sequence[Any], is_forced: bool) -> None:
