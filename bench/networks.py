@@ -277,6 +277,6 @@ UNSEEN_NETWORKS = {
         "starnet_s2",
     )
 }
-"""No time of these has guided a change, so they show how general the rules are."""
+"""They show how general the rules are. docs/performance.md says which three have guided a change."""
 
 ALL_NETWORKS = NETWORKS | OTHER_NETWORKS | UNSEEN_NETWORKS

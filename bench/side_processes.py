@@ -1,7 +1,7 @@
 """Runs each side of a comparison in a process of its own: they compile together, and are timed in turn.
 
-cuDNN and Inductor therefore time their candidates on a GPU that other sides use. The GPU runs one process at
-a time, in slices far longer than a kernel, and the candidates that win are as fast as those found alone.
+cuDNN and Inductor therefore time their candidates on a GPU that other sides use. That can change which
+ones win: see docs/performance.md.
 """
 
 import atexit
