@@ -73,8 +73,18 @@ def test_the_call_starts_again_and_has_its_effects_once(kernel, change, batches,
     assert any(verified) and optimized.calls == model.calls
 
 
-def test_a_known_call_checks_nothing_twice_and_a_change_back_is_noticed(verified):
-    model = build(lambda self, x: self.a(x.to(self.a.weight.dtype)))
+def plain(self, x):
+    return self.a(x.to(self.a.weight.dtype))
+
+
+def logged_as_torchvision_does(self, x):
+    torch._C._log_api_usage_once("tests.logged")
+    return plain(self, x)
+
+
+@pytest.mark.parametrize("forward", [plain, logged_as_torchvision_does])
+def test_a_known_call_checks_nothing_twice_and_a_change_back_is_noticed(forward, verified):
+    model = build(forward)
     optimized, x = kt.optimize(copy.deepcopy(model)), uniform(2, 4, 5, 6)
     for _ in range(3):
         assert_alike(optimized, model, x)

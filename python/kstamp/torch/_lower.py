@@ -225,7 +225,8 @@ class Lowering:
     def _is_harmless(self, node: fx.Node) -> bool:
         """A function of the user's may have effects that the trace does not show."""
         operands = values_in([self._calls[operand].result for operand in node.all_input_nodes])
-        is_known = node.op in ("placeholder", "call_method") or node.target is operator.getitem
+        repeatable = (operator.getitem, torch._C._log_api_usage_once)
+        is_known = node.op in ("placeholder", "call_method") or node.target in repeatable
         return is_known and not self._calls[node].launches and not any(value.is_weight for value in operands)
 
     def _build(self) -> fx.Graph:
