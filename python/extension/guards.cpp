@@ -13,11 +13,30 @@ bool have_attributes(const nb::list& items) {
   return true;
 }
 
-/// Whether the objects of these weak references have those classes, or are gone.
-bool have_classes(const nb::list& references, const nb::list& classes) {
-  for (std::size_t i = 0; i < references.size(); ++i) {
-    const nb::object object = references[i]();
-    if (!object.is_none() && !object.type().is(classes[i])) return false;
+/// Each item is a weak reference, and the class and the `id` of the `__dict__` that a live object should
+/// have.
+bool keep_class_and_dict(const nb::list& items) {
+  for (const nb::handle item : items) {
+    const auto fields = nb::borrow<nb::tuple>(item);
+    const nb::object object = fields[0]();
+    if (object.is_none()) continue;
+    const nb::object dict = nb::steal(PyObject_GenericGetDict(object.ptr(), nullptr));
+    if (!dict) throw nb::python_error();
+    if (!object.type().is(fields[1]) || dict.ptr() != PyLong_AsVoidPtr(fields[2].ptr())) return false;
+  }
+  return true;
+}
+
+/// Each item is a weak reference to a function, an index into its `__defaults__`, and the very value there.
+bool keep_defaults(const nb::list& items) {
+  for (const nb::handle item : items) {
+    const auto fields = nb::borrow<nb::tuple>(item);
+    const nb::object function = fields[0]();
+    if (function.is_none()) continue;
+    const nb::object defaults = function.attr("__defaults__");
+    const nb::object value = nb::steal(PyObject_GetItem(defaults.ptr(), fields[1].ptr()));
+    if (!value) PyErr_Clear();
+    if (!value.is(fields[2])) return false;
   }
   return true;
 }
@@ -26,7 +45,8 @@ bool have_classes(const nb::list& references, const nb::list& classes) {
 
 void bind_guards(nb::module_& module) {
   module.def("have_attributes", &have_attributes);
-  module.def("have_classes", &have_classes);
+  module.def("keep_class_and_dict", &keep_class_and_dict);
+  module.def("keep_defaults", &keep_defaults);
 }
 
 }  // namespace kstamp::python

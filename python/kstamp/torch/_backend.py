@@ -17,10 +17,11 @@ from kstamp.torch._aten import Trace, name_of
 from kstamp.torch._dynamo import (
     finish_capture_exactly,
     guard_environment,
-    guard_methods,
+    guard_orders,
     is_captured_otherwise,
 )
 from kstamp.torch._lower import Convolution, Lowering, is_size_input, picker, swap_inner_convolutions
+from kstamp.torch._module_guards import guard_methods
 from kstamp.torch._op import is_transformed
 from kstamp.torch._partition import IMAGE_OPS, Partition
 from kstamp.torch._plans import thread_state
@@ -189,6 +190,7 @@ def compile_graph(
         # The one exception by which a back end can ask for a new capture.
         raise TensorifyScalarRestartAnalysis(restart_reason="kstamp captures with its own settings")
     guard_methods()
+    guard_orders()
     guard_environment()
     compiled = _CompiledGraph(module, freezes)
     guard_tensors_at_once(compiled.defer_checks() if may_defer_checks() else None)

@@ -2,10 +2,9 @@
 
 import functools
 import os
-import weakref
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from types import FunctionType
 from typing import Any
 from unittest import mock
 
@@ -13,16 +12,16 @@ from torch import SymFloat, fx
 from torch._dynamo import callback_handler, config
 from torch._dynamo.convert_frame import compile_lock
 from torch._dynamo.exc import unimplemented
-from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.guards import GuardBuilder, _get_closure_vars, install_guard
 from torch._dynamo.source import GlobalStateSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch._dynamo.variables import NumpyVariable, UnspecializedNNModuleVariable, UserDefinedObjectVariable
+from torch._dynamo.variables import NumpyVariable, UserDefinedObjectVariable
 from torch._dynamo.variables.builder import VariableBuilder
 from torch._dynamo.variables.functions import WrapperUserFunctionVariable
 from torch._dynamo.variables.higher_order_ops import AutogradFunctionApplyVariable
 
-from kstamp import _core
 from kstamp.torch._aten import name_of
+from kstamp.torch._module_guards import exact_skipping
 
 _SETTINGS = {
     # It would overlook a hook that is added later, and a parameter's new type or `requires_grad`.
@@ -101,6 +100,7 @@ def exact_capture() -> Iterator[None]:
     with (
         compile_lock,
         config.patch(_SETTINGS),
+        exact_skipping(),
         mock.patch.object(AutogradFunctionApplyVariable, "call_function", _break_the_graph),
         mock.patch.object(VariableBuilder, "wrap_symfloat", _wrap_float),
         mock.patch.object(WrapperUserFunctionVariable, "call_function", _call_wrapped),
@@ -125,26 +125,24 @@ def finish_capture_exactly() -> bool:
     return True
 
 
-def guard_methods() -> None:
-    """Dynamo takes classes and their methods for constants. This recaptures when a traced one changes."""
-    output = InstructionTranslator.current_tx().output
-    traced = set(output.tracing_context.traced_code)
-    variables = output.side_effects.id_to_variable.values()
-    methods = [
-        (kind, name, getattr(kind, name))
-        for kind in {type(v.value) for v in variables if isinstance(v, UserDefinedObjectVariable)}
-        for base in kind.__mro__
-        for name, function in vars(base).items()
-        if isinstance(function, FunctionType) and function.__code__ in traced
-    ]
-    modules = [weakref.ref(v.value) for v in variables if isinstance(v, UnspecializedNNModuleVariable)]
-    classes = [type(module()) for module in modules]
+def _order_of(table: OrderedDict[Any, Any]) -> list[int]:
+    places = {id(key): place for place, key in enumerate(dict.keys(table))}
+    return [places[id(key)] for key in OrderedDict.keys(table)]
 
-    def are_unchanged(_: object) -> bool:
-        return _core.have_attributes(methods) and _core.have_classes(modules, classes)
+
+def guard_orders() -> None:
+    """Dynamo guards the order in which keys were added, and so overlooks `move_to_end`."""
+    sources = InstructionTranslator.current_tx().output.guard_on_key_order
 
     def add_guard(builder: Any, guard: Any) -> None:
-        builder.guard_manager.root.add_lambda_guard(are_unchanged, ["no class or method was replaced"], None)
+        names = _get_closure_vars() | {"___order_of": _order_of}
+        checks = [
+            f"___order_of({source.name}) == {_order_of(table)}"
+            for source in sources
+            if isinstance(table := builder.get(source), OrderedDict) and len(table) > 1
+        ]
+        if checks:
+            builder.add_python_lambda_leaf_guard_to_root(checks, ["no OrderedDict has a new order"], names)
 
     install_guard(GlobalStateSource().make_guard(add_guard))
 
