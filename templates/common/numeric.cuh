@@ -23,7 +23,13 @@ __device__ __forceinline__ u32 narrow_pair(f32 low, f32 high) {
 template <class T>
 __device__ __forceinline__ Vector<f32, 2> widen_pair(u32 pair) {
   static_assert(sizeof(T) == 2);
-  return {{widen(T{static_cast<u16>(pair)}), widen(T{static_cast<u16>(pair >> 16)})}};
+  if constexpr (is_same<T, bf16>) {
+    Vector<f32, 2> wide;
+    bf16_pair_to_f32(pair, wide.at[0], wide.at[1]);
+    return wide;
+  } else {
+    return {{widen(T{static_cast<u16>(pair)}), widen(T{static_cast<u16>(pair >> 16)})}};
+  }
 }
 
 // Rounds to nearest even.

@@ -79,8 +79,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   const T* const weights = loader.filter() + own_channel * TAPS;
   Channels filter[TAPS];
 #pragma unroll
-  for (int i = 0; i < THREAD_N * TAPS; ++i)
-    filter[FLIPPED_FILTER ? TAPS - 1 - i % TAPS : i % TAPS].at[i / TAPS] = widen(weights[i]);
+  for (int i = 0; i < THREAD_N * TAPS; ++i) {
+    const Channels neighbours = load_widened<THREAD_N>(weights + i / THREAD_N * THREAD_N);
+    filter[FLIPPED_FILTER ? TAPS - 1 - i % TAPS : i % TAPS].at[i / TAPS] = neighbours.at[i % THREAD_N];
+  }
 
   // The sums of the next rows to finish; the last stays zero.
   RowAccumulators open[OPEN_ROWS] = {};

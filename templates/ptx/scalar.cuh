@@ -9,6 +9,13 @@ __device__ __forceinline__ f32 f16_to_f32(u16 bits) {
   return value;
 }
 
+// In assembly, because the optimiser takes these for free, and would repeat them in every loop and branch
+// that uses a value.
+__device__ __forceinline__ void bf16_pair_to_f32(u32 pair, f32& low, f32& high) {
+  asm("shl.b32 %0, %1, 16;" : "=f"(low) : "r"(pair));
+  asm("and.b32 %0, %1, 0xffff0000;" : "=f"(high) : "r"(pair));
+}
+
 // The two conversions below round to nearest even, and put `low` in the low half.
 __device__ __forceinline__ u32 f32_pair_to_f16(f32 low, f32 high) {
   u32 pair;

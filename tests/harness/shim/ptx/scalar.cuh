@@ -5,6 +5,11 @@
 
 inline f32 f16_to_f32(u16 bits) { return kstamp::emulator::f16_values[bits]; }
 
+inline void bf16_pair_to_f32(u32 pair, f32& low, f32& high) {
+  low = __uint_as_float(pair << 16);
+  high = __uint_as_float(pair & 0xffff0000);
+}
+
 inline u32 f32_pair_to_f16(f32 low, f32 high) {
   return kstamp::emulator::round_to_f16(low) | u32{kstamp::emulator::round_to_f16(high)} << 16;
 }
