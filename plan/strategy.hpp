@@ -65,6 +65,8 @@ class Strategy {
   virtual bool recommended() const { return true; }
   /// A strategy that has a tile is ranked, by their costs, with the later ones that name the same model.
   virtual std::string_view cost_model() const { return {}; }
+  /// Whether it is ranked with any earlier strategy too, whatever that one's model.
+  virtual bool rivals_all() const { return false; }
   /// That of the first strategy that takes a problem counts. A model that ranks several strategies tells many
   /// tiles apart, and so rounds by default.
   virtual Rounding rounding() const { return cost_model().empty() ? Rounding::none : Rounding::neighbours; }

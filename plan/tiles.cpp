@@ -54,7 +54,8 @@ StrategyList strategies_to_try(const Op& op, const Target& target, const std::st
 }
 
 bool are_ranked_together(const Strategy& a, const Strategy& b) {
-  return !a.cost_model().empty() && a.cost_model() == b.cost_model() && a.recommended() == b.recommended();
+  const bool share_model = !a.cost_model().empty() && a.cost_model() == b.cost_model();
+  return (share_model || b.rivals_all()) && a.recommended() == b.recommended();
 }
 
 bool has_no_output(const Op& op) {

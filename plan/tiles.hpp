@@ -16,7 +16,7 @@ using StrategyList = std::vector<std::unique_ptr<Strategy>>;
 /// name.
 StrategyList strategies_to_try(const Op& op, const Target& target, const std::string& forced);
 
-/// Whether the costs of the two strategies' tiles can be compared.
+/// Whether the costs of the two strategies' tiles can be compared. `b` is the later one.
 bool are_ranked_together(const Strategy& a, const Strategy& b);
 
 /// Whether the problem's outputs are all empty, so that it needs no kernel.

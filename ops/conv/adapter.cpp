@@ -14,6 +14,7 @@ class Adapted final : public Strategy {
   std::string refusal() const override { return adapter_->refusal(*inner_); }
   bool recommended() const override { return adapter_->recommended() && inner_->recommended(); }
   std::string_view cost_model() const override { return inner_->cost_model(); }
+  bool rivals_all() const override { return inner_->rivals_all(); }
   Rounding rounding() const override { return inner_->rounding(); }
   std::vector<TileAxis> axes() const override { return inner_->axes(); }
   bool worth_trying(const TileValues& tile) const override { return inner_->worth_trying(tile); }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ops/conv/direct_tile.hpp"
+#include "ops/conv/pixel_runs.hpp"
 #include "ops/conv/strategies.hpp"
 
 namespace kstamp::detail::conv {
@@ -51,6 +52,10 @@ class DirectTiled final : public Strategy {
 
   std::string_view name() const override { return "direct_tiled"; }
   std::string refusal() const override { return {}; }
+  /// With small groups, tensor cores multiply mostly zeros, and need planes copied to channels-last too.
+  bool rivals_all() const override {
+    return g_.groups > 1 && g_.group_in() > 1 && g_.group_in() <= 16 && has_pixels_innermost(g_.input);
+  }
 
   std::vector<TileAxis> axes() const override {
     // What one image offers an SM. Small tiles and splits are only worth trying where that is little.
@@ -114,7 +119,8 @@ class DirectTiled final : public Strategy {
     values[block_k_axis] = static_cast<int>(best.block_k);
     values[stages_axis] = static_cast<int>(best.stages);
     values[blocks_per_sm_axis] = static_cast<int>(best.blocks_per_sm);
-    return least;
+    // As measured for small groups, this model is that much more cautious than the others.
+    return rivals_all() ? 0.8 * least : least;
   }
 
   Recipe recipe(const TileValues& values) const override {

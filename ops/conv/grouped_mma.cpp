@@ -80,6 +80,7 @@ class GroupedMma final : public StripStrategy {
     block.setup_cycles = tiles * halves * 6;
     block.step_cycles = tiles * std::max({tensor, shared, issue});
     block.opening_cycles = block.step_cycles;
+    if (g_.group_in() == 1) block.time_factor = 1.15;  // As measured against `depthwise`.
   }
 
   jit::KernelSpec kernel(const TileValues& /*tile*/) const override {

@@ -220,7 +220,7 @@ double StripStrategy::cost(TileValues& tile, Rejection reject) const {
   if (cutter.blocks(cutter.grid(g_.out[1], g_.out[2]), g_.batch * g_.out[0]) > max_int32) {
     return reject("the problem has too many strips");
   }
-  return microseconds(block);
+  return block.time_factor * microseconds(block);
 }
 
 /// Blocks run in waves, and a wave takes as long as the slowest of its instructions, its bytes, and one

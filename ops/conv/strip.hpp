@@ -29,6 +29,7 @@ struct StripBlock {
   i64 scratch_bytes = 0;  ///< Shared memory that takes the filter's place once that is read.
   /// A scheduler's cycles on one warp: before its first step, in a step, and in one that only opens rows.
   double setup_cycles = 0, step_cycles = 0, opening_cycles = 0;
+  double time_factor = 1;
 };
 
 class StripStrategy : public Strategy {
@@ -39,6 +40,10 @@ class StripStrategy : public Strategy {
   StripStrategy(const Geometry& geometry, const Target& target);
 
   bool recommended() const override { return g_.groups > 1; }
+  /// With a fused mean, it is not weighed against strategies that need a launch for that.
+  std::string_view cost_model() const override { return g_.group_in() == 1 && !g_.mean_dtype ? "strip" : ""; }
+  /// The estimate rounds the batch itself.
+  Rounding rounding() const override { return Rounding::none; }
   double cost(TileValues& tile, Rejection reject) const final;
   Recipe recipe(const TileValues& tile) const final;
 

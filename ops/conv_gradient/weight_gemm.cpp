@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "ops/conv/pixel_runs.hpp"
 #include "ops/conv/repack.hpp"
 #include "ops/conv/tma.hpp"
 #include "ops/conv/wgmma_constants.hpp"
@@ -26,9 +27,11 @@ Repack gainful_repack(const Geometry& g) {
   return {.input = is_scattered(g.input, g.maps_pixels_one_to_one()), .output = is_scattered(g.output, true)};
 }
 
-/// Whether gemm_mma reads in place an operand that wgmma would need a copy of. That can pay for a 1x1 filter.
+/// Whether gemm_mma reads in place an operand that wgmma would need a copy of. That can pay for a 1x1 filter,
+/// and for the planes of an image, whose copy is mostly padding.
 bool rivals_wgmma(const Geometry& g, const Target& target) {
-  if (g.taps() > 1 || g.groups > 1 || !wgmma_refusal(g, target).empty()) return false;
+  if (g.groups > 1 || !wgmma_refusal(g, target).empty()) return false;
+  if (g.taps() > 1) return g.in_channels <= 4 && g.element_bytes() == 2 && has_pixels_innermost(g.input);
   if (g.in_channels * g.out_channels < 32) return false;  // Its products would be mostly zeros.
   return !(tma_can_address(g.input) && is_matrix(g, g.output)) &&
          !(planes_refusal(g, target).empty() && has_whole_planes(g.output));

@@ -126,4 +126,45 @@ TEST_CASE("patch embeddings are unfolded, and channels-first groups and strides 
   CHECK(chosen_for(data_gradient(planes)) == "packed_gemm_tma_wgmma");
 }
 
+TEST_CASE("planes are read in place where their copies would cost more than tensor cores save") {
+  ConvDescriptor planes{.layout = Layout::channels_first,
+                        .batch = 2,
+                        .in_channels = 96,
+                        .out_channels = 96,
+                        .input = {30, 30},
+                        .kernel = {3},
+                        .padding = {1},
+                        .groups = 24};
+  CHECK(chosen_for(planes) == "direct_tiled");
+  CHECK(chosen_for(data_gradient(planes)) == "direct_tiled");
+  planes.layout = Layout::channels_last;
+  CHECK(chosen_for(planes) == "grouped_mma");
+
+  ConvDescriptor image{.layout = Layout::channels_first,
+                       .batch = 48,
+                       .in_channels = 3,
+                       .out_channels = 32,
+                       .input = {192, 192},
+                       .kernel = {3},
+                       .stride = {2},
+                       .padding = {1}};
+  CHECK(chosen_for(weight_gradient(image)) == "gemm_mma");
+  image.layout = Layout::channels_last;
+  CHECK(chosen_for(weight_gradient(image)) == "gemm_tma_wgmma");
+}
+
+TEST_CASE("a wide depthwise filter over large planes takes tensor cores, unless its mean is fused") {
+  ConvDescriptor wide{.batch = 16,
+                      .in_channels = 64,
+                      .out_channels = 64,
+                      .input = {80, 80},
+                      .kernel = {7},
+                      .padding = {3},
+                      .groups = 64,
+                      .epilogue = {bias, silu}};
+  CHECK(chosen_for(wide) == "grouped_mma");
+  wide.mean_dtype = DType::f32;
+  CHECK(chosen_for(wide) == "depthwise");
+}
+
 }  // namespace kstamp::test
