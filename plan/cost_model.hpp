@@ -6,8 +6,8 @@
 namespace kstamp::detail {
 
 /// Offers every choice that meets the demands. The winners at round sizes lead. The rest follow the op's
-/// order of strategies, and their cost among strategies that share a model. Throws, with each strategy's
-/// reason, if there is no choice.
+/// order of strategies, and their cost among strategies that `are_ranked_together`. Throws, with each
+/// strategy's reason, if there is no choice.
 bool offer_estimated(const Op& op, const Target& target, const Demands& demands, const Take& take);
 
 /// `offer_estimated` for a preference.

@@ -1,6 +1,7 @@
 """Modules that change after capture, where Dynamo could skip their guards for their dictionaries' sake."""
 
 import collections
+import copy
 
 import pytest
 from model_support import (
@@ -148,6 +149,35 @@ def attribute_of_the_class():
 
 
 @case
+def attribute_that_hides_a_base_class():
+    base = type("Base", (nn.Module,), {"forward": lambda self, x: x * self.gain, "gain": 2})
+    return type("Derived", (base,), {})(), lambda module: setattr(type(module), "gain", 3)
+
+
+@case
+def property_that_hides_an_attribute():
+    module = module_of(lambda self, x: x * self.gain, gain=2)
+    return module, lambda module: setattr(type(module), "gain", property(lambda _: 3))
+
+
+@case
+def call_of_the_class():
+    return module_of(lambda self, x: x * 2), lambda m: setattr(type(m), "__call__", lambda self, x: x * 3)
+
+
+@case
+def new_attribute_of_a_parameter():
+    module = module_of(lambda self, x: x * self.w * getattr(self.w, "gain", 1), w=nn.Parameter(torch.ones(1)))
+    return module, lambda module: setattr(module.w, "gain", 3)
+
+
+@case
+def new_attribute_of_a_function():
+    module = module_of(lambda self, x: self.step(x) * getattr(self.step, "gain", 1), step=lambda x: x * 2)
+    return module, lambda module: setattr(module.step, "gain", 3)
+
+
+@case
 def order_of_a_subclass():
     module = type("Layers", (nn.Sequential,), {})(nn.Tanh(), nn.Sigmoid())
     return module, lambda m: setattr(type(m), "__iter__", lambda self: iter([self[1], self[0]]))
@@ -220,6 +250,15 @@ def test_a_change_after_many_calls_is_noticed(name, prepare):
     change(model[1][0]), change_twin(getattr(fast, "_orig_mod", fast)[1][0])
     assert not torch.allclose(model(x), before)
     assert_alike(fast, model, x)
+
+
+def test_copying_a_model_captures_nothing_again():
+    model = unsettle(nn.Sequential(nn.Conv2d(4, 4, 1), module_of(lambda self, x: x * 2)))
+    fast, x = compiled(model), uniform(2, 4, 5, 6)
+    assert_alike(fast, model, x)
+    copy.deepcopy(model)  # It leaves a note in each class.
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_alike(fast, model, x)
 
 
 def test_a_second_model_that_shares_the_graph_is_followed_too():

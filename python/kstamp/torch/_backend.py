@@ -14,6 +14,7 @@ from torch._dynamo.exc import TensorifyScalarRestartAnalysis
 from kstamp._error import Error
 from kstamp.torch import _sizes
 from kstamp.torch._aten import Trace, name_of
+from kstamp.torch._class_guards import guard_classes
 from kstamp.torch._dynamo import (
     finish_capture_exactly,
     guard_environment,
@@ -21,7 +22,6 @@ from kstamp.torch._dynamo import (
     is_captured_otherwise,
 )
 from kstamp.torch._lower import Convolution, Lowering, is_size_input, picker, swap_inner_convolutions
-from kstamp.torch._module_guards import guard_methods
 from kstamp.torch._op import is_transformed
 from kstamp.torch._partition import IMAGE_OPS, Partition
 from kstamp.torch._plans import thread_state
@@ -189,7 +189,7 @@ def compile_graph(
     if finish_capture_exactly() and any(map(is_captured_otherwise, nodes)):
         # The one exception by which a back end can ask for a new capture.
         raise TensorifyScalarRestartAnalysis(restart_reason="kstamp captures with its own settings")
-    guard_methods()
+    guard_classes()
     guard_orders()
     guard_environment()
     compiled = _CompiledGraph(module, freezes)

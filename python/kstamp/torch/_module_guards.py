@@ -3,25 +3,19 @@
 That saves most of a call's host time. But it is right only where every change shows in such a dictionary.
 """
 
-import functools
 import re
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CellType, FunctionType, MethodType
 from typing import Any
 from unittest import mock
 
-from torch import nn
+from torch import Tensor, nn
 from torch._C._dynamo.guards import CodeGuardAccessor, DictGuardManager, GuardManager
 from torch._dynamo import config
-from torch._dynamo.guards import GuardBuilder, install_guard
-from torch._dynamo.source import AttrSource, GlobalStateSource
-from torch._dynamo.symbolic_convert import InstructionTranslator
-from torch._dynamo.variables import ConstantVariable, UnspecializedNNModuleVariable, UserDefinedObjectVariable
-from torch._dynamo.variables.functions import _spec_cache
-
-from kstamp import _core
+from torch._dynamo.guards import GuardBuilder
+from torch._dynamo.source import AttrSource
+from torch._guards import Guard
 
 _FILLED_KEY_BY_KEY = re.compile(r"(\.__dict__\)?|\._(parameters|buffers|modules))$")
 _OF_A_CLASS = re.compile(r"\.__dict__\)\['\w+'\]$")
@@ -34,7 +28,7 @@ def _shows_every_change(manager: Any) -> bool:
         return kind is dict and bool(manager.get_key_value_managers())
     if kind is dict:  # It may be empty, and Dynamo ignores the event by which `update` then fills it.
         return bool(manager.get_accessors() or _FILLED_KEY_BY_KEY.search(source))
-    if kind in (FunctionType, MethodType):  # `guard_methods` checks the code of a class's functions.
+    if kind in (FunctionType, MethodType):  # `guard_classes` checks the code of a class's functions.
         is_checked = _OF_A_CLASS.search(source)
         return all(is_checked and isinstance(each, CodeGuardAccessor) for each in manager.get_accessors())
     return kind is not CellType
@@ -45,62 +39,27 @@ def _mark_tag_safe(manager: Any, mark: Any = GuardManager.mark_tag_safe) -> None
         mark(manager)
 
 
-@functools.wraps(GuardBuilder.HASATTR)
-def _guard_presence(builder: GuardBuilder, guard: Any, add: Any = GuardBuilder.HASATTR) -> None:
-    """A container's type implies its `__iter__`, whose guard would bar the skip for all modules above."""
+def _create_guard(guard: Guard, builder: GuardBuilder, create: Any = Guard.create) -> Any:
     source = guard.originating_source
-    asks_for_iter = isinstance(source, AttrSource) and source.member == "__iter__"
-    if asks_for_iter and isinstance(builder.get(source.base), nn.Sequential | nn.ModuleList | nn.ModuleDict):
-        builder.TYPE_MATCH(source.base.make_guard(GuardBuilder.TYPE_MATCH))
-    else:
-        add(builder, guard)
+    if guard.create_fn is not GuardBuilder.HASATTR or not isinstance(source, AttrSource):
+        return create(guard, builder)
+    owner = builder.get(source.base)
+    if isinstance(owner, nn.Sequential | nn.ModuleList | nn.ModuleDict) and source.member == "__iter__":
+        # The type implies it, and its own guard would bar the skip for all modules above.
+        return create(source.base.make_guard(GuardBuilder.TYPE_MATCH), builder)
+    if isinstance(owner, Tensor) and not hasattr(owner, source.member):
+        # No dictionary that Dynamo watches would show the new attribute.
+        check = f"not hasattr({source.base.name}, {source.member!r})"
+        return builder.add_python_lambda_leaf_guard_to_root([check], [check])
+    return create(guard, builder)
 
 
 @contextmanager
 def exact_skipping() -> Iterator[None]:
     with (
-        # `guard_methods` knows the captured model alone, so another that shares its graph ends the skipping.
+        # `guard_classes` knows the captured model alone, so another that shares its graph ends the skipping.
         config.patch(max_saved_pointers_for_recursive_dict_tags_check=1),
         mock.patch.object(GuardManager, "mark_tag_safe", _mark_tag_safe),
-        mock.patch.object(GuardBuilder, "HASATTR", _guard_presence),
+        mock.patch.object(Guard, "create", _create_guard),
     ):
         yield
-
-
-def guard_methods() -> None:
-    """Dynamo takes classes, methods and literal defaults for constants. This recaptures when one changes."""
-    output = InstructionTranslator.current_tx().output
-    traced = set(output.tracing_context.traced_code)
-    variables = output.side_effects.id_to_variable.values()
-    methods = [
-        item
-        for kind in {type(v.value) for v in variables if isinstance(v, UserDefinedObjectVariable)}
-        for base in kind.__mro__
-        for name, function in vars(base).items()
-        if isinstance(function, FunctionType) and function.__code__ in traced
-        for item in ((kind, name, getattr(kind, name)), (function, "__code__", function.__code__))
-    ]
-    modules = [
-        (weakref.ref(v.value), type(v.value), id(vars(v.value)))
-        for v in variables
-        if isinstance(v, UnspecializedNNModuleVariable)
-    ]
-    defaults = [
-        (weakref.ref(function), -place, value)
-        for function in list(_spec_cache)  # Every function that Dynamo has called.
-        if function.__code__ in traced
-        for place, value in enumerate(reversed(function.__defaults__ or ()), 1)
-        if ConstantVariable.is_literal(value)
-    ]
-
-    def are_unchanged(_: object) -> bool:
-        return (
-            _core.have_attributes(methods)
-            and _core.keep_class_and_dict(modules)
-            and _core.keep_defaults(defaults)
-        )
-
-    def add_guard(builder: Any, guard: Any) -> None:
-        builder.guard_manager.root.add_lambda_guard(are_unchanged, ["no class or method was replaced"], None)
-
-    install_guard(GlobalStateSource().make_guard(add_guard))
