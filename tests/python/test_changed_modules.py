@@ -1,4 +1,4 @@
-"""Modules that change after capture, where Dynamo could skip their guards for their dictionaries' sake."""
+"""Changes to a model after its capture that Dynamo's own guards could overlook."""
 
 import collections
 import copy

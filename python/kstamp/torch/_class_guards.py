@@ -16,8 +16,8 @@ from kstamp import _core
 _FILLED_IN_BY_PYTHON = {"__slotnames__", "__annotations__"}
 
 
-class _Names:
-    """Of some classes' attributes. A new one could hide that of a base class, or of an instance."""
+class _ClassAttributeNames:
+    """Notices an attribute that a class gains, which could hide that of a base class or of an instance."""
 
     def __init__(self, kinds: Iterable[type]) -> None:
         self._tables = [vars(base) for base in {base for kind in kinds for base in kind.__mro__}]
@@ -28,15 +28,15 @@ class _Names:
         return [table.keys() - _FILLED_IN_BY_PYTHON for table in self._tables]
 
     def are_the_same(self) -> bool:
+        """Most calls compare only the counts."""
         if (sizes := list(map(len, self._tables))) != self._sizes and self._read() == self._names:
             self._sizes = sizes
         return sizes == self._sizes
 
 
 def _methods(kinds: set[type], traced: set[CodeType]) -> list[tuple[Any, str, Any]]:
-    return [
-        (kind, "__call__", kind.__call__) for kind in kinds if isinstance(kind.__call__, FunctionType)
-    ] + [
+    calls = [(kind, "__call__", kind.__call__) for kind in kinds if isinstance(kind.__call__, FunctionType)]
+    return calls + [
         item
         for kind in kinds
         for base in kind.__mro__
@@ -60,10 +60,9 @@ def guard_classes() -> None:
     traced = set(output.tracing_context.traced_code)
     variables = output.side_effects.id_to_variable.values()
     kinds = {type(v.value) for v in variables if isinstance(v, UserDefinedObjectVariable)}
-    functions = [
-        each for each in list(_spec_cache) if each.__code__ in traced
-    ]  # It has all that were called.
-    names, methods, defaults = _Names(kinds), _methods(kinds, traced), _defaults(functions)
+    # Dynamo keeps the signature of every function that it has called.
+    functions = [each for each in list(_spec_cache) if each.__code__ in traced]
+    names, methods, defaults = _ClassAttributeNames(kinds), _methods(kinds, traced), _defaults(functions)
     attribute_counts = [(weakref.ref(function), len(vars(function))) for function in functions]
     modules = [
         (weakref.ref(v.value), type(v.value), id(vars(v.value)))

@@ -17,8 +17,9 @@ from torch._dynamo.guards import GuardBuilder
 from torch._dynamo.source import AttrSource
 from torch._guards import Guard
 
+# These match the Python expression by which Dynamo reaches a guarded value.
 _FILLED_KEY_BY_KEY = re.compile(r"(\.__dict__\)?|\._(parameters|buffers|modules))$")
-_OF_A_CLASS = re.compile(r"\.__dict__\)\['\w+'\]$")
+_MEMBER_OF_A_CLASS = re.compile(r"\.__dict__\)\['\w+'\]$")
 
 
 def _shows_every_change(manager: Any) -> bool:
@@ -29,7 +30,7 @@ def _shows_every_change(manager: Any) -> bool:
     if kind is dict:  # It may be empty, and Dynamo ignores the event by which `update` then fills it.
         return bool(manager.get_accessors() or _FILLED_KEY_BY_KEY.search(source))
     if kind in (FunctionType, MethodType):  # `guard_classes` checks the code of a class's functions.
-        is_checked = _OF_A_CLASS.search(source)
+        is_checked = _MEMBER_OF_A_CLASS.search(source)
         return all(is_checked and isinstance(each, CodeGuardAccessor) for each in manager.get_accessors())
     return kind is not CellType
 
