@@ -178,6 +178,12 @@ def new_attribute_of_a_function():
 
 
 @case
+def new_attribute_of_a_function_that_is_not_called():
+    module = module_of(lambda self, x: x * getattr(self.step, "gain", 2), step=lambda x: x)
+    return module, lambda module: setattr(module.step, "gain", 3)
+
+
+@case
 def order_of_a_subclass():
     module = type("Layers", (nn.Sequential,), {})(nn.Tanh(), nn.Sigmoid())
     return module, lambda m: setattr(type(m), "__iter__", lambda self: iter([self[1], self[0]]))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from types import CodeType, FunctionType
 from typing import Any
 
-from torch._dynamo.guards import install_guard
+from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import GlobalStateSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import ConstantVariable, UnspecializedNNModuleVariable, UserDefinedObjectVariable
@@ -63,23 +63,27 @@ def guard_classes() -> None:
     # Dynamo keeps the signature of every function that it has called.
     functions = [each for each in list(_spec_cache) if each.__code__ in traced]
     names, methods, defaults = _ClassAttributeNames(kinds), _methods(kinds, traced), _defaults(functions)
-    attribute_counts = [(weakref.ref(function), len(vars(function))) for function in functions]
+    function_guards = [guard for guard in output.guards if guard.create_fn is GuardBuilder.CLOSURE_MATCH]
     modules = [
         (weakref.ref(v.value), type(v.value), id(vars(v.value)))
         for v in variables
         if isinstance(v, UnspecializedNNModuleVariable)
     ]
 
-    def are_unchanged(_: object) -> bool:
-        return (
-            names.are_the_same()
-            and _core.have_attributes(methods)
-            and _core.keep_class_and_dict(modules)
-            and _core.keep_defaults(defaults)
-            and all((function := weak()) is None or len(vars(function)) == n for weak, n in attribute_counts)
-        )
-
     def add_guard(builder: Any, guard: Any) -> None:
+        # A model may ask a function for an attribute, and never call it.
+        read = {value for value in map(builder.get, function_guards) if isinstance(value, FunctionType)}
+        counts = [(weakref.ref(function), len(vars(function))) for function in read.union(functions)]
+
+        def are_unchanged(_: object) -> bool:
+            return (
+                names.are_the_same()
+                and _core.have_attributes(methods)
+                and _core.keep_class_and_dict(modules)
+                and _core.keep_defaults(defaults)
+                and all((function := weak()) is None or len(vars(function)) == n for weak, n in counts)
+            )
+
         builder.guard_manager.root.add_lambda_guard(are_unchanged, ["no class or method has changed"], None)
 
     install_guard(GlobalStateSource().make_guard(add_guard))
